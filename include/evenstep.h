@@ -1,0 +1,377 @@
+/* evenstep: everything a training loop does after the backward pass.
+ *
+ * This header is the reference; docs/c-guide.md is the tour. What holds for every call:
+ * - It returns a status. After a failure, evs_last_error() names the argument and the cause.
+ *   A call that refuses its input has written nothing.
+ * - Structs and strings passed in are copied; the memory that tensors point to never is.
+ * - On a GPU the work is queued on the context's stream, and the call returns without waiting
+ *   unless it says otherwise. The thread's current device is left as it was.
+ * - One thread at a time uses a context and its optimizers. Contexts share no mutable state.
+ * - A struct that starts with `size` is initialised with its EVS_*_INIT macro. */
+#ifndef EVENSTEP_H
+#define EVENSTEP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define EVS_VERSION "0.1.0"
+#define EVS_API __attribute__((visibility("default")))
+
+#define EVS_MAX_DIMS 8
+#define EVS_MAX_PARAMS (1 << 20) /* in one optimizer; also the limit on groups */
+
+/* ---- Errors ------------------------------------------------------------------------------- */
+
+typedef enum evs_status {
+    EVS_OK = 0,
+    EVS_INVALID_ARGUMENT = 1,
+    EVS_OUT_OF_MEMORY = 2,
+    EVS_UNAVAILABLE = 3, /* no such device, driver, instruction set or BLAS on this machine */
+    EVS_DEVICE_ERROR = 4 /* the GPU's runtime reported a failure */
+} evs_status;
+
+/* The message of this thread's latest failed call. Valid until its next failure. */
+EVS_API const char *evs_last_error(void);
+
+/* EVS_VERSION of the library that is loaded. */
+EVS_API const char *evs_version(void);
+
+/* ---- Devices and contexts ----------------------------------------------------------------- */
+
+typedef enum evs_device_type { EVS_CPU = 0, EVS_CUDA = 1 } evs_device_type;
+
+typedef struct evs_device {
+    evs_device_type type;
+    int32_t index; /* 0 for the CPU */
+} evs_device;
+
+/* A machine with no GPU or no driver, and a CPU-only build, count 0 GPUs. A driver that is too
+ * old is EVS_UNAVAILABLE, with a message that names the one needed. */
+EVS_API evs_status evs_device_count(evs_device_type type, int32_t *count);
+
+/* Where a context gets device memory. `alloc` returns a multiple of 16, or NULL when it has
+ * none. `free` may be called while work that uses the memory is still queued on `stream`. */
+typedef struct evs_allocator {
+    void *(*alloc)(void *user, size_t bytes, void *stream);
+    void (*free)(void *user, void *memory, void *stream);
+    void *user;
+} evs_allocator;
+
+typedef struct evs_context_options {
+    size_t size;
+    evs_device device;
+    void *stream;    /* GPU: a cudaStream_t of that device; NULL is the default stream */
+    int32_t threads; /* CPU: 0 follows OpenMP (OMP_NUM_THREADS, torch.set_num_threads) */
+    const char *isa; /* CPU: "scalar", "avx2" or "avx512"; NULL: $EVENSTEP_ISA, else the best */
+    const evs_allocator *allocator; /* NULL: the device's own */
+} evs_context_options;
+
+#define EVS_CONTEXT_OPTIONS_INIT {sizeof(evs_context_options), {EVS_CPU, 0}, NULL, 0, NULL, NULL}
+
+typedef struct evs_context evs_context;
+
+/* NULL options mean the CPU with its defaults. */
+EVS_API evs_status evs_context_create(const evs_context_options *options, evs_context **context);
+
+/* Destroy its optimizers first. NULL is ignored. */
+EVS_API void evs_context_destroy(evs_context *context);
+
+/* Later calls go to this stream. The caller orders them after the work on the earlier one. */
+EVS_API evs_status evs_context_set_stream(evs_context *context, void *stream);
+
+typedef struct evs_context_info {
+    size_t size;
+    evs_device device;
+    int32_t threads;  /* that a call made now would use; 0 on a GPU */
+    const char *name; /* of the processor or card. The strings live as long as the context */
+    const char *isa;  /* "avx2", "sm_90", ... */
+} evs_context_info;
+
+#define EVS_CONTEXT_INFO_INIT {sizeof(evs_context_info), {EVS_CPU, 0}, 0, NULL, NULL}
+
+EVS_API evs_status evs_context_describe(const evs_context *context, evs_context_info *info);
+
+/* Waits for the work queued on the context's stream. */
+EVS_API evs_status evs_synchronize(evs_context *context);
+
+/* ---- Memory and tensors ------------------------------------------------------------------- */
+
+/* Uninitialised memory of the context's device. Zero bytes give NULL, which evs_free ignores. */
+EVS_API evs_status evs_alloc(evs_context *context, size_t bytes, void **memory);
+EVS_API void evs_free(evs_context *context, void *memory);
+
+/* Copies, ordered on the stream. Those to and from the host wait until they are done. */
+EVS_API evs_status evs_upload(evs_context *context, void *to, const void *from_host, size_t bytes);
+EVS_API evs_status evs_download(evs_context *context, void *to_host, const void *from,
+                                size_t bytes);
+EVS_API evs_status evs_copy(evs_context *context, void *to, const void *from, size_t bytes);
+
+typedef enum evs_dtype {
+    EVS_F16 = 1,
+    EVS_BF16 = 2,
+    EVS_F32 = 3,
+    EVS_F64 = 4,
+    EVS_COMPLEX64 = 5,
+    EVS_COMPLEX128 = 6,
+    EVS_BOOL = 7,
+    EVS_I8 = 8,
+    EVS_I16 = 9,
+    EVS_I32 = 10,
+    EVS_I64 = 11,
+    EVS_U8 = 12,
+    EVS_U16 = 13,
+    EVS_U32 = 14,
+    EVS_U64 = 15
+} evs_dtype;
+
+/* Bytes in one element, and a name such as "bf16". An unknown type gives 0 and "unknown". */
+EVS_API size_t evs_dtype_size(evs_dtype dtype);
+EVS_API const char *evs_dtype_name(evs_dtype dtype);
+
+/* A view of memory that somebody else owns. */
+typedef struct evs_tensor {
+    void *data; /* the element at index 0, aligned to its type; may be NULL if there is none */
+    evs_dtype dtype;
+    int32_t ndim; /* 0 is a single element */
+    evs_device device;
+    int64_t shape[EVS_MAX_DIMS];
+    int64_t strides[EVS_MAX_DIMS]; /* in elements, of any sign */
+} evs_tensor;
+
+/* A row-major view. It checks nothing: the call that takes the tensor does. */
+EVS_API evs_tensor evs_tensor_view(evs_device device, void *data, evs_dtype dtype, int32_t ndim,
+                                   const int64_t *shape);
+
+/* A new, uninitialised row-major tensor. Release it with evs_free(context, tensor->data). */
+EVS_API evs_status evs_tensor_alloc(evs_context *context, evs_dtype dtype, int32_t ndim,
+                                    const int64_t *shape, evs_tensor *tensor);
+
+/* A number on the host, or one in the device's memory that is read when the kernel runs. */
+typedef struct evs_scalar {
+    double value;        /* used if `pointer` is NULL */
+    const void *pointer; /* to one element of `dtype` */
+    evs_dtype dtype;
+} evs_scalar;
+
+/* Initialisers. In an assignment, write (evs_scalar)EVS_HOST_SCALAR(0.1). */
+#define EVS_HOST_SCALAR(value) {(value), NULL, EVS_F64}
+#define EVS_DEVICE_SCALAR(pointer, dtype) {0, (pointer), (dtype)}
+
+/* ---- The optimizer: what it is made of ---------------------------------------------------- */
+
+/* docs/arithmetic.md has the formulas. */
+typedef enum evs_rule {
+    EVS_ADAMW = 0,
+    EVS_ADAM = 1,
+    EVS_TRANSFORMERS_ADAMW = 2,
+    EVS_RADAM = 3
+} evs_rule;
+
+/* A rule and its hyperparameters. An option that the rule lacks must keep its default. */
+typedef struct evs_group {
+    size_t size;
+    evs_rule rule;
+    bool maximize;
+    bool amsgrad;                /* AdamW, Adam */
+    bool correct_bias;           /* TransformersAdamW */
+    bool decoupled_weight_decay; /* RAdam: decay as AdamW does, not as Adam */
+    evs_scalar lr;               /* >= 0. On the device: f32 or f64 */
+    double beta1, beta2;         /* in [0, 1) */
+    double eps, weight_decay;    /* >= 0 */
+    double step_size; /* TransformersAdamW: replaces lr and bias correction; negative: not given */
+} evs_group;
+
+/* The defaults of torch.optim, and of transformers.AdamW for its rule. */
+#define EVS_GROUP_INIT(rule)                                                                       \
+    {sizeof(evs_group), (rule), false, false, true, false, EVS_HOST_SCALAR(1e-3), 0.9, 0.999,      \
+     (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6 : 1e-8, (rule) == EVS_ADAMW ? 1e-2 : 0.0, -1.0}
+
+typedef enum evs_weight_format {
+    EVS_WEIGHTS_AUTO = 0,    /* NEAREST for f32 and f64, MASTER for f16 and bf16 */
+    EVS_WEIGHTS_NEAREST = 1, /* round to nearest even; half weights stall on small updates */
+    EVS_WEIGHTS_MASTER = 2   /* an f32 weight in the state. An element of it that no longer
+                                rounds to the half weight is replaced, so loaded weights stay */
+} evs_weight_format;
+
+typedef enum evs_moment_format {
+    EVS_MOMENTS_AUTO = 0,
+    EVS_MOMENTS_F32 = 1 /* f64 for f64 weights */
+} evs_moment_format;
+
+typedef struct evs_named_tensor {
+    const char *name;
+    evs_tensor tensor;
+} evs_named_tensor;
+
+/* A parameter's state, by name:
+ *   "step"            one i64 (or a lent i32): completed steps
+ *   "exp_avg"         the weight's shape, f32 (f64 for an f64 weight)
+ *   "exp_avg_sq"      the same
+ *   "max_exp_avg_sq"  the same, with amsgrad
+ *   "master"          the weight's shape, f32, with EVS_WEIGHTS_MASTER
+ * What is lent is used as it stands. The library allocates the rest, in the weight's memory order:
+ * zeros, and a master equal to the weight. */
+typedef struct evs_param {
+    size_t size;
+    const char *name;  /* for messages; may be NULL */
+    evs_tensor weight; /* f16, bf16, f32 or f64 */
+    int32_t group;     /* index into the optimizer's groups */
+    evs_weight_format weights;
+    evs_moment_format moments;
+    bool in_norm; /* false for a replica that another rank counts: it then adds nothing to the
+                     norm, but an inf or NaN in it still skips the step */
+    const evs_named_tensor *state; /* lent state: any of the names above */
+    int64_t num_state;
+    /* Where new values go instead of over their inputs: "weight", or any name of the state. Each
+     * has its input's type and shape. */
+    const evs_named_tensor *outputs;
+    int64_t num_outputs;
+    const evs_tensor *copy; /* f16 or bf16, only written: the new weight rounded to nearest */
+    int64_t id;             /* for shards: the same on every rank. Negative: the place in the list */
+    int64_t offset;         /* for shards: of the first element within the whole parameter */
+} evs_param;
+
+#define EVS_PARAM_INIT                                                                             \
+    {sizeof(evs_param), NULL, {NULL, EVS_F32, 0, {EVS_CPU, 0}, {0}, {0}}, 0, EVS_WEIGHTS_AUTO,     \
+     EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0}
+
+/* A loss scale that adapts on the device. Multiply the loss by the state "loss_scale". */
+typedef struct evs_loss_scale {
+    size_t size;
+    double initial;
+    double growth;    /* >= 1: the factor after `interval` steps in a row without a skip */
+    double backoff;   /* in (0, 1]: the factor after a skipped step */
+    int64_t interval; /* >= 1 */
+    double min, max;  /* normal f32 numbers with 0 < min <= initial <= max */
+} evs_loss_scale;
+
+#define EVS_LOSS_SCALE_INIT {sizeof(evs_loss_scale), 65536.0, 2.0, 0.5, 2000, 1.0 / 16384, 0x1p127}
+
+/* The state of the optimizer as a whole, each a single element:
+ *   "sum_squares"    f64  of the gradients as stored; written by measure and read by apply
+ *   "grad_norm"      f64  of the last step, unscaled, before clipping; NaN if it measured nothing
+ *   "skipped_steps"  i64  in all
+ *   "skip_streak"    i64  in a row: 0 if the last step was applied
+ *   "loss_scale"     f32  with a dynamic loss scale
+ *   "good_steps"     i64  with a dynamic loss scale: steps since it last grew or backed off */
+typedef struct evs_optimizer_options {
+    size_t size;
+    const evs_group *groups;
+    int64_t num_groups;
+    const evs_param *params;
+    int64_t num_params;
+    const evs_loss_scale *loss_scale; /* may be NULL */
+    const evs_named_tensor *state;    /* lent state, used as it stands: any of the names above */
+    int64_t num_state;
+} evs_optimizer_options;
+
+#define EVS_OPTIMIZER_OPTIONS_INIT {sizeof(evs_optimizer_options), NULL, 0, NULL, 0, NULL, NULL, 0}
+
+typedef struct evs_optimizer evs_optimizer;
+
+/* Checks everything and plans the step. A tensor that is written may overlap no other. */
+EVS_API evs_status evs_optimizer_create(evs_context *context, const evs_optimizer_options *options,
+                                        evs_optimizer **optimizer);
+
+/* Frees the state that the library allocated. NULL is ignored. */
+EVS_API void evs_optimizer_destroy(evs_optimizer *optimizer);
+
+/* Changes a group from the next step on. Its rule and amsgrad decide the state and must stay. */
+EVS_API evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
+                                           const evs_group *group);
+
+/* Binds a gradient until the next such call: f16, bf16 or f32, or f64 for an f64 weight, with the
+ * weight's shape and any strides. A parameter starts with none, and NULL takes it away: steps then
+ * leave it as it is, and its outputs and copy get the unchanged values. */
+EVS_API evs_status evs_optimizer_set_grad(evs_optimizer *optimizer, int64_t param,
+                                          const evs_tensor *grad);
+
+#define EVS_WHOLE_OPTIMIZER (-1) /* as `param`: the optimizer's own state */
+#define EVS_MAX_STATE 16         /* no list of state is longer */
+
+/* Views of the state, lent or owned, to read, save or overwrite. They live as long as the
+ * optimizer. The list stores at most `capacity` entries, and `count` says how many there are. */
+EVS_API evs_status evs_optimizer_list_state(const evs_optimizer *optimizer, int64_t param,
+                                            evs_named_tensor *list, int64_t capacity,
+                                            int64_t *count);
+EVS_API evs_status evs_optimizer_get_state(const evs_optimizer *optimizer, int64_t param,
+                                           const char *name, evs_tensor *tensor);
+
+/* ---- The optimizer: one step -------------------------------------------------------------- */
+
+typedef struct evs_step_options {
+    size_t size;
+    double max_grad_norm; /* > 0: clips the global L2 norm. INFINITY: no clip */
+    /* What the gradients were multiplied by; > 0. On the device: f32, f64 or i32, and a value that
+     * isn't positive and finite skips the step. Not together with a dynamic loss scale. */
+    evs_scalar grad_scale;
+    evs_scalar found_inf; /* non-zero skips the step. On the device: f32, f64, i32, i64 or bool */
+    bool skip_nonfinite;  /* measure the norm even with no clip and no scale */
+    bool zero_grads;      /* zero the gradients in the same pass, also in a skipped step */
+    int64_t step;         /* t >= 1 for every parameter, whose counts then stay as they are;
+                             0: each parameter's own count + 1 */
+} evs_step_options;
+
+#define EVS_STEP_OPTIONS_INIT                                                                      \
+    {sizeof(evs_step_options), __builtin_inf(), EVS_HOST_SCALAR(1.0), EVS_HOST_SCALAR(0.0), false, \
+     false, 0}
+
+/* One step; NULL options mean the defaults. With a clip, a scale or skip_nonfinite it is measure
+ * and then apply, otherwise apply alone. A norm that isn't finite, or found_inf, skips it: no
+ * weight, moment or count changes, and outputs and copies get the unchanged values.
+ *
+ * It never waits for the GPU and allocates nothing, except on the first step and after a
+ * gradient's type or strides have changed. From the next step on a CUDA graph can capture it;
+ * the graph keeps the host's numbers and the gradients' addresses of that moment. */
+EVS_API evs_status evs_optimizer_step(evs_optimizer *optimizer, const evs_step_options *options);
+
+/* The two halves, for callers who all-reduce "sum_squares" between them. Measure makes the sum
+ * infinite when found_inf is set. Apply uses the sum if measure came before it with the same
+ * gradients bound, and refuses options that need a norm if it did not. */
+EVS_API evs_status evs_optimizer_measure(evs_optimizer *optimizer, const evs_step_options *options);
+EVS_API evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_options *options);
+
+/* ---- Primitives --------------------------------------------------------------------------- */
+
+/* Sets every element. A floating type takes the value rounded to nearest, and a complex type takes
+ * it as the real part. An integer type or bool must hold it exactly. */
+EVS_API evs_status evs_fill(evs_context *context, const evs_tensor *out, double value);
+
+/* Random numbers in f16, bf16, f32 or f64. Element i, counted in row-major order of the shape,
+ * depends only on (seed, offset + i), so a shard equals the slice of the whole. Uniform numbers
+ * lie in [low, high) after rounding. */
+EVS_API evs_status evs_uniform(evs_context *context, const evs_tensor *out, double low, double high,
+                               uint64_t seed, uint64_t offset);
+EVS_API evs_status evs_normal(evs_context *context, const evs_tensor *out, double mean, double std,
+                              uint64_t seed, uint64_t offset);
+
+typedef struct evs_matmul_options {
+    size_t size;
+    bool trans_a, trans_b;
+    bool allow_tf32; /* lets a GPU round f32 operands to 10 bits of mantissa */
+    double alpha;
+    double beta; /* with 0, c is not read */
+} evs_matmul_options;
+
+#define EVS_MATMUL_OPTIONS_INIT {sizeof(evs_matmul_options), false, false, false, 1.0, 0.0}
+
+/* c = alpha op(a) op(b) + beta c, by cuBLAS or the CPU's CBLAS, which is loaded at first use
+ * (OpenBLAS, or the library that $EVENSTEP_BLAS names). The tensors are matrices, or batches of
+ * them with three dimensions, of one floating type; f16 and bf16 accumulate in f32. NULL options
+ * mean the defaults. */
+EVS_API evs_status evs_matmul(evs_context *context, const evs_tensor *a, const evs_tensor *b,
+                              const evs_tensor *c, const evs_matmul_options *options);
+
+/* Loads the context's BLAS and describes it. The text lives as long as the context. */
+EVS_API evs_status evs_blas_name(evs_context *context, const char **name);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
