@@ -1,0 +1,69 @@
+#!/bin/sh
+# Makes sure that the named needs are met: compiler, blas, cmocka, formatter, linters.
+# On Debian and Ubuntu it installs the missing packages; elsewhere it names them and fails.
+# The CUDA toolkit is never installed: without nvcc the build is for the CPU only.
+set -eu
+exec >&2
+
+has_command() { command -v "$1" >/dev/null; }
+
+# has_header COMPILER HEADER. The compiler may come with arguments, as in CC='ccache gcc'.
+has_header() { echo "#include <$2>" | $1 -M -x c - >/dev/null 2>&1; }
+
+has_blas() {
+    [ -z "${EVENSTEP_BLAS:-}" ] || return 0
+    folders=$(echo "${LD_LIBRARY_PATH:-}" | tr : ' ')
+    # shellcheck disable=SC2086 # one word a folder
+    { PATH=$PATH:/sbin:/usr/sbin ldconfig -p; ls $folders; } 2>/dev/null | grep -q 'libopenblas\.so'
+}
+
+# clang-tidy cannot read gcc's omp.h, and needs the one of its own version.
+tidy_finds_openmp() {
+    ! clang-tidy --checks='-*,cert-env33-c' /dev/null -- -x c -include omp.h 2>&1 |
+        grep -q 'not found'
+}
+
+missing_packages() {
+    case $1 in
+    compiler)
+        has_header "${CC:-cc}" stdio.h || echo gcc libc6-dev
+        has_command cmake || echo cmake
+        if has_command nvcc; then has_command g++ || echo g++; fi
+        ;;
+    blas) has_blas || echo libopenblas0 ;;
+    cmocka) has_header "${CC:-cc}" cmocka.h || echo libcmocka-dev ;;
+    formatter) has_command clang-format || echo clang-format ;;
+    linters)
+        has_command clang-tidy || echo clang-tidy
+        { has_command clang-tidy && tidy_finds_openmp; } || echo libomp-dev
+        has_command shellcheck || echo shellcheck
+        ;;
+    *)
+        echo "$0: unknown need '$1'" >&2
+        exit 2
+        ;;
+    esac
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+packages=$(for need in "$@"; do missing_packages "$need"; done)
+[ -n "$packages" ] || exit 0
+# shellcheck disable=SC2086 # one word a package
+set -- $packages
+
+echo "Missing packages: $*"
+if ! has_command apt-get; then
+    echo "Those are Debian's names. Install this system's equivalents, then run make again."
+    exit 1
+fi
+if [ "$(id -u)" != 0 ] && ! has_command sudo; then
+    echo "There is no sudo here. As root, run: apt-get install $*"
+    exit 1
+fi
+echo "Installing them with apt-get."
+# One unreachable source fails the update, though the others may have what we need.
+as_root apt-get update -qq || true
+as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
