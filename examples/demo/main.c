@@ -1,0 +1,104 @@
+/* Trains a small byte-level language model, on a GPU if there is one and else on the CPU.
+ * Read train.c for the optimizer, and model.c for the matrix products. */
+#include "check.h"
+#include "evaluate.h"
+#include "train.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <locale.h>
+#include <stdio.h>
+
+enum { MAX_STEPS = 100000000 };
+
+static const char usage[] = "usage: evenstep-demo [--cpu] [--steps N] TEXT...\n"
+                            "Trains a byte-level language model on the files.\n"
+                            "  --cpu      use the CPU even if there is a GPU\n"
+                            "  --steps N  train for N steps (default: chosen by the text's size)\n";
+
+typedef struct arguments {
+    bool force_cpu;
+    int steps; /* 0: not given */
+    char **paths;
+    int num_paths;
+} arguments;
+
+static int parse_steps(const char *word) {
+    char *end = NULL;
+    long steps = strtol(word, &end, 10);
+    if (*end || steps < 1 || steps > MAX_STEPS)
+        errx(EXIT_FAILURE, "--steps takes a number from 1 to %d, not '%s'", MAX_STEPS, word);
+    return (int)steps;
+}
+
+static _Noreturn void exit_with_usage(int status) {
+    fputs(usage, status == EXIT_SUCCESS ? stdout : stderr);
+    exit(status);
+}
+
+static arguments parse_arguments(int argc, char **argv) {
+    static const struct option flags[] = {{"cpu", no_argument, NULL, 'c'},
+                                          {"steps", required_argument, NULL, 's'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
+    arguments parsed = {0};
+    for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
+        if (flag == 'c')
+            parsed.force_cpu = true;
+        else if (flag == 's')
+            parsed.steps = parse_steps(optarg);
+        else
+            exit_with_usage(flag == 'h' ? EXIT_SUCCESS : EXIT_FAILURE);
+    }
+    if (optind == argc)
+        exit_with_usage(EXIT_FAILURE);
+    parsed.paths = argv + optind;
+    parsed.num_paths = argc - optind;
+    return parsed;
+}
+
+/* The only place that knows which device is in use. */
+static evs_context *open_device(bool force_cpu) {
+    int32_t gpus = 0;
+    if (!force_cpu && evs_device_count(EVS_CUDA, &gpus) != EVS_OK)
+        warnx("using the CPU: %s", evs_last_error());
+
+    evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
+    options.device.type = gpus > 0 ? EVS_CUDA : EVS_CPU;
+    evs_context *context = NULL;
+    check(evs_context_create(&options, &context));
+    return context;
+}
+
+static void print_device(evs_context *context) {
+    evs_context_info info = EVS_CONTEXT_INFO_INIT;
+    const char *blas = NULL;
+    check(evs_context_describe(context, &info));
+    check(evs_blas_name(context, &blas));
+    printf("device: %s (%s", info.name, info.isa);
+    if (info.device.type == EVS_CPU)
+        printf(", %d thread%s", info.threads, info.threads == 1 ? "" : "s");
+    printf(")\nmatrix products: %s\n", blas);
+}
+
+int main(int argc, char **argv) {
+    setlocale(LC_CTYPE, ""); /* so that the sample can show more than ASCII */
+    arguments given = parse_arguments(argc, argv);
+    text whole = text_read(given.paths, given.num_paths);
+    text training = text_training_part(whole), held_out = text_held_out_part(whole);
+
+    evs_context *context = open_device(given.force_cpu);
+    print_device(context);
+    printf("text: %" PRId64 " bytes to train on, %" PRId64 " held out\n\n", training.size,
+           held_out.size);
+
+    model net = model_create(context);
+    train(&net, training, given.steps ? given.steps : train_default_steps(training));
+    printf("\nheld-out loss: %.3f\n\nsample:\n", evaluate_loss(&net, held_out));
+    evaluate_print_sample(&net, held_out);
+
+    model_destroy(&net);
+    evs_context_destroy(context);
+    free(whole.bytes);
+    return EXIT_SUCCESS;
+}

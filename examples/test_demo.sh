@@ -1,0 +1,37 @@
+#!/bin/sh
+# The demo refuses useless input with a clear message, and learns: test_demo.sh DEMO
+set -eu
+demo=$1
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+output=$folder/output
+
+fail() {
+    echo "FAILED: $1. The demo printed:"
+    cat -v "$output"
+    exit 1
+}
+
+# expect_refusal MESSAGE ARGUMENT...
+expect_refusal() {
+    message=$1
+    shift
+    if "$demo" "$@" >"$output" 2>&1; then fail "it accepted: $*"; fi
+    grep -qF -- "$message" "$output" || fail "no '$message' for: $*"
+}
+
+: >"$folder/empty"
+echo 'To be, or not to be' >"$folder/short"
+expect_refusal 'usage:'
+expect_refusal "cannot read '$folder/missing'" "$folder/missing"
+expect_refusal 'is a directory' "$folder"
+expect_refusal 'is empty' "$folder/empty"
+expect_refusal 'too short' "$folder/short"
+expect_refusal '--steps takes' --steps 0 "$folder/short"
+
+# A text that repeats can be learnt perfectly, its escape and bell bytes included.
+yes "$(printf 'the quick \033[31mbrown fox\007 jumps')" | head -n 300 >"$folder/a text"
+"$demo" --steps 60 "$folder/a text" >"$output" 2>&1 || fail "it stopped"
+grep -q '^held-out loss: 0\.0' "$output" || fail "it did not learn"
+grep -qF 'the quick ?[31mbrown fox? jumps' "$output" || fail "the sample is wrong"
+if tr -d '\t' <"$output" | grep -q '[[:cntrl:]]'; then fail "it printed a control byte"; fi
