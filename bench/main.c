@@ -1,0 +1,27 @@
+/* Times the library against the memory limit. docs/performance.md describes the method. */
+#include "bench.h"
+#include "report.h"
+#include "require.h"
+
+static void (*const suites[])(bench *) = {suite_step, suite_idle};
+
+int main(int argc, char **argv) {
+    bench run = {.chosen = settings_parse(argc, argv)};
+    evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
+    options.device = run.chosen.device;
+    options.threads = run.chosen.threads;
+    run.context = memory_meter_open(&run.meter, options);
+
+    for (size_t i = 0; i < sizeof suites / sizeof *suites; i++)
+        suites[i](&run);
+    if (run.rows_chosen == 0)
+        errx(EXIT_FAILURE,
+             "no row matches --workloads '%s' --rows '%s'; see --workloads '*' --list",
+             run.chosen.workloads, run.chosen.rows);
+    report_end(&run);
+
+    bandwidth_release(&run.probe, run.context);
+    evs_context_destroy(run.context);
+    memory_meter_close(&run.meter);
+    return EXIT_SUCCESS;
+}
