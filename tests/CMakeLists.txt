@@ -1,0 +1,68 @@
+# Each file is a suite: one CTest test, and one prefix of names in the single test program.
+set(suites
+    context.c
+    memory.c
+    optimizer/acceptance.c
+    optimizer/allocator.c
+    optimizer/bad_calls.c
+    optimizer/bad_plans.c
+    optimizer/clipping.c
+    optimizer/formats.c
+    optimizer/host_threads.c
+    optimizer/layouts.c
+    optimizer/outputs.c
+    optimizer/rules.c
+    optimizer/same_bits.c
+    optimizer/sizes.c
+    optimizer/skipping.c
+    optimizer/state.c)
+if(EVS_HAVE_CUDA)
+    list(APPEND suites optimizer/cuda_streams.c)
+endif()
+
+find_package(Threads REQUIRED)
+find_path(CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+
+add_executable(evenstep_tests
+    ${suites}
+    optimizer/model.c
+    optimizer/reference.c
+    support/check.c
+    support/hash.c
+    support/numbers.c
+    support/runner.c
+    support/scope.c
+    support/target.c
+    support/tensors.c)
+target_compile_definitions(evenstep_tests PRIVATE _POSIX_C_SOURCE=200809L)
+target_include_directories(evenstep_tests PRIVATE . ${CMOCKA_INCLUDE_DIR})
+target_link_libraries(evenstep_tests PRIVATE evenstep::evenstep ${CMOCKA_LIBRARY} Threads::Threads m)
+if(EVS_HAVE_CUDA)
+    target_link_libraries(evenstep_tests PRIVATE CUDA::cudart_static)
+endif()
+
+# The suites only arrange and compare, so they are built quickly; the loops that they call are not.
+set(light_suites ${suites})
+list(REMOVE_ITEM light_suites optimizer/acceptance.c)
+set_source_files_properties(${light_suites} PROPERTIES COMPILE_OPTIONS -Og)
+
+# A copy of the build folder runs on a machine with a GPU but no cmocka.
+set_target_properties(evenstep_tests PROPERTIES BUILD_RPATH_USE_ORIGIN ON BUILD_RPATH "$ORIGIN")
+file(GLOB cmocka_runtime "${CMOCKA_LIBRARY}.[0-9]")
+foreach(library IN LISTS cmocka_runtime)
+    configure_file(${library} . COPYONLY)
+endforeach()
+
+foreach(file IN LISTS suites)
+    get_filename_component(suite ${file} NAME_WE)
+    add_test(NAME ${suite} COMMAND evenstep_tests "${suite}/*")
+endforeach()
+
+add_custom_target(record_hashes
+    COMMAND ${CMAKE_COMMAND} -E env EVENSTEP_TEST_PRINT_HASHES=1 EVENSTEP_TEST_TARGETS=scalar
+            EVENSTEP_TEST_QUICK=0 $<TARGET_FILE:evenstep_tests> "*recorded*" > hashes.log
+    COMMAND grep "^{" hashes.log | ${CMAKE_COMMAND} -E env LC_ALL=C
+            sort -u -o ${CMAKE_CURRENT_SOURCE_DIR}/recorded_hashes.inc
+    COMMENT "Recording the hashes of the scalar back end"
+    VERBATIM)

@@ -1,0 +1,129 @@
+/* Separate outputs, and the half-precision copy. */
+#include "model.h"
+
+#include <math.h>
+
+typedef struct separate {
+    model *m;
+    model *in_place; /* its twin, with no outputs */
+    evs_tensor outputs[NUM_TENSOR_NAMES];
+    evs_tensor copy;
+} separate;
+
+static model *amsgrad_model(evs_dtype dtype) {
+    model *m = random_model(lively_group(EVS_ADAMW), dtype, dtype);
+    m->group.amsgrad = true;
+    return m;
+}
+
+/* A model two steps into training. Its first parameter has a copy, and an output for each of
+ * tensor_names whose bit is set in `chosen`. */
+static separate new_separate(evs_dtype dtype, int chosen) {
+    name_case("%s, outputs %#x", evs_dtype_name(dtype), (unsigned)chosen);
+    separate s = {.m = amsgrad_model(dtype), .in_place = amsgrad_model(dtype)};
+    train(s.in_place, 2);
+    for (int n = 0; n < NUM_TENSOR_NAMES; n++) {
+        if (!has_state(s.in_place, 0, tensor_names[n]))
+            continue;
+        evs_tensor input = new_clone(state_of(s.in_place, 0, tensor_names[n]));
+        if (n == 0)
+            s.m->params[0].weight = input;
+        else
+            lend_state(s.m, 0, tensor_names[n], input);
+        if (chosen & 1 << n)
+            s.outputs[n] =
+                add_output(s.m, 0, tensor_names[n], new_tensor(input.dtype, shape_of(input)));
+    }
+    s.m->grads[0] = s.in_place->grads[0];
+    s.copy = add_copy(
+        s.m, 0, new_filled(dtype == EVS_F16 ? EVS_F16 : EVS_BF16, shape_of(s.m->grads[0]), NAN));
+    return s;
+}
+
+/* Steps the model. What its twin now holds must be in the outputs, whose inputs must stay. */
+static void assert_step_gives_the_twin(const separate *s) {
+    evs_tensor before[NUM_TENSOR_NAMES];
+    for (int n = 0; n < NUM_TENSOR_NAMES; n++)
+        if (s->outputs[n].data)
+            before[n] = new_clone(state_of(s->m, 0, tensor_names[n]));
+    take_step(s->m);
+    for (int n = 0; n < NUM_TENSOR_NAMES; n++) {
+        const char *name = tensor_names[n];
+        if (!has_state(s->in_place, 0, name))
+            continue;
+        evs_tensor input = state_of(s->m, 0, name);
+        evs_tensor result = s->outputs[n].data ? s->outputs[n] : input;
+        check_holds(HERE, name, result, state_of(s->in_place, 0, name));
+        if (s->outputs[n].data)
+            check_holds(HERE, name, input, before[n]);
+    }
+    assert_holds(s->copy, s->in_place->params[0].weight);
+}
+
+/* For each weight type: no output, each one alone, and all of them. */
+static void for_each_choice(void (*prepare)(separate *s)) {
+    const int choices[] = {0x3f, 0, 1, 2, 4, 8, 16, 32};
+    for (evs_dtype dtype = EVS_F16; dtype <= EVS_F64; dtype++) {
+        for (int i = 0; i < (is_quick_run() ? 1 : COUNT_OF(choices)); i++) {
+            scope of_case = begin_scope();
+            separate s = new_separate(dtype, choices[i]);
+            prepare(&s);
+            assert_step_gives_the_twin(&s);
+            end_scope(of_case);
+        }
+    }
+}
+
+static void step_the_twin(separate *s) {
+    take_step(s->in_place);
+}
+
+static void raise_the_host_flag(separate *s) {
+    s->m->step.found_inf.value = 1;
+}
+
+static void overflow_another_parameter(separate *s) {
+    s->m->step.skip_nonfinite = true;
+    write_value(s->m->grads[2], 0, INFINITY);
+}
+
+static void take_the_gradient_away(separate *s) {
+    bind_grad(s->m, 0, NO_GRAD);
+}
+
+TEST(outputs_get_the_new_values_and_inputs_stay) {
+    for_each_choice(step_the_twin);
+}
+
+TEST(outputs_get_the_unchanged_values_when_the_host_skips) {
+    for_each_choice(raise_the_host_flag);
+}
+
+TEST(outputs_get_the_unchanged_values_on_overflow) {
+    for_each_choice(overflow_another_parameter);
+}
+
+TEST(outputs_get_the_unchanged_values_without_a_gradient) {
+    for_each_choice(take_the_gradient_away);
+}
+
+TEST(an_output_may_be_its_own_input) {
+    model *m = plain_model();
+    model *twin = plain_model();
+    evs_tensor weight = add_output(m, 0, "weight", m->params[0].weight);
+    add_output(m, 0, "exp_avg",
+               lend_state(m, 0, "exp_avg", new_filled(EVS_F32, shape_of(weight), 0)));
+    add_output(m, 0, "step", lend_state(m, 0, "step", new_filled(EVS_I32, NO_DIMS, 0)));
+    train(m, 3);
+    train(twin, 3);
+    assert_same_params(m, twin);
+}
+
+TEST(owned_state_may_have_an_output) {
+    model *m = constant_model(EVS_ADAMW, 1, 1);
+    evs_tensor output = add_output(m, 0, "exp_avg", new_clone(m->grads[0]));
+    take_step(m);
+    take_step(m);
+    assert_all_near(output, 0.1, 1e-8);
+    assert_all(state_of(m, 0, "exp_avg"), 0);
+}

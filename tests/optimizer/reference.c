@@ -1,0 +1,144 @@
+#include "reference.h"
+
+#include <math.h>
+#include <string.h>
+
+/* What depends on the step but not on the element. */
+typedef struct schedule {
+    double c1, c2;    /* the bias corrections */
+    double rectifier; /* RAdam's; 0 while the variance is intractable */
+} schedule;
+
+static schedule schedule_at(const evs_group *group, double t) {
+    schedule now = {1 - pow(group->beta1, t), 1 - pow(group->beta2, t), 0};
+    double limit = 2 / (1 - group->beta2) - 1;
+    double rho = limit - 2 * t * pow(group->beta2, t) / now.c2;
+    if (rho > 5)
+        now.rectifier = sqrt((rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho));
+    return now;
+}
+
+static double descent(const evs_group *group, schedule now, const reference_element *e) {
+    double lr = group->lr.value;
+    double v = group->amsgrad ? e->max_exp_avg_sq : e->exp_avg_sq;
+    if (group->rule == EVS_TRANSFORMERS_ADAMW) {
+        double size = group->correct_bias ? lr * sqrt(now.c2) / now.c1 : lr;
+        if (group->step_size >= 0)
+            size = group->step_size;
+        return size * e->exp_avg / (sqrt(v) + group->eps);
+    }
+    double momentum = lr * e->exp_avg / now.c1;
+    if (group->rule != EVS_RADAM)
+        return momentum / (sqrt(v / now.c2) + group->eps);
+    if (now.rectifier == 0)
+        return momentum;
+    return momentum * now.rectifier * sqrt(now.c2) / (sqrt(v) + group->eps);
+}
+
+void reference_update(const evs_group *group, int64_t t, reference_element *elements,
+                      const double *grads, double factor, int64_t count) {
+    schedule now = schedule_at(group, (double)t);
+    double decay = 1 - group->lr.value * group->weight_decay;
+    bool decays_first = group->rule == EVS_ADAMW || group->decoupled_weight_decay;
+    bool decays_last = group->rule == EVS_TRANSFORMERS_ADAMW;
+    for (int64_t i = 0; i < count; i++) {
+        reference_element *e = &elements[i];
+        double g = grads[i] * (group->maximize ? -factor : factor);
+        if (decays_first)
+            e->weight *= decay;
+        else if (!decays_last)
+            g += group->weight_decay * e->weight;
+        e->exp_avg = group->beta1 * e->exp_avg + (1 - group->beta1) * g;
+        e->exp_avg_sq = group->beta2 * e->exp_avg_sq + (1 - group->beta2) * g * g;
+        e->max_exp_avg_sq = fmax(e->max_exp_avg_sq, e->exp_avg_sq);
+        e->weight -= descent(group, now, e);
+        if (decays_last)
+            e->weight *= decay;
+    }
+}
+
+static int64_t size_of_param(const reference *ref, int64_t param) {
+    return count_elements(ref->followed->params[param].weight);
+}
+
+reference new_reference(model *followed) {
+    reference ref = {.followed = followed};
+    for (int64_t p = 0; p < followed->num_params; p++)
+        ref.count += size_of_param(&ref, p);
+    ref.elements = scratch_array(reference_element, ref.count);
+    reference_element *next = ref.elements;
+    for (int64_t p = 0; p < followed->num_params; p++) {
+        const double *weights = read_values(followed->params[p].weight);
+        for (int64_t i = 0, size = size_of_param(&ref, p); i < size; i++)
+            next++->weight = weights[i];
+    }
+    return ref;
+}
+
+static double norm_of(const reference *ref, const double *grads) {
+    double sum = 0;
+    for (int64_t p = 0; p < ref->followed->num_params; p++) {
+        int64_t size = size_of_param(ref, p);
+        for (int64_t i = 0; i < size && ref->followed->params[p].in_norm; i++)
+            sum += grads[i] * grads[i];
+        grads += size;
+    }
+    return sqrt(sum);
+}
+
+void follow_step_on(reference *ref, const double *grads) {
+    const model *m = ref->followed;
+    double scale = m->step.grad_scale.value;
+    ref->steps++;
+    ref->grad_norm = norm_of(ref, grads) / scale;
+    double factor = fmin(1, m->step.max_grad_norm / (ref->grad_norm + 1e-6)) / scale;
+    int64_t t = m->step.step ? m->step.step : ref->steps;
+    for (int64_t p = 0, first = 0; p < m->num_params; first += size_of_param(ref, p++))
+        reference_update(&m->options.groups[m->params[p].group], t, ref->elements + first,
+                         grads + first, factor, size_of_param(ref, p));
+}
+
+void follow_step(reference *ref) {
+    scope temporaries = begin_scope();
+    double *grads = scratch_array(double, ref->count);
+    for (int64_t p = 0, first = 0; p < ref->followed->num_params; first += size_of_param(ref, p++))
+        memcpy(grads + first, read_values(ref->followed->grads[p]),
+               (size_t)size_of_param(ref, p) * sizeof *grads);
+    follow_step_on(ref, grads);
+    end_scope(temporaries);
+}
+
+static double field_at(const reference *ref, int64_t index, size_t field) {
+    return *(const double *)((const char *)&ref->elements[index] + field);
+}
+
+static void check_field(location where, const reference *ref, const char *name, size_t field) {
+    double largest = 0;
+    for (int64_t i = 0; i < ref->count; i++)
+        largest = fmax(largest, fabs(field_at(ref, i, field)));
+    for (int64_t p = 0, first = 0; p < ref->followed->num_params;
+         first += size_of_param(ref, p++)) {
+        if (!has_state(ref->followed, p, name))
+            continue;
+        evs_tensor tensor = state_of(ref->followed, p, name);
+        /* The floor is for f64, where the reference's own 1 - beta^t loses digits. A rounded decay
+         * factor errs the same way on every step. */
+        double unit = fmax(epsilon_of(tensor.dtype), 2e-14);
+        double tolerance = largest * unit * (4 + (double)ref->steps / 3);
+        const double *values = read_values(tensor);
+        for (int64_t i = 0, size = size_of_param(ref, p); i < size; i++) {
+            double expected = field_at(ref, first + i, field);
+            if (!(fabs(values[i] - expected) <= tolerance))
+                fail_at(where, "step %lld: params[%lld].%s[%lld] is %.17g, not within %g of %.17g",
+                        (long long)ref->steps, (long long)p, name, (long long)i, values[i],
+                        tolerance, expected);
+        }
+    }
+}
+
+void check_follows(location where, const reference *ref) {
+    check_field(where, ref, "exp_avg", offsetof(reference_element, exp_avg));
+    check_field(where, ref, "exp_avg_sq", offsetof(reference_element, exp_avg_sq));
+    check_field(where, ref, "max_exp_avg_sq", offsetof(reference_element, max_exp_avg_sq));
+    check_field(where, ref, "weight", offsetof(reference_element, weight));
+}
