@@ -71,7 +71,8 @@ typedef struct evs_context_options {
     const evs_allocator *allocator; /* NULL: the device's own */
 } evs_context_options;
 
-#define EVS_CONTEXT_OPTIONS_INIT {sizeof(evs_context_options), {EVS_CPU, 0}, NULL, 0, NULL, NULL}
+#define EVS_CONTEXT_OPTIONS_INIT                                                                   \
+    { sizeof(evs_context_options), {EVS_CPU, 0}, NULL, 0, NULL, NULL }
 
 typedef struct evs_context evs_context;
 
@@ -92,7 +93,8 @@ typedef struct evs_context_info {
     const char *isa;  /* "avx2", "sm_90", ... */
 } evs_context_info;
 
-#define EVS_CONTEXT_INFO_INIT {sizeof(evs_context_info), {EVS_CPU, 0}, 0, NULL, NULL}
+#define EVS_CONTEXT_INFO_INIT                                                                      \
+    { sizeof(evs_context_info), {EVS_CPU, 0}, 0, NULL, NULL }
 
 EVS_API evs_status evs_context_describe(const evs_context *context, evs_context_info *info);
 
@@ -159,8 +161,10 @@ typedef struct evs_scalar {
 } evs_scalar;
 
 /* Initialisers. In an assignment, write (evs_scalar)EVS_HOST_SCALAR(0.1). */
-#define EVS_HOST_SCALAR(value) {(value), NULL, EVS_F64}
-#define EVS_DEVICE_SCALAR(pointer, dtype) {0, (pointer), (dtype)}
+#define EVS_HOST_SCALAR(value)                                                                     \
+    { (value), NULL, EVS_F64 }
+#define EVS_DEVICE_SCALAR(pointer, dtype)                                                          \
+    { 0, (pointer), (dtype) }
 
 /* ---- The optimizer: what it is made of ---------------------------------------------------- */
 
@@ -188,8 +192,10 @@ typedef struct evs_group {
 
 /* The defaults of torch.optim, and of transformers.AdamW for its rule. */
 #define EVS_GROUP_INIT(rule)                                                                       \
-    {sizeof(evs_group), (rule), false, false, true, false, EVS_HOST_SCALAR(1e-3), 0.9, 0.999,      \
-     (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6 : 1e-8, (rule) == EVS_ADAMW ? 1e-2 : 0.0, -1.0}
+    {                                                                                              \
+        sizeof(evs_group), (rule), false, false, true, false, EVS_HOST_SCALAR(1e-3), 0.9, 0.999,   \
+            (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6 : 1e-8, (rule) == EVS_ADAMW ? 1e-2 : 0.0, -1.0 \
+    }
 
 typedef enum evs_weight_format {
     EVS_WEIGHTS_AUTO = 0,    /* NEAREST for f32 and f64, MASTER for f16 and bf16 */
@@ -232,13 +238,15 @@ typedef struct evs_param {
     const evs_named_tensor *outputs;
     int64_t num_outputs;
     const evs_tensor *copy; /* f16 or bf16, only written: the new weight rounded to nearest */
-    int64_t id;             /* for shards: the same on every rank. Negative: the place in the list */
-    int64_t offset;         /* for shards: of the first element within the whole parameter */
+    int64_t id;     /* for shards: the same on every rank. Negative: the place in the list */
+    int64_t offset; /* for shards: of the first element within the whole parameter */
 } evs_param;
 
 #define EVS_PARAM_INIT                                                                             \
-    {sizeof(evs_param), NULL, {NULL, EVS_F32, 0, {EVS_CPU, 0}, {0}, {0}}, 0, EVS_WEIGHTS_AUTO,     \
-     EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0}
+    {                                                                                              \
+        sizeof(evs_param), NULL, {NULL, EVS_F32, 0, {EVS_CPU, 0}, {0}, {0}}, 0, EVS_WEIGHTS_AUTO,  \
+            EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0                                  \
+    }
 
 /* A loss scale that adapts on the device. Multiply the loss by the state "loss_scale". */
 typedef struct evs_loss_scale {
@@ -250,7 +258,8 @@ typedef struct evs_loss_scale {
     double min, max;  /* normal f32 numbers with 0 < min <= initial <= max */
 } evs_loss_scale;
 
-#define EVS_LOSS_SCALE_INIT {sizeof(evs_loss_scale), 65536.0, 2.0, 0.5, 2000, 1.0 / 16384, 0x1p127}
+#define EVS_LOSS_SCALE_INIT                                                                        \
+    { sizeof(evs_loss_scale), 65536.0, 2.0, 0.5, 2000, 1.0 / 16384, 0x1p127 }
 
 /* The state of the optimizer as a whole, each a single element:
  *   "sum_squares"    f64  of the gradients as stored; written by measure and read by apply
@@ -270,7 +279,8 @@ typedef struct evs_optimizer_options {
     int64_t num_state;
 } evs_optimizer_options;
 
-#define EVS_OPTIMIZER_OPTIONS_INIT {sizeof(evs_optimizer_options), NULL, 0, NULL, 0, NULL, NULL, 0}
+#define EVS_OPTIMIZER_OPTIONS_INIT                                                                 \
+    { sizeof(evs_optimizer_options), NULL, 0, NULL, 0, NULL, NULL, 0 }
 
 typedef struct evs_optimizer evs_optimizer;
 
@@ -318,8 +328,10 @@ typedef struct evs_step_options {
 } evs_step_options;
 
 #define EVS_STEP_OPTIONS_INIT                                                                      \
-    {sizeof(evs_step_options), __builtin_inf(), EVS_HOST_SCALAR(1.0), EVS_HOST_SCALAR(0.0), false, \
-     false, 0}
+    {                                                                                              \
+        sizeof(evs_step_options), __builtin_inf(), EVS_HOST_SCALAR(1.0), EVS_HOST_SCALAR(0.0),     \
+            false, false, 0                                                                        \
+    }
 
 /* One step; NULL options mean the defaults. With a clip, a scale or skip_nonfinite it is measure
  * and then apply, otherwise apply alone. A norm that isn't finite, or found_inf, skips it: no
@@ -338,13 +350,13 @@ EVS_API evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_
 
 /* ---- Primitives --------------------------------------------------------------------------- */
 
-/* Sets every element. A floating type takes the value rounded to nearest, and a complex type takes
- * it as the real part. An integer type or bool must hold it exactly. */
+/* Sets every element. A floating type takes the value rounded to nearest, unless it overflows, and
+ * a complex type takes it as the real part. An integer type or bool must hold it exactly. */
 EVS_API evs_status evs_fill(evs_context *context, const evs_tensor *out, double value);
 
 /* Random numbers in f16, bf16, f32 or f64. Element i, counted in row-major order of the shape,
  * depends only on (seed, offset + i), so a shard equals the slice of the whole. Uniform numbers
- * lie in [low, high) after rounding. */
+ * lie in [low, high) after rounding. A mean and std that could overflow the type are refused. */
 EVS_API evs_status evs_uniform(evs_context *context, const evs_tensor *out, double low, double high,
                                uint64_t seed, uint64_t offset);
 EVS_API evs_status evs_normal(evs_context *context, const evs_tensor *out, double mean, double std,
@@ -358,11 +370,13 @@ typedef struct evs_matmul_options {
     double beta; /* with 0, c is not read */
 } evs_matmul_options;
 
-#define EVS_MATMUL_OPTIONS_INIT {sizeof(evs_matmul_options), false, false, false, 1.0, 0.0}
+#define EVS_MATMUL_OPTIONS_INIT                                                                    \
+    { sizeof(evs_matmul_options), false, false, false, 1.0, 0.0 }
 
 /* c = alpha op(a) op(b) + beta c, by cuBLAS or the CPU's CBLAS, which is loaded at first use
  * (OpenBLAS, or the library that $EVENSTEP_BLAS names). The tensors are matrices, or batches of
- * them with three dimensions, of one floating type; f16 and bf16 accumulate in f32. NULL options
+ * them with three dimensions (a or b may stay one matrix), of one floating type; f16 and bf16
+ * accumulate in f32. Rows or columns are contiguous, at any distance from each other. NULL options
  * mean the defaults. */
 EVS_API evs_status evs_matmul(evs_context *context, const evs_tensor *a, const evs_tensor *b,
                               const evs_tensor *c, const evs_matmul_options *options);

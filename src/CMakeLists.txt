@@ -1,0 +1,57 @@
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(Threads REQUIRED)
+
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+include_directories(. ../include)
+
+# The same bits everywhere: nothing is fused or approximated unless the source says so.
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:C>:-ffp-contract=off;-fno-fast-math;-fno-math-errno>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false>")
+
+add_library(evenstep SHARED
+  core/context.c core/error.c core/fill.c core/matmul.c core/memory.c core/order.c core/overlap.c
+  core/random.c core/tables.c core/tensor.c
+  core/optimizer/create.c core/optimizer/entry.c core/optimizer/group.c core/optimizer/param.c
+  core/optimizer/plan.c core/optimizer/regions.c core/optimizer/state.c core/optimizer/step.c
+  cpu/backend.c cpu/blas.c cpu/isa.c cpu/matmul.c cpu/threads.c)
+add_library(evenstep::evenstep ALIAS evenstep)
+target_include_directories(evenstep INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(evenstep PRIVATE OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_options(evenstep PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+set_target_properties(evenstep PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINKER_LANGUAGE C)
+
+# The core reads the rules' traits, which stand beside their arithmetic.
+set_source_files_properties(core/optimizer/entry.c core/optimizer/group.c core/optimizer/param.c
+  PROPERTIES COMPILE_DEFINITIONS "EVS_REAL_BITS=32;EVS_SIMD_HEADER=\"simd/scalar.h\"")
+
+function(add_instruction_set isa)
+  foreach(bits 32 64)
+    set(kernels evs_${isa}_f${bits})
+    add_library(${kernels} OBJECT cpu/kernels.c)
+    target_compile_definitions(${kernels} PRIVATE
+      EVS_KERNELS=${kernels} EVS_REAL_BITS=${bits} EVS_SIMD_HEADER="simd/${isa}.h")
+    # The loops are vectors already; the compiler's own cloning of them only adds size.
+    target_compile_options(${kernels} PRIVATE $<$<CONFIG:Release>:-O2> ${ARGN})
+    target_sources(evenstep PRIVATE $<TARGET_OBJECTS:${kernels}>)
+  endforeach()
+endfunction()
+
+add_instruction_set(scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c)
+  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
+endif()
+
+if(EVS_HAVE_CUDA)
+  target_sources(evenstep PRIVATE
+    gpu/backend.cu gpu/blas.cu gpu/kernels_f32.cu gpu/kernels_f64.cu)
+  target_compile_definitions(evenstep PRIVATE EVS_HAVE_CUDA)
+  # No C++ runtime is needed, so C programs and old systems load the library.
+  target_compile_options(evenstep PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-exceptions,-fno-threadsafe-statics>")
+endif()

@@ -1,0 +1,98 @@
+/* An optimizer's beginning and end. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/optimizer/optimizer.h"
+
+static evs_status check_loss_scale(const evs_loss_scale *scale) {
+    EVS_REQUIRE_SIZE(scale, "", EVS_LOSS_SCALE_INIT);
+    EVS_REQUIRE(scale->growth >= 1 && is_finite(scale->growth),
+                "growth: is %g, but must be finite and at least 1", scale->growth);
+    EVS_REQUIRE(scale->backoff > 0 && scale->backoff <= 1,
+                "backoff: is %g, but must be above 0 and at most 1", scale->backoff);
+    EVS_REQUIRE(scale->interval >= 1, "interval: is %" PRId64 ", but must be at least 1",
+                scale->interval);
+    EVS_REQUIRE(scale->min >= FLT_MIN && scale->min <= FLT_MAX,
+                "min: is %g, but must be a positive normal f32 number", scale->min);
+    EVS_REQUIRE(scale->max >= scale->min && scale->max <= FLT_MAX,
+                "max: is %g, but must be a finite f32 number, not below min", scale->max);
+    EVS_REQUIRE(scale->initial >= scale->min && scale->initial <= scale->max,
+                "initial: is %g, but must lie between min (%g) and max (%g)", scale->initial,
+                scale->min, scale->max);
+    return EVS_OK;
+}
+
+static evs_status check_list(const void *list, int64_t count, const char *name) {
+    EVS_REQUIRE(count >= 0 && count <= EVS_MAX_PARAMS,
+                "num_%s: is %" PRId64 ", but must lie between 0 and the limit of %d", name, count,
+                EVS_MAX_PARAMS);
+    EVS_REQUIRE(list || count == 0, "%s: is NULL", name);
+    return EVS_OK;
+}
+
+static evs_status check_options(const evs_optimizer_options *options) {
+    EVS_REQUIRE_SIZE(options, "", EVS_OPTIMIZER_OPTIONS_INIT);
+    EVS_TRY(check_list(options->groups, options->num_groups, "groups"));
+    EVS_TRY(check_list(options->params, options->num_params, "params"));
+    if (options->loss_scale)
+        EVS_TRY_AT(check_loss_scale(options->loss_scale), "loss_scale.");
+    return EVS_OK;
+}
+
+static evs_status set_up(evs_optimizer *optimizer, const evs_optimizer_options *options) {
+    optimizer->bindings_bytes = (size_t)options->num_groups * sizeof(evs_group) +
+                                (size_t)options->num_params * sizeof(void *);
+    optimizer->groups = evs_host_alloc(1, optimizer->bindings_bytes + 1);
+    if (!optimizer->groups)
+        return EVS_OUT_OF_MEMORY;
+    optimizer->grads = (void **)(optimizer->groups + options->num_groups);
+    optimizer->num_groups = options->num_groups;
+    for (int64_t i = 0; i < options->num_groups; i++) {
+        EVS_TRY_AT(evs_check_group(&options->groups[i]), "groups[%" PRId64 "].", i);
+        optimizer->groups[i] = options->groups[i];
+    }
+    if (options->loss_scale)
+        optimizer->loss_scale = *options->loss_scale;
+    EVS_TRY(
+        evs_lend_state(optimizer, EVS_WHOLE_OPTIMIZER, options->state, options->num_state, false));
+
+    EVS_HOST_ALLOC(optimizer->entries, options->num_params);
+    optimizer->num_params = options->num_params;
+    for (int64_t i = 0; i < options->num_params; i++)
+        EVS_TRY(evs_read_param(optimizer, i, &options->params[i]));
+    EVS_TRY(evs_allocate_state(optimizer));
+    return evs_map_regions(optimizer);
+}
+
+evs_status evs_optimizer_create(evs_context *context, const evs_optimizer_options *options,
+                                evs_optimizer **optimizer) {
+    EVS_REQUIRE_POINTER(context);
+    EVS_REQUIRE_POINTER(options);
+    EVS_REQUIRE_POINTER(optimizer);
+    EVS_TRY_AT(check_options(options), "options.");
+    EVS_REQUIRE(!context->backend->capturing(context),
+                "context: an optimizer cannot be created while a graph is being captured");
+    evs_optimizer *created = NULL;
+    EVS_HOST_ALLOC(created, 1);
+    created->context = context;
+    const evs_status status = set_up(created, options);
+    if (status == EVS_OK)
+        *optimizer = created;
+    else
+        evs_optimizer_destroy(created);
+    return status;
+}
+
+void evs_optimizer_destroy(evs_optimizer *optimizer) {
+    if (!optimizer)
+        return;
+    evs_free_plans(optimizer);
+    evs_free(optimizer->context, optimizer->owned_state);
+    for (int64_t i = 0; i < optimizer->num_params; i++)
+        evs_release_entry(&optimizer->entries[i]);
+    free(optimizer->entries);
+    free(optimizer->groups);
+    free(optimizer->regions);
+    free(optimizer->grad_regions);
+    free(optimizer);
+}

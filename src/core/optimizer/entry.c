@@ -1,0 +1,119 @@
+/* The slots of a parameter, and of the optimizer as a whole, as tensors with names. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/optimizer/optimizer.h"
+#include "math/rules.h"
+
+static const struct {
+    const char *name;
+    evs_dtype dtype;
+} TOTALS[EVS_TOTALS] = {
+    [EVS_TOTAL_SUM_SQUARES] = {"sum_squares", EVS_F64},
+    [EVS_TOTAL_GRAD_NORM] = {"grad_norm", EVS_F64},
+    [EVS_TOTAL_SKIPPED_STEPS] = {"skipped_steps", EVS_I64},
+    [EVS_TOTAL_SKIP_STREAK] = {"skip_streak", EVS_I64},
+    [EVS_TOTAL_LOSS_SCALE] = {"loss_scale", EVS_F32},
+    [EVS_TOTAL_GOOD_STEPS] = {"good_steps", EVS_I64},
+};
+
+const int64_t *evs_strides_of(const evs_entry *entry, int slot) {
+    for (const evs_slot_strides *link = entry->strided; link; link = link->next)
+        if (link->slot == slot)
+            return link->strides;
+    return NULL;
+}
+
+/* Its dtype is 0 if there is no such tensor. */
+evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot) {
+    evs_tensor tensor = {.device = optimizer->context->device};
+    if (param == EVS_WHOLE_OPTIMIZER) {
+        if (slot < (optimizer->loss_scale.size ? EVS_TOTALS : EVS_TOTAL_LOSS_SCALE)) {
+            tensor.data = optimizer->totals[slot];
+            tensor.dtype = TOTALS[slot].dtype;
+        }
+        return tensor;
+    }
+    const evs_entry *entry = &optimizer->entries[param];
+    tensor.data = entry->data[slot];
+    tensor.dtype = (evs_dtype)entry->dtypes[slot];
+    if (slot == EVS_SLOT_STEP || slot == EVS_SLOT_OUT + EVS_SLOT_STEP)
+        return tensor;
+    tensor.ndim = entry->ndim;
+    memcpy(tensor.shape, entry->shape, sizeof tensor.shape);
+    const int64_t *strides = evs_strides_of(entry, slot);
+    if (strides)
+        memcpy(tensor.strides, strides, sizeof tensor.strides);
+    else
+        evs_set_dense_strides(&tensor, entry->order);
+    return tensor;
+}
+
+evs_status evs_bind_slot(evs_entry *entry, int slot, const evs_tensor *tensor) {
+    evs_slot_strides **link = &entry->strided;
+    while (*link && (*link)->slot != slot)
+        link = &(*link)->next;
+    if (evs_count(tensor) > 1 && !evs_is_dense(tensor, entry->order)) {
+        if (!*link)
+            EVS_HOST_ALLOC(*link, 1);
+        (*link)->slot = slot;
+        memcpy((*link)->strides, tensor->strides, (size_t)tensor->ndim * sizeof(int64_t));
+    } else if (*link) {
+        evs_slot_strides *unused = *link;
+        *link = unused->next;
+        free(unused);
+    }
+    entry->data[slot] = tensor->data;
+    entry->dtypes[slot] = (uint8_t)tensor->dtype;
+    return EVS_OK;
+}
+
+void evs_release_entry(evs_entry *entry) {
+    while (entry->strided) {
+        evs_slot_strides *link = entry->strided;
+        entry->strided = link->next;
+        free(link);
+    }
+    free(entry->name);
+}
+
+const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot) {
+    if (param == EVS_WHOLE_OPTIMIZER)
+        return TOTALS[slot].name;
+    if (slot >= EVS_SLOT_COPY)
+        return slot == EVS_SLOT_COPY ? "copy" : "grad";
+    switch (slot % EVS_SLOT_OUT) {
+    case EVS_SLOT_WEIGHT:
+        return "weight";
+    case EVS_SLOT_STEP:
+        return "step";
+    case EVS_SLOT_MASTER:
+        return "master";
+    default:
+        return rule_traits(optimizer->groups[optimizer->entries[param].group].rule)
+            .moment_names[slot % EVS_SLOT_OUT - EVS_SLOT_MOMENT];
+    }
+}
+
+evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot) {
+    evs_slot_path path = {"options"};
+    const bool whole = param == EVS_WHOLE_OPTIMIZER;
+    if (!whole && optimizer->entries[param].name)
+        snprintf(path.text, sizeof path.text, "params[%" PRId64 "] (\"%.200s\")", param,
+                 optimizer->entries[param].name);
+    else if (!whole)
+        snprintf(path.text, sizeof path.text, "params[%" PRId64 "]", param);
+    if (slot < 0)
+        return path;
+
+    char *end = path.text + strlen(path.text);
+    const size_t room = sizeof path.text - strlen(path.text);
+    const char *name = evs_slot_name(optimizer, param, slot);
+    if (!whole && (slot == EVS_SLOT_WEIGHT || slot >= EVS_SLOT_COPY))
+        snprintf(end, room, ".%s", name);
+    else
+        snprintf(end, room, ".%s[\"%s\"]", whole || slot < EVS_SLOT_OUT ? "state" : "outputs",
+                 name);
+    return path;
+}

@@ -1,0 +1,112 @@
+/* The optimizer as the host keeps it, and what its files call of each other. */
+#ifndef EVS_CORE_OPTIMIZER_OPTIMIZER_H
+#define EVS_CORE_OPTIMIZER_OPTIMIZER_H
+
+#include "core/backend.h"
+#include "core/error.h"
+#include "core/order.h"
+#include "core/overlap.h"
+#include "core/tensor.h"
+
+/* Few slots have strides of their own, so they are kept in a list. */
+typedef struct evs_slot_strides {
+    struct evs_slot_strides *next;
+    int slot;
+    int64_t strides[EVS_MAX_DIMS];
+} evs_slot_strides;
+
+/* One parameter. */
+typedef struct evs_entry {
+    char *name;
+    int64_t count, id, offset;
+    int64_t shape[EVS_MAX_DIMS];
+    int32_t ndim, group;
+    evs_order order; /* the weight's memory order, in which all slots are numbered */
+    evs_weight_format weights;
+    bool in_norm;
+    uint8_t dtypes[EVS_SLOTS]; /* 0: no such tensor. An absent gradient keeps its last one */
+    uint32_t owned;            /* a bit for each slot that the library allocates */
+    void *data[EVS_SLOTS];
+    evs_slot_strides *strided;
+} evs_entry;
+
+/* The bytes of one slot, in a list that is sorted by `extent.begin`. */
+typedef struct evs_region {
+    evs_extent extent;
+    uintptr_t reach; /* the largest end up to here */
+    int32_t param;   /* or EVS_WHOLE_OPTIMIZER */
+    int16_t slot;
+    bool written;
+} evs_region;
+
+/* The device's tables. They depend on the gradients' types and strides, never their addresses. */
+typedef struct evs_plan {
+    struct evs_plan *earlier; /* kept, because a graph may still replay it */
+    bool captured;
+    void *memory;
+    void *bindings; /* where the optimizer's are sent before each step */
+    evs_sum_task sum;
+    evs_prepare_task prepare;
+    evs_update_task updates[EVS_PATHS];
+} evs_plan;
+
+struct evs_optimizer {
+    evs_context *context;
+    int64_t num_params, num_groups;
+    evs_entry *entries;
+
+    /* The bindings: all that changes from step to step, in one block. */
+    evs_group *groups;
+    void **grads; /* NULL where absent */
+    size_t bindings_bytes;
+
+    evs_loss_scale loss_scale; /* size 0: none */
+    void *totals[EVS_TOTALS];
+    void *owned_state;
+
+    evs_region *regions; /* of all but the gradients */
+    int64_t num_regions;
+    evs_region *grad_regions;
+
+    evs_plan *plan;
+    bool plan_current;   /* no gradient's type or strides have changed since */
+    bool measured;       /* "sum_squares" is that of the gradients bound now */
+    bool grads_writable; /* those bound now were found safe to zero */
+};
+
+/* group.c */
+evs_status evs_check_group(const evs_group *group);
+
+/* entry.c */
+evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot);
+const int64_t *evs_strides_of(const evs_entry *entry, int slot); /* NULL: dense */
+evs_status evs_bind_slot(evs_entry *entry, int slot, const evs_tensor *tensor);
+void evs_release_entry(evs_entry *entry);
+const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot);
+
+typedef struct evs_slot_path {
+    char text[320];
+} evs_slot_path;
+
+/* As in `params[3] ("fc.bias").state["exp_avg"]`. A negative slot gives the parameter alone. */
+evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot);
+
+/* param.c */
+evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param *param);
+
+/* state.c */
+evs_status evs_lend_state(evs_optimizer *optimizer, int64_t param, const evs_named_tensor *list,
+                          int64_t count, bool outputs);
+evs_status evs_allocate_state(evs_optimizer *optimizer);
+
+/* regions.c */
+evs_status evs_map_regions(evs_optimizer *optimizer);
+evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,
+                                const evs_tensor *grad);
+evs_status evs_check_grads_writable(evs_optimizer *optimizer);
+
+/* plan.c */
+evs_status evs_ensure_plan(evs_optimizer *optimizer);
+void evs_free_plans(evs_optimizer *optimizer);
+
+#endif

@@ -1,0 +1,121 @@
+/* No tensor that a step writes may overlap another. A sorted list makes that a search. */
+#include <stdlib.h>
+
+#include "core/optimizer/optimizer.h"
+
+static int by_begin(const void *left, const void *right) {
+    const evs_region *a = left;
+    const evs_region *b = right;
+    if (a->extent.begin != b->extent.begin)
+        return a->extent.begin < b->extent.begin ? -1 : 1;
+    return a->param != b->param ? a->param - b->param : a->slot - b->slot;
+}
+
+/* The number of regions that begin before `end`. */
+static int64_t count_before(const evs_region *regions, int64_t count, uintptr_t end) {
+    int64_t low = 0;
+    while (count > 1) {
+        const int64_t half = count / 2;
+        low += regions[low + half].extent.begin < end ? half : 0;
+        count -= half;
+    }
+    return low + (count == 1 && regions[low].extent.begin < end);
+}
+
+/* Checks a tensor against the first `count` regions. It is `region`'s own if NULL. */
+static evs_status check_apart(const evs_optimizer *optimizer, const evs_region *regions,
+                              int64_t count, const evs_region *region, const evs_tensor *tensor) {
+    for (int64_t i = count - 1; i >= 0 && regions[i].reach > region->extent.begin; i--) {
+        const evs_region *other = &regions[i];
+        if (other->extent.end <= region->extent.begin || !(other->written || region->written))
+            continue;
+        const evs_tensor a =
+            tensor ? *tensor : evs_slot_tensor(optimizer, region->param, region->slot);
+        const evs_tensor b = evs_slot_tensor(optimizer, other->param, other->slot);
+        EVS_REQUIRE(!evs_overlap(&a, &b), "%s: overlaps %s, and the step writes %s",
+                    evs_path_of(optimizer, region->param, region->slot).text,
+                    evs_path_of(optimizer, other->param, other->slot).text,
+                    other->written && region->written ? "both" : "one of them");
+    }
+    return EVS_OK;
+}
+
+static evs_status sort_and_check(const evs_optimizer *optimizer, evs_region *regions,
+                                 int64_t count) {
+    qsort(regions, (size_t)count, sizeof *regions, by_begin);
+    uintptr_t reach = 0;
+    for (int64_t i = 0; i < count; i++) {
+        EVS_TRY(check_apart(optimizer, regions, i, &regions[i], NULL));
+        reach = regions[i].extent.end > reach ? regions[i].extent.end : reach;
+        regions[i].reach = reach;
+    }
+    return EVS_OK;
+}
+
+/* Appends the slot's region if it has one. With no list it only counts. */
+static evs_status add_region(const evs_optimizer *optimizer, int64_t param, int slot, bool written,
+                             evs_region *regions, int64_t *count) {
+    const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
+    if (!tensor.dtype || evs_count(&tensor) == 0)
+        return EVS_OK;
+    if (regions && written)
+        EVS_TRY_AT(evs_check_writable(&tensor), "%s: ", evs_path_of(optimizer, param, slot).text);
+    if (regions)
+        regions[*count] =
+            (evs_region){evs_tensor_extent(&tensor), 0, (int32_t)param, (int16_t)slot, written};
+    ++*count;
+    return EVS_OK;
+}
+
+static evs_status list_regions(evs_optimizer *optimizer) {
+    evs_region *regions = optimizer->regions;
+    int64_t *count = &optimizer->num_regions;
+    *count = 0;
+    for (int slot = 0; slot < EVS_TOTALS; slot++)
+        EVS_TRY(add_region(optimizer, EVS_WHOLE_OPTIMIZER, slot, true, regions, count));
+    for (int64_t i = 0; i < optimizer->num_params; i++) {
+        const uint8_t *dtypes = optimizer->entries[i].dtypes;
+        for (int slot = 0; slot < EVS_SLOT_GRAD; slot++) {
+            const bool written = slot >= EVS_SLOT_OUT || !dtypes[EVS_SLOT_OUT + slot];
+            if (dtypes[slot])
+                EVS_TRY(add_region(optimizer, i, slot, written, regions, count));
+        }
+    }
+    return EVS_OK;
+}
+
+evs_status evs_map_regions(evs_optimizer *optimizer) {
+    EVS_TRY(list_regions(optimizer));
+    EVS_HOST_ALLOC(optimizer->regions, optimizer->num_regions);
+    EVS_HOST_ALLOC(optimizer->grad_regions, optimizer->num_params);
+    EVS_TRY(list_regions(optimizer));
+    return sort_and_check(optimizer, optimizer->regions, optimizer->num_regions);
+}
+
+static evs_status check_against_map(const evs_optimizer *optimizer, const evs_region *region,
+                                    const evs_tensor *tensor) {
+    const int64_t candidates =
+        count_before(optimizer->regions, optimizer->num_regions, region->extent.end);
+    return check_apart(optimizer, optimizer->regions, candidates, region, tensor);
+}
+
+evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,
+                                const evs_tensor *grad) {
+    const evs_region region = {evs_tensor_extent(grad), 0, (int32_t)param, EVS_SLOT_GRAD, false};
+    return check_against_map(optimizer, &region, grad);
+}
+
+evs_status evs_check_grads_writable(evs_optimizer *optimizer) {
+    if (optimizer->grads_writable)
+        return EVS_OK;
+    evs_region *regions = optimizer->grad_regions;
+    int64_t count = 0;
+    for (int64_t i = 0; i < optimizer->num_params; i++)
+        if (optimizer->grads[i])
+            EVS_TRY(add_region(optimizer, i, EVS_SLOT_GRAD, true, regions, &count));
+    EVS_TRY(sort_and_check(optimizer, regions, count));
+    for (int64_t i = 0; i < count; i++)
+        EVS_TRY(check_against_map(optimizer, &regions[i], NULL));
+    optimizer->grads_writable = true;
+    return EVS_OK;
+}

@@ -1,0 +1,178 @@
+/* State by name: lent, allocated and listed. */
+#include <inttypes.h>
+
+#include "core/optimizer/optimizer.h"
+
+static int slot_limit(int64_t param) {
+    return param == EVS_WHOLE_OPTIMIZER ? EVS_TOTALS : EVS_SLOT_OUT;
+}
+
+/* The weight has a slot, and can have an output, but isn't state. */
+static int first_state_slot(int64_t param) {
+    return param == EVS_WHOLE_OPTIMIZER ? 0 : EVS_SLOT_WEIGHT + 1;
+}
+
+static bool has_slot(const evs_optimizer *optimizer, int64_t param, int slot) {
+    return evs_slot_tensor(optimizer, param, slot).dtype != 0;
+}
+
+static evs_status find_slot(const evs_optimizer *optimizer, int64_t param, int first,
+                            const char *name, int *slot) {
+    EVS_REQUIRE(name, "the name is NULL");
+    for (*slot = first; *slot < slot_limit(param); ++*slot)
+        if (has_slot(optimizer, param, *slot) &&
+            strcmp(name, evs_slot_name(optimizer, param, *slot)) == 0)
+            return EVS_OK;
+    evs_set_error(" exist here");
+    for (int i = slot_limit(param) - 1; i >= first; i--)
+        if (has_slot(optimizer, param, i))
+            evs_prefix_error("%s\"%s\"", i > first ? ", " : "", evs_slot_name(optimizer, param, i));
+    evs_prefix_error("the name \"%.100s\" is unknown; only ", name);
+    return EVS_INVALID_ARGUMENT;
+}
+
+static evs_status check_like(const evs_tensor *tensor, const evs_tensor *model, bool single,
+                             evs_dtypes allowed) {
+    EVS_TRY(evs_check_tensor(model->device, tensor, allowed));
+    if (!single)
+        return evs_check_same_shape(tensor, model->ndim, model->shape, "the weight");
+    EVS_REQUIRE(evs_count(tensor) == 1, "shape is %s, but it must hold one element",
+                evs_format_shape(tensor->ndim, tensor->shape).text);
+    return EVS_OK;
+}
+
+static bool same_elements(const evs_tensor *a, const evs_tensor *b) {
+    bool same = a->data == b->data;
+    for (int32_t d = 0; d < a->ndim; d++)
+        same = same && (a->shape[d] == 1 || a->strides[d] == b->strides[d]);
+    return same;
+}
+
+static evs_status lend_slot(evs_optimizer *optimizer, int64_t param, int slot, bool output,
+                            const evs_tensor *tensor) {
+    const evs_tensor model = evs_slot_tensor(optimizer, param, slot);
+    if (param == EVS_WHOLE_OPTIMIZER) {
+        EVS_TRY(check_like(tensor, &model, true, EVS_ONLY(model.dtype)));
+        optimizer->totals[slot] = tensor->data;
+        return EVS_OK;
+    }
+    const bool count = slot == EVS_SLOT_STEP;
+    EVS_TRY(check_like(tensor, &model, count,
+                       EVS_ONLY(model.dtype) | (count && !output ? EVS_ONLY(EVS_I32) : 0)));
+    evs_entry *entry = &optimizer->entries[param];
+    if (!output)
+        entry->owned &= ~(1U << slot);
+    else if (same_elements(tensor, &model))
+        return EVS_OK; /* in place after all */
+    return evs_bind_slot(entry, output ? EVS_SLOT_OUT + slot : slot, tensor);
+}
+
+evs_status evs_lend_state(evs_optimizer *optimizer, int64_t param, const evs_named_tensor *list,
+                          int64_t count, bool outputs) {
+    const char *field = outputs ? "outputs" : "state";
+    EVS_REQUIRE(count >= 0 && count <= EVS_MAX_STATE,
+                "%s.num_%s: is %" PRId64 ", but must be 0 to %d",
+                evs_path_of(optimizer, param, -1).text, field, count, EVS_MAX_STATE);
+    EVS_REQUIRE(list || count == 0, "%s.%s: is NULL", evs_path_of(optimizer, param, -1).text,
+                field);
+    uint32_t seen = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int slot = 0;
+        EVS_TRY_AT(
+            find_slot(optimizer, param, outputs ? 0 : first_state_slot(param), list[i].name, &slot),
+            "%s.%s[%" PRId64 "]: ", evs_path_of(optimizer, param, -1).text, field, i);
+        EVS_TRY_AT(seen >> slot & 1 ? EVS_REFUSE("is given twice")
+                                    : lend_slot(optimizer, param, slot, outputs, &list[i].tensor),
+                   "%s: ", evs_path_of(optimizer, param, slot + (outputs ? EVS_SLOT_OUT : 0)).text);
+        seen |= 1U << slot;
+    }
+    return EVS_OK;
+}
+
+/* Large tensors start on a GPU's cache line; small ones would waste too much. */
+static void *place(char *base, size_t *used, const evs_tensor *tensor) {
+    const size_t bytes = (size_t)evs_count(tensor) * evs_dtype_size(tensor->dtype);
+    const size_t alignment = bytes >= 1 << 16 ? 256 : bytes >= 1024 ? 64 : 16;
+    const size_t start = (*used + alignment - 1) / alignment * alignment;
+    *used = start > EVS_MAX_BYTES ? start : start + bytes; /* too much already: never wrap */
+    return base && bytes ? base + start : NULL;
+}
+
+/* Gives each owned slot its address and returns the bytes of all. With no base it only counts. */
+static size_t place_state(evs_optimizer *optimizer, char *base) {
+    size_t used = 0;
+    for (int slot = 0; slot < EVS_TOTALS; slot++) {
+        const evs_tensor total = evs_slot_tensor(optimizer, EVS_WHOLE_OPTIMIZER, slot);
+        if (total.dtype && !total.data)
+            optimizer->totals[slot] = place(base, &used, &total);
+    }
+    /* Slot by slot, which keeps the step counts together. */
+    for (int slot = 0; slot < EVS_SLOT_OUT; slot++)
+        for (int64_t i = 0; i < optimizer->num_params; i++)
+            if (optimizer->entries[i].owned >> slot & 1) {
+                const evs_tensor tensor = evs_slot_tensor(optimizer, i, slot);
+                optimizer->entries[i].data[slot] = place(base, &used, &tensor);
+            }
+    return used;
+}
+
+evs_status evs_allocate_state(evs_optimizer *optimizer) {
+    evs_context *context = optimizer->context;
+    const bool owns_scale = optimizer->loss_scale.size && !optimizer->totals[EVS_TOTAL_LOSS_SCALE];
+    const int64_t bytes = (int64_t)place_state(optimizer, NULL);
+    EVS_TRY(evs_alloc(context, (size_t)bytes, &optimizer->owned_state));
+    place_state(optimizer, optimizer->owned_state);
+
+    const evs_tensor all =
+        evs_tensor_view(context->device, optimizer->owned_state, EVS_U8, 1, &bytes);
+    EVS_TRY(evs_fill(context, &all, 0));
+    if (owns_scale) {
+        const evs_tensor scale =
+            evs_slot_tensor(optimizer, EVS_WHOLE_OPTIMIZER, EVS_TOTAL_LOSS_SCALE);
+        EVS_TRY(evs_fill(context, &scale, optimizer->loss_scale.initial));
+    }
+    for (int64_t i = 0; i < optimizer->num_params; i++) {
+        const evs_entry *entry = &optimizer->entries[i];
+        if (!(entry->owned >> EVS_SLOT_MASTER & 1) || entry->count == 0)
+            continue;
+        const evs_tensor weight = evs_slot_tensor(optimizer, i, EVS_SLOT_WEIGHT);
+        const evs_widen_task task = {evs_make_view(&weight, entry->order),
+                                     entry->data[EVS_SLOT_MASTER]};
+        EVS_TRY(context->backend->widen(context, &task));
+    }
+    return EVS_OK;
+}
+
+static evs_status check_owner(const evs_optimizer *optimizer, int64_t param) {
+    EVS_REQUIRE_POINTER(optimizer);
+    EVS_REQUIRE(param >= EVS_WHOLE_OPTIMIZER && param < optimizer->num_params,
+                "param: is %" PRId64 ", but there are %" PRId64 " parameters", param,
+                optimizer->num_params);
+    return EVS_OK;
+}
+
+evs_status evs_optimizer_list_state(const evs_optimizer *optimizer, int64_t param,
+                                    evs_named_tensor *list, int64_t capacity, int64_t *count) {
+    EVS_TRY(check_owner(optimizer, param));
+    EVS_REQUIRE_POINTER(count);
+    EVS_REQUIRE(capacity >= 0, "capacity: %" PRId64 " is negative", capacity);
+    EVS_REQUIRE(list || capacity == 0, "list: is NULL");
+    *count = 0;
+    for (int slot = first_state_slot(param); slot < slot_limit(param); slot++) {
+        const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
+        if (tensor.dtype && *count < capacity)
+            list[*count] = (evs_named_tensor){evs_slot_name(optimizer, param, slot), tensor};
+        *count += tensor.dtype != 0;
+    }
+    return EVS_OK;
+}
+
+evs_status evs_optimizer_get_state(const evs_optimizer *optimizer, int64_t param, const char *name,
+                                   evs_tensor *tensor) {
+    EVS_TRY(check_owner(optimizer, param));
+    EVS_REQUIRE_POINTER(tensor);
+    int slot = 0;
+    EVS_TRY_AT(find_slot(optimizer, param, first_state_slot(param), name, &slot), "name: ");
+    *tensor = evs_slot_tensor(optimizer, param, slot);
+    return EVS_OK;
+}

@@ -1,0 +1,109 @@
+/* One step: send the bindings, measure (sum, fold), apply (prepare, one update for each path). */
+#include <inttypes.h>
+
+#include "core/optimizer/optimizer.h"
+
+static const evs_step_options DEFAULTS = EVS_STEP_OPTIONS_INIT;
+
+static bool has_grad_scale(const evs_step_options *options) {
+    return options->grad_scale.pointer || options->grad_scale.value != 1;
+}
+
+static bool needs_norm(const evs_optimizer *optimizer, const evs_step_options *options) {
+    return options->skip_nonfinite || is_finite(options->max_grad_norm) ||
+           has_grad_scale(options) || optimizer->loss_scale.size;
+}
+
+static evs_status check_options(const evs_optimizer *optimizer, const evs_step_options *options) {
+    EVS_REQUIRE_SIZE(options, "", EVS_STEP_OPTIONS_INIT);
+    EVS_REQUIRE(options->max_grad_norm > 0,
+                "max_grad_norm: is %g, but must be positive (INFINITY for no clip)",
+                options->max_grad_norm);
+    EVS_REQUIRE(options->step >= 0, "step: %" PRId64 " is negative", options->step);
+
+    const evs_dtypes numbers = EVS_ONLY(EVS_F32) | EVS_ONLY(EVS_F64) | EVS_ONLY(EVS_I32);
+    const evs_scalar scale = options->grad_scale;
+    if (scale.pointer)
+        EVS_TRY_AT(evs_check_pointer(scale.pointer, scale.dtype, numbers), "grad_scale: ");
+    else
+        EVS_REQUIRE(scale.value > 0 && is_finite(scale.value),
+                    "grad_scale: is %g, but must be positive and finite", scale.value);
+    EVS_REQUIRE(!has_grad_scale(options) || !optimizer->loss_scale.size,
+                "grad_scale: is given, but the optimizer has a dynamic loss scale of its own");
+
+    const evs_scalar flag = options->found_inf;
+    if (flag.pointer)
+        EVS_TRY_AT(evs_check_pointer(flag.pointer, flag.dtype,
+                                     numbers | EVS_ONLY(EVS_I64) | EVS_ONLY(EVS_BOOL)),
+                   "found_inf: ");
+    return EVS_OK;
+}
+
+/* Everything that can refuse a step comes before the first write. */
+static evs_status check_step(evs_optimizer *optimizer, const evs_step_options **options) {
+    EVS_REQUIRE_POINTER(optimizer);
+    if (!*options)
+        *options = &DEFAULTS;
+    EVS_TRY_AT(check_options(optimizer, *options), "options.");
+    if ((*options)->zero_grads)
+        EVS_TRY_AT(evs_check_grads_writable(optimizer), "options.zero_grads: ");
+    return EVS_OK;
+}
+
+static evs_status send_bindings(evs_optimizer *optimizer) {
+    EVS_TRY(evs_ensure_plan(optimizer));
+    evs_context *context = optimizer->context;
+    if (optimizer->bindings_bytes == 0)
+        return EVS_OK;
+    return context->backend->send(context, optimizer->plan->bindings, optimizer->groups,
+                                  optimizer->bindings_bytes);
+}
+
+static evs_status measure(evs_optimizer *optimizer, const evs_step_options *options) {
+    evs_context *context = optimizer->context;
+    const evs_sum_task *sum = &optimizer->plan->sum;
+    if (sum->tiling.tiles > 0)
+        EVS_TRY(context->backend->sum(context, sum));
+    const evs_fold_task fold = {sum->tile_sums, sum->tiling.tiles, options->found_inf,
+                                optimizer->totals[EVS_TOTAL_SUM_SQUARES]};
+    EVS_TRY(context->backend->fold(context, &fold));
+    optimizer->measured = true;
+    return EVS_OK;
+}
+
+static evs_status apply(evs_optimizer *optimizer, const evs_step_options *options) {
+    evs_context *context = optimizer->context;
+    evs_plan *plan = optimizer->plan;
+    plan->prepare.options = *options;
+    plan->prepare.measured = optimizer->measured;
+    optimizer->measured = false;
+    EVS_TRY(context->backend->prepare(context, &plan->prepare));
+    for (int path = 0; path < EVS_PATHS; path++)
+        if (plan->updates[path].tiling.tiles > 0)
+            EVS_TRY(context->backend->update(context, &plan->updates[path]));
+    return EVS_OK;
+}
+
+evs_status evs_optimizer_measure(evs_optimizer *optimizer, const evs_step_options *options) {
+    EVS_TRY(check_step(optimizer, &options));
+    EVS_TRY(send_bindings(optimizer));
+    return measure(optimizer, options);
+}
+
+evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_options *options) {
+    EVS_TRY(check_step(optimizer, &options));
+    EVS_REQUIRE(optimizer->measured || !needs_norm(optimizer, options),
+                "options: a clip, a scale or skip_nonfinite needs the norm; call "
+                "evs_optimizer_measure after binding the gradients and before each apply");
+    EVS_TRY(send_bindings(optimizer));
+    return apply(optimizer, options);
+}
+
+evs_status evs_optimizer_step(evs_optimizer *optimizer, const evs_step_options *options) {
+    EVS_TRY(check_step(optimizer, &options));
+    EVS_TRY(send_bindings(optimizer));
+    optimizer->measured = false;
+    if (needs_norm(optimizer, options))
+        EVS_TRY(measure(optimizer, options));
+    return apply(optimizer, options);
+}

@@ -1,0 +1,62 @@
+#include "core/tables.h"
+
+#include "math/sum_task.h"
+
+void *evs_add_scratch(evs_tables *tables, int64_t count, size_t size) {
+    void *device = tables->device ? tables->device + tables->bytes : NULL;
+    tables->bytes += ((size_t)count * size + 15) / 16 * 16;
+    return device;
+}
+
+evs_table evs_add_table(evs_tables *tables, int64_t count, size_t size) {
+    evs_table table = {tables->host ? tables->host + tables->bytes : NULL, NULL};
+    table.device = evs_add_scratch(tables, count, size);
+    return table;
+}
+
+static int64_t divide_up(int64_t count, int64_t size) {
+    return (count + size - 1) / size;
+}
+
+evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t items,
+                          int64_t tile_size) {
+    evs_tiling tiling = {.tile_size = tile_size};
+    int64_t num_spans = 0;
+    for (int64_t i = 0; i < items; i++) {
+        num_spans += counts[i] > 0;
+        tiling.tiles += divide_up(counts[i], tile_size);
+        tiling.elements += counts[i];
+    }
+    const evs_table spans = evs_add_table(tables, num_spans, sizeof *tiling.spans);
+    const evs_table hints =
+        evs_add_table(tables, divide_up(tiling.tiles, EVS_TILES_PER_HINT), sizeof *tiling.hints);
+    tiling.spans = spans.device;
+    tiling.hints = hints.device;
+    if (!spans.host || !hints.host)
+        return tiling;
+
+    int32_t span = 0;
+    int64_t first = 0;
+    for (int64_t i = 0, hint = 0; i < items; i++) {
+        if (counts[i] == 0)
+            continue;
+        const int64_t end = first + divide_up(counts[i], tile_size);
+        ((evs_tile_span *)spans.host)[span] = (evs_tile_span){first, end, i};
+        for (; hint * EVS_TILES_PER_HINT < end; hint++)
+            ((int32_t *)hints.host)[hint] = span;
+        first = end;
+        span++;
+    }
+    return tiling;
+}
+
+int64_t evs_sum_tile_size(const int64_t *counts, int64_t items) {
+    enum { LEAST_ROWS = 16, MOST_FULL_TILES = 1 << 17 };
+    int64_t elements = 0;
+    for (int64_t i = 0; i < items; i++)
+        elements += counts[i];
+    int64_t size = (int64_t)LEAST_ROWS * EVS_SUM_COLUMNS;
+    while (elements / size > MOST_FULL_TILES)
+        size *= 2;
+    return size;
+}

@@ -1,0 +1,33 @@
+/* Tables that the host builds in one block, to be copied to the device whole.
+ *
+ * The code that builds them runs twice: first with no memory, which only adds up the size, and
+ * then with both blocks in place. */
+#ifndef EVS_CORE_TABLES_H
+#define EVS_CORE_TABLES_H
+
+#include "math/layout.h"
+
+typedef struct evs_tables {
+    char *host, *device; /* NULL while sizing */
+    size_t bytes;
+} evs_tables;
+
+/* One table: where to write it, and where kernels will find it. Both NULL while sizing. */
+typedef struct evs_table {
+    void *host, *device;
+} evs_table;
+
+evs_table evs_add_table(evs_tables *tables, int64_t count, size_t size);
+
+/* Room that only the device uses. It must follow all tables. */
+void *evs_add_scratch(evs_tables *tables, int64_t count, size_t size);
+
+/* Tiles over the items that have elements. */
+evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t items,
+                          int64_t tile_size);
+
+/* The tile of a sum of squares over these items. It grows for vast lists, which bounds the memory
+ * and time that folding the tiles' sums takes. */
+int64_t evs_sum_tile_size(const int64_t *counts, int64_t items);
+
+#endif

@@ -1,0 +1,144 @@
+/* The CPU's table: each task goes to the chosen instruction set's loop, over the threads. */
+#define _DEFAULT_SOURCE
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "core/error.h"
+#include "cpu/cpu.h"
+
+static evs_status count_devices(int32_t *count) {
+    *count = 1;
+    return EVS_OK;
+}
+
+static evs_status open_cpu(evs_context *context, const evs_context_options *options) {
+    const evs_isa *isa = NULL;
+    EVS_TRY(evs_choose_isa(options->isa, &isa));
+    evs_cpu *cpu = NULL;
+    EVS_HOST_ALLOC(cpu, 1);
+    cpu->isa = isa;
+    cpu->threads = options->threads;
+    context->state = cpu;
+    evs_processor_name(context->name, sizeof context->name);
+    snprintf(context->isa, sizeof context->isa, "%s", isa->name);
+    return EVS_OK;
+}
+
+static void close_cpu(evs_context *context) {
+    free(context->state);
+}
+
+static void *allocate(evs_context *context, size_t bytes) {
+    (void)context;
+    char *memory = aligned_alloc(64, (bytes + 63) / 64 * 64);
+#ifdef MADV_HUGEPAGE
+    /* Streaming through small pages is bound by the TLB, above all in a virtual machine. */
+    const size_t huge = (size_t)2 << 20;
+    const size_t head = (0 - (uintptr_t)memory) % huge;
+    if (memory && bytes >= head + huge)
+        madvise(memory + head, (bytes - head) / huge * huge, MADV_HUGEPAGE);
+#endif
+    return memory;
+}
+
+static void release(evs_context *context, void *memory) {
+    (void)context;
+    free(memory);
+}
+
+static evs_status copy(evs_context *context, void *to, const void *from, size_t bytes) {
+    (void)context;
+    memcpy(to, from, bytes);
+    return EVS_OK;
+}
+
+static evs_status synchronize(evs_context *context) {
+    (void)context;
+    return EVS_OK;
+}
+
+static bool capturing(evs_context *context) {
+    (void)context;
+    return false;
+}
+
+static const evs_isa *isa_of(const evs_context *context) {
+    return ((const evs_cpu *)context->state)->isa;
+}
+
+static evs_status run_once(evs_context *context, evs_tile_fn *run, const void *task) {
+    evs_cpu_run(context, run, task, 1, 0);
+    return EVS_OK;
+}
+
+static evs_status run_tiling(evs_context *context, evs_tile_fn *run, const void *task,
+                             const evs_tiling *tiling) {
+    evs_cpu_run(context, run, task, tiling->tiles, tiling->elements);
+    return EVS_OK;
+}
+
+static evs_status run_elements(evs_context *context, evs_tile_fn *run, const void *task,
+                               int64_t count) {
+    evs_cpu_run(context, run, task, (count + EVS_CPU_TILE - 1) / EVS_CPU_TILE, count);
+    return EVS_OK;
+}
+
+static evs_status sum(evs_context *context, const evs_sum_task *task) {
+    return run_tiling(context, isa_of(context)->f64->sum, task, &task->tiling);
+}
+
+static evs_status fold(evs_context *context, const evs_fold_task *task) {
+    return run_once(context, isa_of(context)->f64->fold, task);
+}
+
+static evs_status prepare(evs_context *context, const evs_prepare_task *task) {
+    return run_once(context, isa_of(context)->f64->prepare, task);
+}
+
+static evs_status update(evs_context *context, const evs_update_task *task) {
+    const evs_isa *isa = isa_of(context);
+    return run_tiling(context,
+                      task->path >= EVS_PATH_DENSE_F64 ? isa->f64->update : isa->f32->update, task,
+                      &task->tiling);
+}
+
+static evs_status fill(evs_context *context, const evs_fill_task *task) {
+    return run_elements(context, isa_of(context)->f32->fill, task, task->out.count);
+}
+
+static evs_status widen(evs_context *context, const evs_widen_task *task) {
+    return run_elements(context, isa_of(context)->f32->widen, task, task->from.count);
+}
+
+static evs_status generate(evs_context *context, const evs_random_task *task) {
+    const evs_isa *isa = isa_of(context);
+    return run_elements(context, task->out.dtype == EVS_F64 ? isa->f64->random : isa->f32->random,
+                        task, task->out.count);
+}
+
+const evs_backend *evs_cpu_backend(void) {
+    static const evs_backend backend = {
+        .update_tile = EVS_CPU_TILE,
+        .count_devices = count_devices,
+        .open = open_cpu,
+        .close = close_cpu,
+        .threads = evs_cpu_threads,
+        .alloc = allocate,
+        .free = release,
+        .copy = copy,
+        .send = copy,
+        .synchronize = synchronize,
+        .capturing = capturing,
+        .sum = sum,
+        .fold = fold,
+        .prepare = prepare,
+        .update = update,
+        .fill = fill,
+        .widen = widen,
+        .random = generate,
+        .load_blas = evs_cpu_load_blas,
+        .matmul = evs_cpu_matmul,
+    };
+    return &backend;
+}

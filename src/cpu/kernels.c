@@ -1,0 +1,29 @@
+/* The table EVS_KERNELS, for the instruction set and precision that the build names. */
+#include "cpu/kernels.h"
+
+#include "cpu/loops/random.h"
+#include "cpu/loops/update.h"
+
+#if EVS_REAL_BITS == 32
+
+#include "cpu/loops/convert.h"
+#include "cpu/loops/fill.h"
+
+const evs_f32_kernels EVS_KERNELS = {.update = update_tile,
+                                     .random = random_tile,
+                                     .fill = fill_tile,
+                                     .widen = widen_tile,
+                                     .convert = convert_range};
+
+#else
+
+#include "cpu/loops/prepare.h"
+#include "cpu/loops/sum.h"
+
+const evs_f64_kernels EVS_KERNELS = {.update = update_tile,
+                                     .random = random_tile,
+                                     .prepare = prepare_all,
+                                     .sum = sum_tile,
+                                     .fold = fold_all};
+
+#endif

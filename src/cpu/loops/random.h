@@ -1,0 +1,24 @@
+#ifndef EVS_CPU_LOOPS_RANDOM_H
+#define EVS_CPU_LOOPS_RANDOM_H
+
+#include "cpu/kernels.h"
+#include "math/random.h"
+
+static void random_tile(const void *argument, int64_t index) {
+    enum { BATCH = 2048, PER_VECTOR = LANES * DRAWS_PER_BLOCK };
+    const evs_random_task task = *(const evs_random_task *)argument;
+    const int skipped = (int)(task.offset % DRAWS_PER_BLOCK);
+    const int64_t end = min_i64((index + 1) * EVS_CPU_TILE, task.out.count);
+    _Alignas(64) real numbers[BATCH + PER_VECTOR];
+    for (int64_t begin = index * EVS_CPU_TILE; begin < end; begin += BATCH) {
+        const int count = (int)min_i64(end - begin, BATCH);
+        const int needed = skipped + (count + LANES - 1) / LANES * LANES;
+        for (int i = 0; i < needed; i += PER_VECTOR)
+            generate_blocks(&task, first_block(&task, begin) + (uint64_t)i / DRAWS_PER_BLOCK, 1,
+                            numbers + i);
+        for (int i = 0; i < count; i += LANES)
+            store_numbers(&task, numbers, begin, i);
+    }
+}
+
+#endif

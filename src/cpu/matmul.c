@@ -1,0 +1,109 @@
+/* The matrix product over a CBLAS. It has no half types, so they pass through f32 panels. */
+#include "core/error.h"
+#include "cpu/cpu.h"
+#include "math/floats.h"
+
+enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111, TRANSPOSE = 112 }; /* CBLAS's numbers */
+
+/* Three panels of at most 4 MB each, whatever the matrices' sizes. */
+enum { PANEL = 1024 };
+
+static int cblas_transpose(evs_matrix matrix) {
+    return matrix.transposed ? TRANSPOSE : NO_TRANSPOSE;
+}
+
+/* One product of f32 or f64 matrices. */
+static void multiply(const evs_cpu *cpu, const evs_matmul_task *t) {
+    if (t->dtype == EVS_F64)
+        cpu->dgemm(ROW_MAJOR, cblas_transpose(t->a), cblas_transpose(t->b), (int)t->m, (int)t->n,
+                   (int)t->k, t->alpha, t->a.data, (int)t->a.row_stride, t->b.data,
+                   (int)t->b.row_stride, t->beta, t->c.data, (int)t->c.row_stride);
+    else
+        cpu->sgemm(ROW_MAJOR, cblas_transpose(t->a), cblas_transpose(t->b), (int)t->m, (int)t->n,
+                   (int)t->k, (float)t->alpha, t->a.data, (int)t->a.row_stride, t->b.data,
+                   (int)t->b.row_stride, (float)t->beta, t->c.data, (int)t->c.row_stride);
+}
+
+/* A rectangle of op(matrix). */
+typedef struct block {
+    int64_t row, rows, column, columns;
+} block;
+
+/* Copies a block of a half matrix into the panel, or back, keeping its orientation. */
+static void move_block(const evs_cpu *cpu, evs_dtype dtype, evs_matrix half, block at,
+                       evs_matrix *panel, bool back) {
+    if (half.transposed)
+        at = (block){at.column, at.columns, at.row, at.rows};
+    panel->transposed = half.transposed;
+    panel->row_stride = at.columns ? at.columns : 1;
+    for (int64_t i = 0; i < at.rows; i++) {
+        const evs_operand narrow = make_operand(
+            (uint16_t *)half.data + (at.row + i) * half.row_stride + at.column, NULL, dtype);
+        const evs_operand wide = make_operand((float *)panel->data + i * at.columns, NULL, EVS_F32);
+        cpu->isa->f32->convert(back ? narrow : wide, back ? wide : narrow, 0, at.columns);
+    }
+}
+
+/* One block of c stays in f32 along the whole inner dimension, and is rounded once. */
+static void multiply_block(const evs_cpu *cpu, const evs_matmul_task *t, block c,
+                           evs_matmul_task panels) {
+    panels.m = c.rows;
+    panels.n = panels.c.row_stride = c.columns;
+    if (t->beta != 0)
+        move_block(cpu, t->dtype, t->c, c, &panels.c, false);
+    int64_t k = 0;
+    do {
+        panels.k = min_i64(t->k - k, PANEL);
+        move_block(cpu, t->dtype, t->a, (block){c.row, c.rows, k, panels.k}, &panels.a, false);
+        move_block(cpu, t->dtype, t->b, (block){k, panels.k, c.column, c.columns}, &panels.b,
+                   false);
+        multiply(cpu, &panels);
+        panels.beta = 1;
+        k += PANEL;
+    } while (k < t->k);
+    move_block(cpu, t->dtype, t->c, c, &panels.c, true);
+}
+
+static void multiply_halves(const evs_cpu *cpu, const evs_matmul_task *t,
+                            const evs_matmul_task *panels) {
+    for (int64_t i = 0; i < t->m; i += PANEL)
+        for (int64_t j = 0; j < t->n; j += PANEL)
+            multiply_block(
+                cpu, t, (block){i, min_i64(t->m - i, PANEL), j, min_i64(t->n - j, PANEL)}, *panels);
+}
+
+static evs_status allocate_panels(evs_context *context, evs_matmul_task *panels) {
+    const int64_t m = min_i64(panels->m, PANEL);
+    const int64_t n = min_i64(panels->n, PANEL);
+    const int64_t k = min_i64(panels->k, PANEL);
+    EVS_TRY(evs_alloc(context, (size_t)(m * n + m * k + k * n) * sizeof(float), &panels->c.data));
+    panels->a.data = (float *)panels->c.data + m * n;
+    panels->b.data = (float *)panels->a.data + m * k;
+    panels->dtype = EVS_F32;
+    return EVS_OK;
+}
+
+static evs_matrix member(evs_matrix matrix, int64_t index, evs_dtype dtype) {
+    matrix.data = (char *)matrix.data + index * matrix.batch_stride * float_size(dtype);
+    return matrix;
+}
+
+evs_status evs_cpu_matmul(evs_context *context, const evs_matmul_task *task) {
+    const bool half = float_size(task->dtype) == 2;
+    evs_matmul_task panels = *task;
+    if (half)
+        EVS_TRY(allocate_panels(context, &panels));
+    for (int64_t i = 0; i < task->batch; i++) {
+        evs_matmul_task one = *task;
+        one.a = member(task->a, i, task->dtype);
+        one.b = member(task->b, i, task->dtype);
+        one.c = member(task->c, i, task->dtype);
+        if (half)
+            multiply_halves(context->state, &one, &panels);
+        else
+            multiply(context->state, &one);
+    }
+    if (half)
+        evs_free(context, panels.c.data);
+    return EVS_OK;
+}

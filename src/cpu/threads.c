@@ -1,0 +1,49 @@
+/* Tiles over OpenMP's threads. No result depends on which thread takes which tile. */
+#include <omp.h>
+#include <pthread.h>
+
+#include "core/float_env.h"
+#include "cpu/cpu.h"
+
+/* Below this, waking the threads costs more than they save. */
+enum { LEAST_THREADED_ELEMENTS = 1 << 16 };
+
+/* After a fork, GNU OpenMP waits forever for threads that only the parent has. It may have started
+ * them for another library, so every child stays on one thread. */
+static bool forked;
+
+static void note_fork(void) {
+    forked = true;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+int32_t evs_cpu_threads(const evs_context *context) {
+    const evs_cpu *cpu = context->state;
+    if (forked)
+        return 1;
+    return cpu->threads ? cpu->threads : omp_get_max_threads();
+}
+
+static void run_range(evs_tile_fn *run, const void *task, int64_t begin, int64_t end) {
+    const fenv_t callers = evs_enter_default_floats();
+    for (int64_t tile = begin; tile < end; tile++)
+        run(task, tile);
+    evs_leave_default_floats(&callers);
+}
+
+void evs_cpu_run(const evs_context *context, evs_tile_fn *run, const void *task, int64_t tiles,
+                 int64_t elements) {
+    const int32_t threads = evs_cpu_threads(context);
+    if (threads == 1 || tiles == 1 || elements < LEAST_THREADED_ELEMENTS) {
+        run_range(run, task, 0, tiles);
+        return;
+    }
+    /* Shares long enough to stream, and many enough that a slow core holds nobody up. */
+    const int64_t shares = min_i64(tiles, 64 * (int64_t)threads);
+#pragma omp parallel for num_threads(threads) schedule(dynamic)
+    for (int64_t share = 0; share < shares; share++)
+        run_range(run, task, tiles * share / shares, tiles * (share + 1) / shares);
+}

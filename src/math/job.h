@@ -1,0 +1,106 @@
+/* The tables through which the core tells a back end about an optimizer step. */
+#ifndef EVS_MATH_JOB_H
+#define EVS_MATH_JOB_H
+
+#include "math/layout.h"
+#include "math/rule.h"
+
+/* The tensors of one parameter. The output of a slot below EVS_SLOT_OUT is EVS_SLOT_OUT + slot. */
+enum {
+    EVS_SLOT_WEIGHT,
+    EVS_SLOT_STEP,
+    EVS_SLOT_MOMENT,
+    EVS_SLOT_MASTER = EVS_SLOT_MOMENT + EVS_MAX_MOMENTS,
+    EVS_SLOT_OUT,
+    EVS_SLOT_COPY = 2 * EVS_SLOT_OUT,
+    EVS_SLOT_GRAD,
+    EVS_SLOTS
+};
+
+enum { EVS_DENSE = -1 }; /* in place of an index into the layouts */
+
+/* How a parameter is stored. Kernels take it by value: where it is constant, its branches go. */
+typedef struct evs_format {
+    evs_dtype weight, grad;
+    evs_weight_format weights;
+    bool extras;  /* it may have a copy or separate outputs */
+    bool strided; /* some slot may not be dense */
+} evs_format;
+
+/* The formats that have a loop of their own, in f32: weight, gradient, weight format. All others
+ * share two loops for each precision that switch on the format, so code grows as a sum. */
+#define EVS_TUNED_FORMATS(X)                                                                       \
+    X(EVS_PATH_F32, EVS_F32, EVS_F32, EVS_WEIGHTS_NEAREST)                                         \
+    X(EVS_PATH_BF16_MASTER, EVS_BF16, EVS_BF16, EVS_WEIGHTS_MASTER)                                \
+    X(EVS_PATH_F16_MASTER, EVS_F16, EVS_F16, EVS_WEIGHTS_MASTER)
+
+typedef enum evs_path {
+#define EVS_ENUMERATOR(path, weight, grad, weights) path,
+    EVS_TUNED_FORMATS(EVS_ENUMERATOR)
+#undef EVS_ENUMERATOR
+        EVS_PATH_DENSE,
+    EVS_PATH_STRIDED,
+    EVS_PATH_DENSE_F64,
+    EVS_PATH_STRIDED_F64,
+    EVS_PATHS
+} evs_path;
+
+/* What stays the same for a parameter from step to step. */
+typedef struct evs_job {
+    int64_t count;
+    void *data[EVS_SLOT_GRAD]; /* NULL where there is no such tensor; outputs default to inputs */
+    int32_t layouts[EVS_SLOTS];
+    evs_format format;
+    evs_dtype copy_dtype, step_dtype;
+    int32_t group;
+} evs_job;
+
+/* What is worked out for a parameter in each step, once, so that no tile repeats it. */
+typedef struct __attribute__((aligned(16))) evs_turn {
+    union {
+        float f32[EVS_MAX_COEFFICIENTS + 2];
+        double f64[EVS_MAX_COEFFICIENTS + 2];
+    } coefficients; /* the rule's, then the two factors of the gradient */
+    void *grad;     /* NULL if absent */
+    evs_rule rule;
+    uint8_t moments;
+    bool update; /* false: skipped, or no gradient */
+    bool zero_grad;
+} evs_turn;
+
+enum { EVS_GRAD_SHIFT = EVS_MAX_COEFFICIENTS, EVS_GRAD_FACTOR };
+
+/* The state of the optimizer as a whole. */
+enum {
+    EVS_TOTAL_SUM_SQUARES,
+    EVS_TOTAL_GRAD_NORM,
+    EVS_TOTAL_SKIPPED_STEPS,
+    EVS_TOTAL_SKIP_STREAK,
+    EVS_TOTAL_LOSS_SCALE, /* this and the next are NULL without a dynamic loss scale */
+    EVS_TOTAL_GOOD_STEPS,
+    EVS_TOTALS
+};
+
+/* Decides whether to skip, and fills `turns`. */
+typedef struct evs_prepare_task {
+    const evs_job *jobs;
+    const evs_group *groups;
+    void *const *grads;
+    evs_turn *turns;
+    int64_t num_params;
+    void *totals[EVS_TOTALS];
+    evs_step_options options;
+    evs_loss_scale loss_scale;
+    bool measured;
+} evs_prepare_task;
+
+/* Updates the parameters that take one path. */
+typedef struct evs_update_task {
+    const evs_job *jobs;
+    const evs_turn *turns;
+    const evs_layout *layouts;
+    evs_tiling tiling;
+    evs_path path;
+} evs_update_task;
+
+#endif

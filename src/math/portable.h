@@ -1,0 +1,60 @@
+/* What lets one source be both C11 and GPU code. */
+#ifndef EVS_MATH_PORTABLE_H
+#define EVS_MATH_PORTABLE_H
+
+#include <float.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "evenstep.h"
+
+/* EVS_INLINE is always inlined, so that constant formats fold away. EVS_CALLED never is.
+ * EVS_RARE is for edges: a call keeps a CPU's loops short, but on a GPU it would move the lanes
+ * from registers to memory. */
+#ifdef __CUDACC__
+#define EVS_INLINE static __device__ __forceinline__
+#define EVS_CALLED static __device__ __noinline__ __attribute__((unused))
+#define EVS_RARE EVS_INLINE
+#define EVS_UNROLL _Pragma("unroll")
+#else
+#define EVS_INLINE static inline __attribute__((always_inline))
+#define EVS_CALLED static __attribute__((noinline, unused))
+#define EVS_RARE EVS_CALLED
+#define EVS_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+EVS_INLINE int64_t min_i64(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+EVS_INLINE bool is_finite(double x) {
+    return fabs(x) <= DBL_MAX;
+}
+
+EVS_INLINE uint32_t f32_bits(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+EVS_INLINE float f32_from_bits(uint32_t bits) {
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+EVS_INLINE uint64_t f64_bits(double x) {
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+EVS_INLINE double f64_from_bits(uint64_t bits) {
+    double x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+#endif

@@ -1,0 +1,97 @@
+/* The scalar part of a step, in f64: skip or not, the loss scale, and each parameter's turn. */
+#ifndef EVS_MATH_PREPARE_H
+#define EVS_MATH_PREPARE_H
+
+#include "math/job.h"
+#include "math/rules.h"
+#include "math/scalar.h"
+
+typedef struct evs_verdict {
+    double factor; /* of every gradient: the clip over the scale */
+    bool skip;
+} evs_verdict;
+
+EVS_INLINE void adapt_loss_scale(const evs_loss_scale *policy, bool skip, float *scale,
+                                 int64_t *good_steps) {
+    double next = *scale;
+    if (skip) {
+        next *= policy->backoff;
+        *good_steps = 0;
+    } else if (++*good_steps >= policy->interval) {
+        next *= policy->growth;
+        *good_steps = 0;
+    }
+    /* Written so that a NaN, which only a caller could have stored, becomes the floor. */
+    *scale = (float)(next > policy->max ? policy->max : next >= policy->min ? next : policy->min);
+}
+
+/* Runs once a step, before any turn. */
+EVS_INLINE evs_verdict decide_step(const evs_prepare_task *task) {
+    const evs_step_options *options = &task->options;
+    float *loss_scale = (float *)task->totals[EVS_TOTAL_LOSS_SCALE];
+    const double scale = loss_scale ? *loss_scale : read_scalar(options->grad_scale);
+    evs_verdict verdict = {1, read_scalar(options->found_inf) != 0};
+    double norm = NAN;
+    if (task->measured) {
+        norm = sqrt(*(const double *)task->totals[EVS_TOTAL_SUM_SQUARES]) / scale;
+        verdict.skip = verdict.skip || !is_finite(norm) || !(scale > 0 && is_finite(scale));
+        const double clip = options->max_grad_norm / (norm + 1e-6);
+        verdict.factor = (clip < 1 ? clip : 1) / scale;
+    }
+    *(double *)task->totals[EVS_TOTAL_GRAD_NORM] = norm;
+    *(int64_t *)task->totals[EVS_TOTAL_SKIPPED_STEPS] += verdict.skip;
+    int64_t *streak = (int64_t *)task->totals[EVS_TOTAL_SKIP_STREAK];
+    *streak = verdict.skip ? *streak + 1 : 0;
+    if (loss_scale)
+        adapt_loss_scale(&task->loss_scale, verdict.skip, loss_scale,
+                         (int64_t *)task->totals[EVS_TOTAL_GOOD_STEPS]);
+    return verdict;
+}
+
+/* Returns t, and writes the count back: as t if `advance`. It stops at its type's largest value,
+ * and a negative one counts as 0. */
+EVS_INLINE int64_t count_step(const evs_job *job, bool advance) {
+    const void *in = job->data[EVS_SLOT_STEP];
+    void *out = job->data[EVS_SLOT_OUT + EVS_SLOT_STEP];
+    const bool narrow = job->step_dtype == EVS_I32;
+    const int64_t count = narrow ? *(const int32_t *)in : *(const int64_t *)in;
+    const int64_t t = count < 0 ? 1 : min_i64(count, (narrow ? INT32_MAX : INT64_MAX) - 1) + 1;
+    if (narrow)
+        *(int32_t *)out = (int32_t)(advance ? t : count);
+    else
+        *(int64_t *)out = advance ? t : count;
+    return t;
+}
+
+EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, int64_t param) {
+    const evs_job *job = &task->jobs[param];
+    evs_group group = task->groups[job->group];
+    evs_turn *turn = &task->turns[param];
+    void *grad = task->grads[param];
+    const bool update = grad && !verdict.skip;
+    const int64_t own_t = count_step(job, update && task->options.step == 0);
+
+    turn->grad = grad;
+    turn->rule = group.rule;
+    turn->moments = (uint8_t)(rule_traits(group.rule).moments + group.amsgrad);
+    turn->update = update;
+    turn->zero_grad = grad && task->options.zero_grads;
+
+    double c[EVS_MAX_COEFFICIENTS + 2] = {0};
+    group.lr.value = read_scalar(group.lr);
+    rule_prepare(&group, task->options.step ? task->options.step : own_t, c);
+    /* A huge norm or scale would make the factor subnormal in f32, and a tiny scale infinite, so
+     * an exact power of two is split off. */
+    c[EVS_GRAD_SHIFT] = verdict.factor < 0x1p-100 ? 0x1p-64 : verdict.factor > 0x1p100 ? 0x1p64 : 1;
+    c[EVS_GRAD_FACTOR] = (group.maximize ? -verdict.factor : verdict.factor) / c[EVS_GRAD_SHIFT];
+    const bool wide = job->format.weight == EVS_F64;
+    EVS_UNROLL
+    for (int i = 0; i < EVS_MAX_COEFFICIENTS + 2; i++) {
+        if (wide)
+            turn->coefficients.f64[i] = c[i];
+        else
+            turn->coefficients.f32[i] = (float)c[i];
+    }
+}
+
+#endif

@@ -1,0 +1,92 @@
+/* Uniform and normal numbers. The Philox counter (block, kind, 0) gives four draws of 32 bits, or
+ * two of 64 for f64, and element i takes draw (offset + i) of that endless sequence. */
+#ifndef EVS_MATH_RANDOM_H
+#define EVS_MATH_RANDOM_H
+
+#include "math/access.h"
+#include "math/elementary.h"
+#include "math/philox.h"
+#include "math/write_task.h"
+
+enum { DRAWS_PER_BLOCK = 128 / EVS_REAL_BITS };
+
+/* Lane l stands for block first + l pitch. */
+EVS_INLINE void draw_bits(const evs_random_task *task, uint64_t first, int pitch, vbits *draws) {
+    const vbits zero = vbits_of(vsplat(0));
+    evs_philox counter = {{zero, zero, zero + (real_bits)task->normal, zero}};
+    EVS_UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        counter.word[0][lane] = (real_bits)lane * (real_bits)pitch;
+    const real_bits low = (uint32_t)first;
+    counter.word[0] = (counter.word[0] + low) & 0xffffffffU;
+    const vbits carry = vbits_of(vselect(counter.word[0] < low, vfrom_bits(zero + 1U), vsplat(0)));
+    counter.word[1] = carry + (real_bits)(first >> 32);
+
+    const evs_philox block = philox(counter, task->seed);
+    EVS_UNROLL
+    for (int i = 0; i < DRAWS_PER_BLOCK; i++) {
+#if EVS_REAL_BITS == 32
+        draws[i] = block.word[i];
+#else
+        draws[i] = block.word[i + i] | block.word[i + i + 1] << 32;
+#endif
+    }
+}
+
+EVS_INLINE vreal shape_uniform(const evs_random_task *task, vbits draw) {
+    const real step = 1 / (real)((real_bits)1 << REAL_DIGITS);
+    const vreal unit = vreal_of(draw >> (EVS_REAL_BITS - REAL_DIGITS)) * step;
+    vreal x = vfma(unit, vsplat((real)task->scale), vsplat((real)task->shift));
+    x = x * (real)(task->halved ? 2 : 1);
+    x = vselect(x < (real)task->least, vsplat((real)task->least), x);
+    return vselect(x > (real)task->most, vsplat((real)task->most), x);
+}
+
+/* Box and Muller's pair. The radius uses all but one bit of its draw and never sees 0, so it ends
+ * at 6.66 in f32 and at 9.42 in f64. */
+EVS_INLINE void shape_normal(const evs_random_task *task, const vbits *draws, vreal *pair) {
+    const real step = 1 / (real)REAL_SIGN;
+    const vreal unit = vfma(vreal_of(draws[0] >> 1), vsplat(step), vsplat(step / 2));
+    const vreal radius = vsqrt(vlog(unit) * (real)-2);
+    vcircle(draws[1], &pair[0], &pair[1]);
+    EVS_UNROLL
+    for (int i = 0; i < 2; i++)
+        pair[i] = vfma(radius * pair[i], vsplat((real)task->scale), vsplat((real)task->shift));
+}
+
+/* Writes the numbers of block first + l pitch to numbers[l pitch DRAWS_PER_BLOCK] and on. */
+EVS_INLINE void generate_blocks(const evs_random_task *task, uint64_t first, int pitch,
+                                real *numbers) {
+    vbits draws[DRAWS_PER_BLOCK];
+    vreal values[DRAWS_PER_BLOCK];
+    draw_bits(task, first, pitch, draws);
+    if (task->normal) {
+        EVS_UNROLL
+        for (int i = 0; i < DRAWS_PER_BLOCK; i += 2)
+            shape_normal(task, &draws[i], &values[i]);
+    } else {
+        EVS_UNROLL
+        for (int i = 0; i < DRAWS_PER_BLOCK; i++)
+            values[i] = shape_uniform(task, draws[i]);
+    }
+    EVS_UNROLL
+    for (int lane = 0; lane < LANES; lane++) {
+        EVS_UNROLL
+        for (int i = 0; i < DRAWS_PER_BLOCK; i++)
+            numbers[lane * pitch * DRAWS_PER_BLOCK + i] = values[i][lane];
+    }
+}
+
+EVS_INLINE uint64_t first_block(const evs_random_task *task, int64_t element) {
+    return (task->offset + (uint64_t)element) / DRAWS_PER_BLOCK;
+}
+
+/* Stores the vector at element begin + i, from numbers that start with begin's first_block. */
+EVS_INLINE void store_numbers(const evs_random_task *task, const real *numbers, int64_t begin,
+                              int i) {
+    const real *first = numbers + task->offset % DRAWS_PER_BLOCK;
+    const vreal x = load(make_operand(first, NULL, REAL_DTYPE), edge_place(i, i + LANES));
+    store(view_operand(&task->out), edge_place(begin + i, task->out.count), x);
+}
+
+#endif

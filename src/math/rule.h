@@ -1,0 +1,43 @@
+/* What an update rule is. Each file in math/rules/ defines, for its own NAME:
+ *
+ *   NAME_traits()                       its name, state and options
+ *   NAME_prepare(group, t, c)           once a parameter and step: coefficients, in f64
+ *   NAME_update(c, p, g, moments)       the formula over a vector; returns the new weight
+ *
+ * and has a line in math/rules.h. Loads, stores, formats, clipping and skipping aren't its job. */
+#ifndef EVS_MATH_RULE_H
+#define EVS_MATH_RULE_H
+
+#include "math/portable.h"
+
+enum { EVS_MAX_MOMENTS = 3, EVS_MAX_COEFFICIENTS = 12 };
+
+/* The options of evs_group that only some rules have. */
+enum {
+    EVS_HAS_AMSGRAD = 1, /* which adds the last moment */
+    EVS_HAS_CORRECT_BIAS = 2,
+    EVS_HAS_STEP_SIZE = 4,
+    EVS_HAS_DECOUPLED_WEIGHT_DECAY = 8
+};
+
+typedef struct evs_rule_traits {
+    const char *name;
+    unsigned options;
+    int moments;
+    const char *moment_names[EVS_MAX_MOMENTS];
+} evs_rule_traits;
+
+/* 1 - beta^t, by squaring. It works on the complements throughout, so nothing cancels when beta
+ * is near 1, and it uses only operations that give the same bits on every device. */
+EVS_INLINE double bias_correction(double beta, int64_t t) {
+    double result = 0;
+    double square = 1 - beta;
+    for (; t > 0; t >>= 1) {
+        if (t & 1)
+            result = fma(square, 1 - result, result);
+        square = fma(square, 1 - square, square);
+    }
+    return result;
+}
+
+#endif

@@ -1,0 +1,45 @@
+/* The list of update rules. math/rule.h says what each must define. */
+#ifndef EVS_MATH_RULES_H
+#define EVS_MATH_RULES_H
+
+#include "math/rules/adam.h"
+#include "math/rules/adamw.h"
+#include "math/rules/radam.h"
+#include "math/rules/transformers_adamw.h"
+
+#define EVS_RULES(X)                                                                               \
+    X(EVS_ADAMW, adamw)                                                                            \
+    X(EVS_ADAM, adam)                                                                              \
+    X(EVS_TRANSFORMERS_ADAMW, transformers_adamw)                                                  \
+    X(EVS_RADAM, radam)
+
+/* An unknown rule has no name. */
+EVS_INLINE evs_rule_traits rule_traits(evs_rule rule) {
+#define EVS_CASE(value, name)                                                                      \
+    if (rule == (value))                                                                           \
+        return name##_traits();
+    EVS_RULES(EVS_CASE)
+#undef EVS_CASE
+    const evs_rule_traits unknown = {NULL, 0, 0, {NULL}};
+    return unknown;
+}
+
+/* group->lr.value holds the learning rate, wherever it came from. */
+EVS_INLINE void rule_prepare(const evs_group *group, int64_t t, double *c) {
+#define EVS_CASE(value, name)                                                                      \
+    if (group->rule == (value))                                                                    \
+        name##_prepare(group, t, c);
+    EVS_RULES(EVS_CASE)
+#undef EVS_CASE
+}
+
+EVS_INLINE vreal rule_update(evs_rule rule, const real *c, vreal p, vreal g, vreal *moments) {
+#define EVS_CASE(value, name)                                                                      \
+    if (rule == (value))                                                                           \
+        return name##_update(c, p, g, moments);
+    EVS_RULES(EVS_CASE)
+#undef EVS_CASE
+    return p;
+}
+
+#endif

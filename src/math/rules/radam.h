@@ -1,0 +1,34 @@
+/* RAdam (Liu et al., 2020). r estimates how many gradients v stands for, and tends to R. Until
+ * r > 5 the step is plain momentum; from then on it is Adam's, damped by k:
+ *   p -= lr (m / c1) k sqrt(c2) / (sqrt(v) + eps) */
+#ifndef EVS_MATH_RULES_RADAM_H
+#define EVS_MATH_RULES_RADAM_H
+
+#include "math/rules/adam_family.h"
+
+enum { RADAM_RECTIFIED = ADAM_COEFFICIENTS };
+
+EVS_INLINE evs_rule_traits radam_traits(void) {
+    return adam_family_traits("RAdam", EVS_HAS_DECOUPLED_WEIGHT_DECAY);
+}
+
+EVS_INLINE void radam_prepare(const evs_group *group, int64_t t, double *c) {
+    adam_family_prepare(group, group->decoupled_weight_decay, c);
+    const double c2 = bias_correction(group->beta2, t);
+    const double limit = 2 / (1 - group->beta2) - 1;
+    const double r = limit - 2 * (double)t * (1 - c2) / c2;
+    c[RADAM_RECTIFIED] = r > 5;
+    c[ADAM_STEP_SIZE] = group->lr.value / bias_correction(group->beta1, t);
+    if (r > 5)
+        c[ADAM_STEP_SIZE] *= sqrt(c2 * (r - 4) * (r - 2) * limit / ((limit - 4) * (limit - 2) * r));
+}
+
+EVS_INLINE vreal radam_update(const real *c, vreal p, vreal g, vreal *moments) {
+    advance_moments(c, with_l2(c[ADAM_L2], p, g), moments);
+    vreal direction = moments[ADAM_M];
+    if (c[RADAM_RECTIFIED] != 0)
+        direction = direction / (vsqrt(moments[ADAM_V]) + c[ADAM_EPS]);
+    return descend(p, c[ADAM_DECAY], c[ADAM_STEP_SIZE], direction);
+}
+
+#endif

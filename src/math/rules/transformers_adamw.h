@@ -1,0 +1,31 @@
+/* The AdamW of Hugging Face's transformers before 4.50, and of MIOpen. Its eps is not bias
+ * corrected, and the decay comes last:
+ *   p -= S m / (sqrt(v) + eps);  p -= lr wd p,  with S = lr sqrt(c2) / c1 */
+#ifndef EVS_MATH_RULES_TRANSFORMERS_ADAMW_H
+#define EVS_MATH_RULES_TRANSFORMERS_ADAMW_H
+
+#include "math/rules/adam_family.h"
+
+EVS_INLINE evs_rule_traits transformers_adamw_traits(void) {
+    return adam_family_traits("TransformersAdamW", EVS_HAS_CORRECT_BIAS | EVS_HAS_STEP_SIZE);
+}
+
+EVS_INLINE void transformers_adamw_prepare(const evs_group *group, int64_t t, double *c) {
+    adam_family_prepare(group, true, c);
+    if (group->step_size >= 0)
+        c[ADAM_STEP_SIZE] = group->step_size;
+    else if (group->correct_bias)
+        c[ADAM_STEP_SIZE] = group->lr.value * sqrt(bias_correction(group->beta2, t)) /
+                            bias_correction(group->beta1, t);
+    else
+        c[ADAM_STEP_SIZE] = group->lr.value;
+}
+
+EVS_INLINE vreal transformers_adamw_update(const real *c, vreal p, vreal g, vreal *moments) {
+    advance_moments(c, g, moments);
+    const vreal direction = moments[ADAM_M] / (vsqrt(moments[ADAM_V]) + c[ADAM_EPS]);
+    p = vfma(vsplat(-c[ADAM_STEP_SIZE]), direction, p);
+    return c[ADAM_DECAY] == 0 ? p : vfma(vsplat(-c[ADAM_DECAY]), p, p);
+}
+
+#endif

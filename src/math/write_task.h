@@ -1,0 +1,32 @@
+/* The tasks that write one tensor: fill, widen and random numbers. */
+#ifndef EVS_MATH_WRITE_TASK_H
+#define EVS_MATH_WRITE_TASK_H
+
+#include "math/layout.h"
+
+enum { EVS_PATTERN_BYTES = 16 };
+
+typedef struct evs_fill_task {
+    evs_view out;
+    int32_t element_size;
+    /* The value, repeated and rotated so that the byte at address a is pattern[a % 16]. */
+    __attribute__((aligned(16))) uint8_t pattern[EVS_PATTERN_BYTES];
+} evs_fill_task;
+
+/* A half tensor into a dense f32 one. */
+typedef struct evs_widen_task {
+    evs_view from;
+    float *to;
+} evs_widen_task;
+
+typedef struct evs_random_task {
+    evs_view out;
+    uint64_t seed, offset;
+    bool normal;
+    /* A standard number x becomes shift + scale x. A uniform one is then doubled if `halved`
+     * (the range would overflow), and kept within [least, most], which `out` can hold exactly. */
+    double shift, scale, least, most;
+    bool halved;
+} evs_random_task;
+
+#endif

@@ -1,0 +1,85 @@
+/* AVX2 with FMA and F16C: 32 bytes. */
+#ifndef EVS_SIMD_AVX2_H
+#define EVS_SIMD_AVX2_H
+
+#include <immintrin.h>
+
+#define LANES (256 / EVS_REAL_BITS)
+#include "simd/cpu_vector.h"
+
+#if EVS_REAL_BITS == 32
+
+EVS_INLINE vreal vfma(vreal a, vreal b, vreal c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+EVS_INLINE vreal vsqrt(vreal x) {
+    return _mm256_sqrt_ps(x);
+}
+
+EVS_INLINE vreal vload_f16(const uint16_t *from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+}
+
+EVS_INLINE vreal vload_bf16(const uint16_t *from) {
+    return vfrom_bits((vbits)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from)) << 16);
+}
+
+EVS_INLINE vreal vload_f32(const float *from) {
+    return vload(from);
+}
+
+EVS_INLINE void vstore_f16(uint16_t *to, vreal x) {
+    _mm_storeu_si128((void *)to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+EVS_INLINE void vstore_high16(uint16_t *to, vbits x) {
+    const __m256i high = (__m256i)(x >> 16);
+    _mm_storeu_si128((void *)to, _mm_packus_epi32(_mm256_castsi256_si128(high),
+                                                  _mm256_extracti128_si256(high, 1)));
+}
+
+EVS_INLINE vreal vround_f16(vreal x) {
+    return _mm256_cvtph_ps(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+EVS_INLINE vbits vmul_high(vbits a, uint32_t b) {
+    const __m256i factor = _mm256_set1_epi32((int)b);
+    const __m256i even = _mm256_mul_epu32((__m256i)a, factor);
+    const __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)a, 32), factor);
+    return (vbits)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xaa);
+}
+
+EVS_INLINE void vstream(real *to, vreal x) {
+    _mm256_stream_ps(to, x);
+}
+
+EVS_INLINE void vstream_end(void) {
+    _mm_sfence();
+}
+
+#else
+
+EVS_INLINE vreal vfma(vreal a, vreal b, vreal c) {
+    return _mm256_fmadd_pd(a, b, c);
+}
+
+EVS_INLINE vreal vsqrt(vreal x) {
+    return _mm256_sqrt_pd(x);
+}
+
+EVS_INLINE vreal vload_f16(const uint16_t *from) {
+    return _mm256_cvtps_pd(_mm_cvtph_ps(_mm_loadu_si64(from)));
+}
+
+EVS_INLINE vreal vload_bf16(const uint16_t *from) {
+    const __m128i widened = _mm_unpacklo_epi16(_mm_setzero_si128(), _mm_loadu_si64(from));
+    return _mm256_cvtps_pd(_mm_castsi128_ps(widened));
+}
+
+EVS_INLINE vreal vload_f32(const float *from) {
+    return _mm256_cvtps_pd(_mm_loadu_ps(from));
+}
+
+#endif
+#endif

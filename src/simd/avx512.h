@@ -1,0 +1,83 @@
+/* AVX-512 F, DQ, BW and VL: 64 bytes. */
+#ifndef EVS_SIMD_AVX512_H
+#define EVS_SIMD_AVX512_H
+
+#include <immintrin.h>
+
+#define LANES (512 / EVS_REAL_BITS)
+#include "simd/cpu_vector.h"
+
+#if EVS_REAL_BITS == 32
+
+EVS_INLINE vreal vfma(vreal a, vreal b, vreal c) {
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+EVS_INLINE vreal vsqrt(vreal x) {
+    return _mm512_sqrt_ps(x);
+}
+
+EVS_INLINE vreal vload_f16(const uint16_t *from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+}
+
+EVS_INLINE vreal vload_bf16(const uint16_t *from) {
+    return vfrom_bits((vbits)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from)) << 16);
+}
+
+EVS_INLINE vreal vload_f32(const float *from) {
+    return vload(from);
+}
+
+EVS_INLINE void vstore_f16(uint16_t *to, vreal x) {
+    _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+EVS_INLINE void vstore_high16(uint16_t *to, vbits x) {
+    _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)(x >> 16)));
+}
+
+EVS_INLINE vreal vround_f16(vreal x) {
+    return _mm512_cvtph_ps(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+EVS_INLINE vbits vmul_high(vbits a, uint32_t b) {
+    const __m512i factor = _mm512_set1_epi32((int)b);
+    const __m512i even = _mm512_mul_epu32((__m512i)a, factor);
+    const __m512i odd = _mm512_mul_epu32(_mm512_srli_epi64((__m512i)a, 32), factor);
+    return (vbits)_mm512_mask_blend_epi32(0xaaaa, _mm512_srli_epi64(even, 32), odd);
+}
+
+EVS_INLINE void vstream(real *to, vreal x) {
+    _mm512_stream_ps(to, x);
+}
+
+EVS_INLINE void vstream_end(void) {
+    _mm_sfence();
+}
+
+#else
+
+EVS_INLINE vreal vfma(vreal a, vreal b, vreal c) {
+    return _mm512_fmadd_pd(a, b, c);
+}
+
+EVS_INLINE vreal vsqrt(vreal x) {
+    return _mm512_sqrt_pd(x);
+}
+
+EVS_INLINE vreal vload_f16(const uint16_t *from) {
+    return _mm512_cvtps_pd(_mm256_cvtph_ps(_mm_loadu_si128((const void *)from)));
+}
+
+EVS_INLINE vreal vload_bf16(const uint16_t *from) {
+    const __m256i widened = _mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from));
+    return _mm512_cvtps_pd(_mm256_castsi256_ps(_mm256_slli_epi32(widened, 16)));
+}
+
+EVS_INLINE vreal vload_f32(const float *from) {
+    return _mm512_cvtps_pd(_mm256_loadu_ps(from));
+}
+
+#endif
+#endif

@@ -1,0 +1,46 @@
+/* What every CPU instruction set shares: the compiler's own vector types, of LANES numbers. */
+#ifndef EVS_SIMD_CPU_VECTOR_H
+#define EVS_SIMD_CPU_VECTOR_H
+
+typedef real vreal __attribute__((vector_size(LANES * sizeof(real))));
+typedef real_bits vbits __attribute__((vector_size(LANES * sizeof(real))));
+typedef __typeof__((vreal){0} < (vreal){0}) vmask;
+
+/* Subtracting zero keeps every number, -0 too, and compiles to a broadcast. */
+EVS_INLINE vreal vsplat(real x) {
+    return x - (vreal){0};
+}
+
+EVS_INLINE vbits vbits_of(vreal x) {
+    return (vbits)x;
+}
+
+EVS_INLINE vreal vfrom_bits(vbits x) {
+    return (vreal)x;
+}
+
+EVS_INLINE vreal vreal_of(vbits x) {
+    return __builtin_convertvector((vmask)x, vreal);
+}
+
+EVS_INLINE vreal vselect(vmask mask, vreal yes, vreal no) {
+    return (vreal)(((vmask)yes & mask) | ((vmask)no & ~mask));
+}
+
+EVS_INLINE vreal vload(const real *from) {
+    vreal x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+EVS_INLINE void vstore(real *to, vreal x) {
+    memcpy(to, &x, sizeof x);
+}
+
+EVS_INLINE bool vector_aligned(const void *address, int element_size) {
+    (void)address;
+    (void)element_size;
+    return true;
+}
+
+#endif

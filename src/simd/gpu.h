@@ -1,0 +1,156 @@
+/* A GPU thread's four neighbouring elements, as a vector: one 16-byte access in f32. */
+#ifndef EVS_SIMD_GPU_H
+#define EVS_SIMD_GPU_H
+
+#include "gpu/vendor.h"
+#include "math/half.h"
+
+#define LANES 4
+
+#define EVS_EACH_LANE(type, expression)                                                            \
+    type result;                                                                                   \
+    EVS_UNROLL for (int i = 0; i < LANES; i++) result[i] = (expression);                           \
+    return result
+
+#define EVS_LANE_OPERATOR(type, op)                                                                \
+    friend __device__ __forceinline__ type operator op(lanes a, lanes b) {                         \
+        EVS_EACH_LANE(type, a[i] op b[i]);                                                         \
+    }
+
+template <typename T>
+struct alignas(sizeof(T) < 8 ? LANES * sizeof(T) : 16) lanes {
+    T lane[LANES];
+
+    lanes() = default;
+    __device__ lanes(T x) : lane{x, x, x, x} {}
+    __device__ T &operator[](int i) {
+        return lane[i];
+    }
+    __device__ T operator[](int i) const {
+        return lane[i];
+    }
+    __device__ lanes operator-() const {
+        EVS_EACH_LANE(lanes, -lane[i]);
+    }
+
+    EVS_LANE_OPERATOR(lanes, +)
+    EVS_LANE_OPERATOR(lanes, -)
+    EVS_LANE_OPERATOR(lanes, *)
+    EVS_LANE_OPERATOR(lanes, /)
+    EVS_LANE_OPERATOR(lanes, &)
+    EVS_LANE_OPERATOR(lanes, |)
+    EVS_LANE_OPERATOR(lanes, ^)
+    EVS_LANE_OPERATOR(lanes, <<)
+    EVS_LANE_OPERATOR(lanes, >>)
+    EVS_LANE_OPERATOR(lanes<bool>, <)
+    EVS_LANE_OPERATOR(lanes<bool>, >)
+    EVS_LANE_OPERATOR(lanes<bool>, <=)
+    EVS_LANE_OPERATOR(lanes<bool>, >=)
+    EVS_LANE_OPERATOR(lanes<bool>, ==)
+    EVS_LANE_OPERATOR(lanes<bool>, !=)
+};
+
+typedef lanes<real> vreal;
+typedef lanes<real_bits> vbits;
+typedef lanes<bool> vmask;
+
+template <typename T>
+EVS_INLINE lanes<T> load_lanes(const T *from) {
+    return *reinterpret_cast<const lanes<T> *>(from);
+}
+
+template <typename T>
+EVS_INLINE void store_lanes(T *to, lanes<T> x) {
+    *reinterpret_cast<lanes<T> *>(to) = x;
+}
+
+EVS_INLINE bool vector_aligned(const void *address, int element_size) {
+    return reinterpret_cast<uintptr_t>(address) % (element_size < 8 ? LANES * element_size : 16) ==
+           0;
+}
+
+EVS_INLINE vreal vsplat(real x) {
+    return x;
+}
+
+EVS_INLINE vreal vfma(vreal a, vreal b, vreal c) {
+    EVS_EACH_LANE(vreal, fma(a[i], b[i], c[i]));
+}
+
+EVS_INLINE vreal vsqrt(vreal x) {
+    EVS_EACH_LANE(vreal, sqrt(x[i]));
+}
+
+EVS_INLINE vreal vreal_of(vbits x) {
+    EVS_EACH_LANE(vreal, (real)x[i]);
+}
+
+EVS_INLINE vreal vselect(vmask mask, vreal yes, vreal no) {
+    EVS_EACH_LANE(vreal, mask[i] ? yes[i] : no[i]);
+}
+
+EVS_INLINE vreal vload(const real *from) {
+    return load_lanes(from);
+}
+
+EVS_INLINE void vstore(real *to, vreal x) {
+    store_lanes(to, x);
+}
+
+EVS_INLINE vreal vload_f16(const uint16_t *from) {
+    const lanes<uint16_t> half = load_lanes(from);
+    EVS_EACH_LANE(vreal, __half2float(__ushort_as_half(half[i])));
+}
+
+EVS_INLINE vreal vload_bf16(const uint16_t *from) {
+    const lanes<uint16_t> half = load_lanes(from);
+    EVS_EACH_LANE(vreal, bf16_to_f32(half[i]));
+}
+
+EVS_INLINE vreal vload_f32(const float *from) {
+    const lanes<float> single = load_lanes(from);
+    EVS_EACH_LANE(vreal, single[i]);
+}
+
+#if EVS_REAL_BITS == 32
+
+EVS_INLINE vbits vbits_of(vreal x) {
+    EVS_EACH_LANE(vbits, __float_as_uint(x[i]));
+}
+
+EVS_INLINE vreal vfrom_bits(vbits x) {
+    EVS_EACH_LANE(vreal, __uint_as_float(x[i]));
+}
+
+EVS_INLINE void vstore_f16(uint16_t *to, vreal x) {
+    lanes<uint16_t> half;
+    EVS_UNROLL for (int i = 0; i < LANES; i++) half[i] = __half_as_ushort(__float2half_rn(x[i]));
+    store_lanes(to, half);
+}
+
+EVS_INLINE void vstore_high16(uint16_t *to, vbits x) {
+    lanes<uint16_t> high;
+    EVS_UNROLL for (int i = 0; i < LANES; i++) high[i] = (uint16_t)(x[i] >> 16);
+    store_lanes(to, high);
+}
+
+EVS_INLINE vreal vround_f16(vreal x) {
+    EVS_EACH_LANE(vreal, __half2float(__float2half_rn(x[i])));
+}
+
+EVS_INLINE vbits vmul_high(vbits a, uint32_t b) {
+    EVS_EACH_LANE(vbits, __umulhi(a[i], b));
+}
+
+#else
+
+EVS_INLINE vbits vbits_of(vreal x) {
+    EVS_EACH_LANE(vbits, (uint64_t)__double_as_longlong(x[i]));
+}
+
+EVS_INLINE vreal vfrom_bits(vbits x) {
+    EVS_EACH_LANE(vreal, __longlong_as_double((long long)x[i]));
+}
+
+#endif
+#endif

@@ -1,0 +1,51 @@
+/* The vector type that all arithmetic is written over. A source is compiled once for each
+ * precision (EVS_REAL_BITS) and instruction set (EVS_SIMD_HEADER), whose header gives:
+ *
+ *   LANES                     numbers in a vector
+ *   vreal, vbits, vmask       lanes of `real`, of `real_bits`, and the result of a comparison,
+ *                             with C's operators, scalar operands included, and x[lane]
+ *   vsplat, vfma, vsqrt       the last two correctly rounded
+ *   vselect(mask, yes, no)
+ *   vbits_of, vfrom_bits      reinterpretation
+ *   vreal_of                  conversion of integers whose top bit is clear
+ *   vload, vstore             of `real`
+ *   vload_f16, vload_bf16, vload_f32                   widening loads
+ *   vstore_f16, vstore_high16, vround_f16, vmul_high   in f32 only
+ *   vstream, vstream_end      on a CPU, in f32 only: aligned stores past the caches
+ *   vector_aligned(address, element size)              whether the loads and stores above may be
+ * used */
+#ifndef EVS_SIMD_SIMD_H
+#define EVS_SIMD_SIMD_H
+
+#include "math/portable.h"
+
+#if EVS_REAL_BITS == 32
+typedef float real;
+typedef uint32_t real_bits;
+#define REAL_DTYPE EVS_F32
+#define REAL_MIN FLT_MIN
+#define REAL_DIGITS FLT_MANT_DIG
+#elif EVS_REAL_BITS == 64
+typedef double real;
+typedef uint64_t real_bits;
+#define REAL_DTYPE EVS_F64
+#define REAL_MIN DBL_MIN
+#define REAL_DIGITS DBL_MANT_DIG
+#else
+#error "EVS_REAL_BITS must be 32 or 64"
+#endif
+
+#define REAL_SIGN ((real_bits)1 << (EVS_REAL_BITS - 1))
+
+#include EVS_SIMD_HEADER
+
+EVS_INLINE vreal vabs(vreal x) {
+    return vfrom_bits(vbits_of(x) & ~REAL_SIGN);
+}
+
+/* A NaN on either side wins. */
+EVS_INLINE vreal vmax(vreal a, vreal b) {
+    return vselect((a > b) | (a != a), a, b);
+}
+
+#endif
