@@ -66,6 +66,7 @@ typedef struct __attribute__((aligned(16))) evs_turn {
     uint8_t moments;
     bool update; /* false: skipped, or no gradient */
     bool zero_grad;
+    bool aligned; /* every tensor starts at a multiple of 16 bytes */
 } evs_turn;
 
 enum { EVS_GRAD_SHIFT = EVS_MAX_COEFFICIENTS, EVS_GRAD_FACTOR };

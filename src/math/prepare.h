@@ -63,6 +63,15 @@ EVS_INLINE int64_t count_step(const evs_job *job, bool advance) {
     return t;
 }
 
+EVS_INLINE bool all_aligned(const evs_job *job, const void *grad) {
+    uintptr_t addresses = (uintptr_t)grad;
+    EVS_UNROLL
+    for (int slot = 0; slot < EVS_SLOT_GRAD; slot++)
+        if (slot % EVS_SLOT_OUT != EVS_SLOT_STEP)
+            addresses |= (uintptr_t)job->data[slot];
+    return addresses % 16 == 0;
+}
+
 EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, int64_t param) {
     const evs_job *job = &task->jobs[param];
     evs_group group = task->groups[job->group];
@@ -71,6 +80,7 @@ EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, 
     const bool update = grad && !verdict.skip;
     const int64_t own_t = count_step(job, update && task->options.step == 0);
 
+    turn->aligned = all_aligned(job, grad);
     turn->grad = grad;
     turn->rule = group.rule;
     turn->moments = (uint8_t)(rule_traits(group.rule).moments + group.amsgrad);

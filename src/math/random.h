@@ -81,12 +81,19 @@ EVS_INLINE uint64_t first_block(const evs_random_task *task, int64_t element) {
     return (task->offset + (uint64_t)element) / DRAWS_PER_BLOCK;
 }
 
-/* Stores the vector at element begin + i, from numbers that start with begin's first_block. */
+/* Stores `count` elements from `begin` on, out of numbers that start with begin's first_block. The
+ * caller takes the vectors at first, first + pitch, and so on. */
 EVS_INLINE void store_numbers(const evs_random_task *task, const real *numbers, int64_t begin,
-                              int i) {
-    const real *first = numbers + task->offset % DRAWS_PER_BLOCK;
-    const vreal x = load(make_operand(first, NULL, REAL_DTYPE), edge_place(i, i + LANES));
-    store(view_operand(&task->out), edge_place(begin + i, task->out.count), x);
+                              int count, int first, int pitch) {
+    const evs_operand from =
+        make_operand(numbers + task->offset % DRAWS_PER_BLOCK, NULL, REAL_DTYPE);
+    const evs_operand to = view_operand(&task->out);
+    int i = first;
+    if (is_plain(from) && is_plain(to))
+        for (; i + LANES <= count; i += pitch)
+            store(to, plain_place(begin + i), load(from, plain_place(i)));
+    for (; i < count; i += pitch)
+        store(to, edge_place(begin + i, begin + count), load(from, edge_place(i, count)));
 }
 
 #endif

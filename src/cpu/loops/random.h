@@ -12,12 +12,10 @@ static void random_tile(const void *argument, int64_t index) {
     _Alignas(64) real numbers[BATCH + PER_VECTOR];
     for (int64_t begin = index * EVS_CPU_TILE; begin < end; begin += BATCH) {
         const int count = (int)min_i64(end - begin, BATCH);
-        const int needed = skipped + (count + LANES - 1) / LANES * LANES;
-        for (int i = 0; i < needed; i += PER_VECTOR)
+        for (int i = 0; i < skipped + count; i += PER_VECTOR)
             generate_blocks(&task, first_block(&task, begin) + (uint64_t)i / DRAWS_PER_BLOCK, 1,
                             numbers + i);
-        for (int i = 0; i < count; i += LANES)
-            store_numbers(&task, numbers, begin, i);
+        store_numbers(&task, numbers, begin, count, 0, LANES);
     }
 }
 

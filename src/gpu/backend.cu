@@ -1,0 +1,120 @@
+/* The GPU's table: devices, memory and streams. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "gpu/gpu.h"
+
+evs_status evs_gpu_status(cudaError_t error, const char *doing) {
+    if (error == cudaSuccess)
+        return EVS_OK;
+    cudaGetLastError(); /* reported now, so it must not fail a later call */
+    return EVS_FAIL(error == cudaErrorMemoryAllocation ? EVS_OUT_OF_MEMORY : EVS_DEVICE_ERROR,
+                    "CUDA failed in %s: %s", doing, cudaGetErrorString(error));
+}
+
+static evs_status count_devices(int32_t *count) {
+    int found = 0;
+    const cudaError_t error = cudaGetDeviceCount(&found);
+    *count = error == cudaSuccess ? found : 0;
+    if (error == cudaErrorNoDevice || error == cudaErrorStubLibrary)
+        return EVS_OK;
+    if (error != cudaErrorInsufficientDriver)
+        return evs_gpu_status(error, "looking for GPUs");
+    /* No driver and an old one give the same error; only the latter has a version. */
+    int driver = 0;
+    if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
+        return EVS_OK;
+    return EVS_FAIL(EVS_UNAVAILABLE,
+                    "the NVIDIA driver supports CUDA %d.%d, but this build needs one for CUDA %d "
+                    "or later; update the driver, or build with an older toolkit",
+                    driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+}
+
+static evs_status open_gpu(evs_context *context, const evs_context_options *) {
+    cudaDeviceProp properties;
+    EVS_TRY(evs_gpu_status(cudaGetDeviceProperties(&properties, context->device.index),
+                           "reading the GPU's properties"));
+    snprintf(context->name, sizeof context->name, "%s", properties.name);
+    snprintf(context->isa, sizeof context->isa, "sm_%d%d", properties.major, properties.minor);
+    const device_scope scope(context);
+    EVS_TRY(evs_gpu_check_kernels(context));
+    context->state = evs_host_alloc(1, sizeof(evs_gpu));
+    return context->state ? EVS_OK : EVS_OUT_OF_MEMORY;
+}
+
+static void close_gpu(evs_context *context) {
+    evs_gpu_close_blas(context);
+    free(context->state);
+}
+
+static int32_t threads(const evs_context *) {
+    return 0;
+}
+
+static void *allocate(evs_context *context, size_t bytes) {
+    const device_scope scope(context);
+    void *memory = nullptr;
+    return evs_gpu_status(cudaMalloc(&memory, bytes), "allocating") == EVS_OK ? memory : nullptr;
+}
+
+/* cudaFree waits for the work that is queued. */
+static void release(evs_context *context, void *memory) {
+    const device_scope scope(context);
+    if (cudaFree(memory) != cudaSuccess)
+        cudaGetLastError();
+}
+
+static evs_status copy(evs_context *context, void *to, const void *from, size_t bytes) {
+    const device_scope scope(context);
+    return evs_gpu_status(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(context)),
+                          "a copy");
+}
+
+static evs_status synchronize(evs_context *context) {
+    const device_scope scope(context);
+    return evs_gpu_status(cudaStreamSynchronize(stream_of(context)), "the stream's work");
+}
+
+static bool capturing(evs_context *context) {
+    if (!context->stream)
+        return false; /* the default stream can't be captured */
+    const device_scope scope(context);
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    return cudaStreamIsCapturing(stream_of(context), &status) == cudaSuccess &&
+           status != cudaStreamCaptureStatusNone;
+}
+
+static evs_status update(evs_context *context, const evs_update_task *task) {
+    return (task->path >= EVS_PATH_DENSE_F64 ? evs_gpu_update_f64 : evs_gpu_update_f32)(context,
+                                                                                        task);
+}
+
+static evs_status generate(evs_context *context, const evs_random_task *task) {
+    return (task->out.dtype == EVS_F64 ? evs_gpu_random_f64 : evs_gpu_random_f32)(context, task);
+}
+
+const evs_backend *evs_gpu_backend(void) {
+    static const evs_backend backend = {
+        .update_tile = EVS_BLOCK_ELEMENTS,
+        .count_devices = count_devices,
+        .open = open_gpu,
+        .close = close_gpu,
+        .threads = threads,
+        .alloc = allocate,
+        .free = release,
+        .copy = copy,
+        .send = evs_gpu_send,
+        .synchronize = synchronize,
+        .capturing = capturing,
+        .sum = evs_gpu_sum,
+        .fold = evs_gpu_fold,
+        .prepare = evs_gpu_prepare,
+        .update = update,
+        .fill = evs_gpu_fill,
+        .widen = evs_gpu_widen,
+        .random = generate,
+        .load_blas = evs_gpu_load_blas,
+        .matmul = evs_gpu_matmul,
+    };
+    return &backend;
+}

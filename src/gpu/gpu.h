@@ -1,0 +1,85 @@
+/* The state of a GPU context, launches, and what the back end's files call of each other. */
+#ifndef EVS_GPU_GPU_H
+#define EVS_GPU_GPU_H
+
+#include "core/backend.h"
+#include "core/error.h"
+#include "gpu/vendor.h"
+
+/* A thread takes one vector. Small blocks without a loop keep the memory busiest. */
+enum { EVS_BLOCK_THREADS = 256, EVS_BLOCK_ELEMENTS = 4 * EVS_BLOCK_THREADS };
+
+struct evs_gpu_blas;
+
+struct evs_gpu {
+    evs_gpu_blas *blas; /* NULL until it is loaded */
+};
+
+inline evs_gpu *gpu_of(const evs_context *context) {
+    return static_cast<evs_gpu *>(context->state);
+}
+
+inline cudaStream_t stream_of(const evs_context *context) {
+    return static_cast<cudaStream_t>(context->stream);
+}
+
+/* Makes the context's device current while it lives. If that fails, so does the next call. */
+class device_scope {
+  public:
+    explicit device_scope(const evs_context *context) {
+        int current = 0;
+        if (cudaGetDevice(&current) == cudaSuccess && current != context->device.index &&
+            cudaSetDevice(context->device.index) == cudaSuccess)
+            previous = current;
+    }
+    ~device_scope() {
+        if (previous >= 0)
+            cudaSetDevice(previous);
+    }
+    device_scope(const device_scope &) = delete;
+    device_scope &operator=(const device_scope &) = delete;
+
+  private:
+    int previous = -1;
+};
+
+/* backend.cu */
+evs_status evs_gpu_status(cudaError_t error, const char *doing);
+
+template <typename Task>
+evs_status launch(evs_context *context, void (*kernel)(Task), int64_t blocks, const Task &task,
+                  int threads = EVS_BLOCK_THREADS) {
+    EVS_REQUIRE(blocks <= INT32_MAX, "the tensors are too large for one launch");
+    const device_scope scope(context);
+    void *arguments[] = {const_cast<Task *>(&task)};
+    return evs_gpu_status(cudaLaunchKernel(reinterpret_cast<const void *>(kernel),
+                                           dim3(static_cast<unsigned>(blocks)), dim3(threads),
+                                           arguments, 0, stream_of(context)),
+                          "launching a kernel");
+}
+
+inline int64_t blocks_for(int64_t count, int64_t per_block) {
+    return (count + per_block - 1) / per_block;
+}
+
+/* kernels_f32.cu */
+evs_status evs_gpu_check_kernels(evs_context *context);
+evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task);
+evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task);
+evs_status evs_gpu_fill(evs_context *context, const evs_fill_task *task);
+evs_status evs_gpu_widen(evs_context *context, const evs_widen_task *task);
+evs_status evs_gpu_send(evs_context *context, void *to, const void *from_host, size_t bytes);
+
+/* kernels_f64.cu */
+evs_status evs_gpu_update_f64(evs_context *context, const evs_update_task *task);
+evs_status evs_gpu_random_f64(evs_context *context, const evs_random_task *task);
+evs_status evs_gpu_prepare(evs_context *context, const evs_prepare_task *task);
+evs_status evs_gpu_sum(evs_context *context, const evs_sum_task *task);
+evs_status evs_gpu_fold(evs_context *context, const evs_fold_task *task);
+
+/* blas.cu */
+evs_status evs_gpu_load_blas(evs_context *context);
+evs_status evs_gpu_matmul(evs_context *context, const evs_matmul_task *task);
+void evs_gpu_close_blas(evs_context *context);
+
+#endif

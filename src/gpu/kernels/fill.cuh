@@ -1,0 +1,35 @@
+#ifndef EVS_GPU_KERNELS_FILL_CUH
+#define EVS_GPU_KERNELS_FILL_CUH
+
+#include "gpu/gpu.h"
+#include "math/fill.h"
+
+enum { FILL_PIECES = 2, FILL_BLOCK_BYTES = FILL_PIECES * EVS_BLOCK_THREADS * EVS_PATTERN_BYTES };
+
+static __global__ void fill_dense_kernel(EVS_ARGUMENT evs_fill_task task) {
+    const evs_fill_parts parts = split_dense(&task, EVS_PATTERN_BYTES);
+    uint8_t *to =
+        parts.body + int64_t{blockIdx.x} * FILL_BLOCK_BYTES + threadIdx.x * EVS_PATTERN_BYTES;
+    EVS_UNROLL
+    for (int i = 0; i < FILL_PIECES; i++, to += FILL_BLOCK_BYTES / FILL_PIECES)
+        if (to < parts.tail)
+            *reinterpret_cast<uint4 *>(to) = *reinterpret_cast<const uint4 *>(task.pattern);
+    if (blockIdx.x == 0 && threadIdx.x == 0)
+        fill_ends(&task, parts);
+}
+
+static __global__ void fill_strided_kernel(EVS_ARGUMENT evs_fill_task task) {
+    const int64_t index = int64_t{blockIdx.x} * EVS_BLOCK_THREADS + threadIdx.x;
+    if (index < task.out.count)
+        fill_strided(&task, index, index + 1);
+}
+
+evs_status evs_gpu_fill(evs_context *context, const evs_fill_task *task) {
+    if (task->out.layout.ndim)
+        return launch(context, fill_strided_kernel, blocks_for(task->out.count, EVS_BLOCK_THREADS),
+                      *task);
+    return launch(context, fill_dense_kernel,
+                  blocks_for(task->out.count * task->element_size, FILL_BLOCK_BYTES), *task);
+}
+
+#endif

@@ -1,0 +1,90 @@
+/* Sums of squares, in the order that math/sum_task.h lays down. */
+#ifndef EVS_GPU_KERNELS_SUM_CUH
+#define EVS_GPU_KERNELS_SUM_CUH
+
+#include "gpu/gpu.h"
+#include "math/sum.h"
+
+static_assert(int{EVS_SUM_COLUMNS} == EVS_BLOCK_THREADS * LANES, "a block holds one row");
+
+/* Every thread calls it, having written its columns, and gets the sum. */
+EVS_INLINE double fold_columns(double *columns) {
+    for (int half = EVS_SUM_COLUMNS / 2; half >= 1; half /= 2) {
+        __syncthreads();
+        for (int j = threadIdx.x; j < half; j += blockDim.x)
+            columns[j] += columns[j + half];
+    }
+    __syncthreads();
+    return columns[0];
+}
+
+/* Whole rows, 64 bytes of loads at a time. Advances `index` past them. */
+template <evs_dtype DTYPE, int ROWS>
+EVS_INLINE vreal add_plain_rows(const void *data, int64_t *index, int64_t end) {
+    const evs_operand from = make_operand(data, nullptr, DTYPE);
+    vreal sum = vsplat(0);
+    for (; *index + (ROWS - 1) * EVS_SUM_COLUMNS + LANES <= end; *index += ROWS * EVS_SUM_COLUMNS) {
+        EVS_UNROLL
+        for (int row = 0; row < ROWS; row++)
+            sum = add_square(sum, load(from, plain_place(*index + row * EVS_SUM_COLUMNS)));
+    }
+    return sum;
+}
+
+/* The sums of this thread's columns. */
+EVS_INLINE vreal sum_columns(evs_operand from, int64_t begin, int64_t end) {
+    int64_t index = begin + threadIdx.x * LANES;
+    vreal sum = vsplat(0);
+    if (is_plain(from))
+        sum = from.dtype == EVS_F32    ? add_plain_rows<EVS_F32, 4>(from.data, &index, end)
+              : from.dtype == EVS_BF16 ? add_plain_rows<EVS_BF16, 8>(from.data, &index, end)
+              : from.dtype == EVS_F16  ? add_plain_rows<EVS_F16, 8>(from.data, &index, end)
+                                       : add_plain_rows<EVS_F64, 2>(from.data, &index, end);
+    for (; index < end; index += EVS_SUM_COLUMNS)
+        sum = add_square(sum, load(from, edge_place(index, end)));
+    return sum;
+}
+
+template <bool STRIDED>
+static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, STRIDED ? 4 : 6)
+    sum_kernel(EVS_ARGUMENT evs_sum_task task) {
+    __shared__ __align__(16) double columns[EVS_SUM_COLUMNS];
+    /* Backward, so that the gradients which the update needs first are still in the L2 cache. */
+    const int64_t index = task.tiling.tiles - 1 - blockIdx.x;
+    evs_sum_tile tile = find_sum_tile(&task, index);
+    if (!STRIDED)
+        tile.from.layout = nullptr;
+    vstore(columns + threadIdx.x * LANES, sum_columns(tile.from, tile.begin, tile.end));
+    const double sum = fold_columns(columns);
+    if (threadIdx.x == 0)
+        store_tile_sum(&task, index, tile, sum);
+}
+
+/* For a block of EVS_SUM_COLUMNS threads. */
+EVS_INLINE double fold_sums(const double *sums, int64_t count, double *columns) {
+    double sum = 0;
+#pragma unroll 8
+    for (int64_t i = threadIdx.x; i < count; i += EVS_SUM_COLUMNS)
+        sum += sums[i];
+    columns[threadIdx.x] = sum;
+    return fold_columns(columns);
+}
+
+static __global__ void __launch_bounds__(EVS_SUM_COLUMNS)
+    fold_kernel(EVS_ARGUMENT evs_fold_task task) {
+    __shared__ double columns[EVS_SUM_COLUMNS];
+    const double sum = fold_sums(task.tile_sums, task.tiles, columns);
+    if (threadIdx.x == 0)
+        store_total(&task, sum);
+}
+
+evs_status evs_gpu_sum(evs_context *context, const evs_sum_task *task) {
+    return launch(context, task->strided ? sum_kernel<true> : sum_kernel<false>, task->tiling.tiles,
+                  *task);
+}
+
+evs_status evs_gpu_fold(evs_context *context, const evs_fold_task *task) {
+    return launch(context, fold_kernel, 1, *task, EVS_SUM_COLUMNS);
+}
+
+#endif

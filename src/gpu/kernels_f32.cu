@@ -1,0 +1,35 @@
+/* The kernels that compute in f32, or in nothing. */
+#define EVS_REAL_BITS 32
+#define EVS_SIMD_HEADER "simd/gpu.h"
+
+#include "gpu/kernels/fill.cuh"
+#include "gpu/kernels/random.cuh"
+#include "gpu/kernels/send.cuh"
+#include "gpu/kernels/update.cuh"
+#include "gpu/kernels/widen.cuh"
+
+evs_status evs_gpu_check_kernels(evs_context *context) {
+    cudaFuncAttributes attributes;
+    const cudaError_t error = cudaFuncGetAttributes(&attributes, fill_dense_kernel);
+    const evs_status status = evs_gpu_status(error, "loading the kernels");
+    if (error != cudaErrorNoKernelImageForDevice && error != cudaErrorInvalidDeviceFunction)
+        return status;
+    return EVS_FAIL(EVS_UNAVAILABLE,
+                    "options.device: this build has no code for %s (%s); build it with "
+                    "-DCMAKE_CUDA_ARCHITECTURES=%s",
+                    context->name, context->isa, context->isa + 3);
+}
+
+evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task) {
+#define EVS_CASE(tuned, weight, grad, weights)                                                     \
+    if (task->path == (tuned))                                                                     \
+        return launch_update<tuned>(context, task);
+    EVS_TUNED_FORMATS(EVS_CASE)
+#undef EVS_CASE
+    return task->path == EVS_PATH_DENSE ? launch_update<EVS_PATH_DENSE>(context, task)
+                                        : launch_update<EVS_PATH_STRIDED>(context, task);
+}
+
+evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task) {
+    return launch_random(context, task);
+}

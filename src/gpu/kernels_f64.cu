@@ -1,0 +1,17 @@
+/* The kernels that compute in f64. */
+#define EVS_REAL_BITS 64
+#define EVS_SIMD_HEADER "simd/gpu.h"
+
+#include "gpu/kernels/prepare.cuh"
+#include "gpu/kernels/random.cuh"
+#include "gpu/kernels/sum.cuh"
+#include "gpu/kernels/update.cuh"
+
+evs_status evs_gpu_update_f64(evs_context *context, const evs_update_task *task) {
+    return task->path == EVS_PATH_DENSE_F64 ? launch_update<EVS_PATH_DENSE_F64>(context, task)
+                                            : launch_update<EVS_PATH_STRIDED_F64>(context, task);
+}
+
+evs_status evs_gpu_random_f64(evs_context *context, const evs_random_task *task) {
+    return launch_random(context, task);
+}
