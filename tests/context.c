@@ -95,7 +95,7 @@ TEST_ON(ONCE, bad_context_options_are_refused) {
     bad[4].isa = "mmx";
     assert_refused(try_options(bad[4]), "options.isa", "mmx");
     bad[5].allocator = &no_functions;
-    assert_refused(try_options(bad[5]), "options.allocator", "NULL");
+    assert_refused(try_options(bad[5]), "options.allocator", "free");
 }
 
 TEST(bad_arguments_are_refused) {

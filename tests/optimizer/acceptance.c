@@ -100,7 +100,9 @@ static void assert_accepted(model *m, const char *name, const uint16_t *pairs,
     double squares = 0;
     double largest = 0;
     for (int64_t i = 0; i < count; i++) {
-        double a = load_number(tensor.dtype, actual, i);
+        /* Most of the suite's time is spent here, so f32 is read without a call. */
+        double a = tensor.dtype == EVS_F32 ? ((const float *)actual)[i]
+                                           : load_number(tensor.dtype, actual, i);
         double b = expected[pairs[i]];
         squares += (a - b) * (a - b);
         if (fabs(a) > largest || fabs(b) > largest)

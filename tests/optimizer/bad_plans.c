@@ -71,8 +71,8 @@ TEST(hyperparameters_out_of_range) {
         assert_refuses(m->group.eps = bad, "groups[0].eps", "");
         assert_refuses(m->group.weight_decay = bad, "groups[0].weight_decay", "");
     }
-    assert_refuses(m->group.beta1 = 1, "groups[0].beta1", "[0, 1)");
-    assert_refuses(m->group.beta2 = 1, "groups[0].beta2", "[0, 1)");
+    assert_refuses(m->group.beta1 = 1, "groups[0].beta1", "below 1");
+    assert_refuses(m->group.beta2 = 1, "groups[0].beta2", "below 1");
     assert_refuses(m->group.lr = new_device_scalar(EVS_I32, 1), "groups[0].lr", "i32");
     assert_refuses(m->group.rule = (evs_rule)99, "groups[0].rule", "99");
     assert_refuses((m->group.rule = EVS_TRANSFORMERS_ADAMW, m->group.step_size = NAN),

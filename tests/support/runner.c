@@ -80,6 +80,7 @@ static void forget_case(void) {
 
 static void run_on_target(void **state) {
     const run *test = *state;
+    abandon_scopes();
     forget_case();
     if (enter_target(test->on)) {
         test->body();
@@ -110,7 +111,8 @@ int main(int argc, char **argv) {
             continue;
         any_match = true;
         if (!required_targets || required_targets & 1 << test->on)
-            chosen[num_chosen++] = (struct CMUnitTest){test->name, run_on_target, NULL, clean_up, test};
+            chosen[num_chosen++] =
+                (struct CMUnitTest){test->name, run_on_target, NULL, clean_up, test};
     }
     if (!any_match)
         give_up("no test matches", argv[argc - 1]);

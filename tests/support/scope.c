@@ -28,6 +28,11 @@ void end_scope(scope begun) {
     }
 }
 
+void abandon_scopes(void) {
+    newest = NULL;
+    depth = 0;
+}
+
 void defer(void (*release)(void *resource), void *resource) {
     deferred *entry = malloc(sizeof *entry);
     expect(entry, "out of host memory");

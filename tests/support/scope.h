@@ -12,6 +12,9 @@ typedef size_t scope;
 scope begin_scope(void);
 void end_scope(scope begun);
 
+/* Drops what a failed clean-up left behind, so that the next test doesn't stumble over it. */
+void abandon_scopes(void);
+
 void defer(void (*release)(void *resource), void *resource);
 
 /* Zeroed host memory that lasts as long as the scope. */

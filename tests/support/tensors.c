@@ -93,7 +93,9 @@ static void free_device_memory(void *memory) {
 static void check_guards(void *resource) {
     const guarded *buffer = resource;
     scope temporaries = begin_scope();
-    const char *pattern = new_pattern(buffer->bytes);
+    size_t element_bytes = packed_bytes(buffer->tensor); /* the larger, if it is broadcast */
+    const char *pattern =
+        new_pattern(element_bytes > buffer->bytes ? element_bytes : buffer->bytes);
     write_bytes(buffer->tensor, pattern);
     expect(memcmp(download(buffer->memory, buffer->bytes), pattern, buffer->bytes) == 0,
            "guard bytes around a %s tensor of %lld elements were overwritten",
