@@ -65,6 +65,9 @@ static evs_context *open_device(bool force_cpu) {
 
     evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
     options.device.type = gpus > 0 ? EVS_CUDA : EVS_CPU;
+    /* Leave the cores to OpenBLAS, which has its own threads. Idle OpenMP threads spin and would
+     * fight with them, and a model this small is updated quickly by one. */
+    options.threads = 1;
     evs_context *context = NULL;
     check(evs_context_create(&options, &context));
     return context;
@@ -75,10 +78,7 @@ static void print_device(evs_context *context) {
     const char *blas = NULL;
     check(evs_context_describe(context, &info));
     check(evs_blas_name(context, &blas));
-    printf("device: %s (%s", info.name, info.isa);
-    if (info.device.type == EVS_CPU)
-        printf(", %d thread%s", info.threads, info.threads == 1 ? "" : "s");
-    printf(")\nmatrix products: %s\n", blas);
+    printf("device: %s (%s)\nmatrix products: %s\n", info.name, info.isa, blas);
 }
 
 int main(int argc, char **argv) {
