@@ -350,6 +350,24 @@ EVS_API evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_
 
 /* ---- Primitives --------------------------------------------------------------------------- */
 
+/* Where evs_norm puts its results. Any of the three may be NULL. */
+typedef struct evs_norm_outputs {
+    size_t size;
+    bool on_device;      /* they point to the device's memory, and the call doesn't wait */
+    double *norm;        /* of all tensors together */
+    double *sum_squares; /* unlike the norms, it can overflow or underflow for f64 input */
+    double *per_tensor;  /* a norm for each tensor */
+} evs_norm_outputs;
+
+#define EVS_NORM_OUTPUTS_INIT                                                                      \
+    { sizeof(evs_norm_outputs), false, NULL, NULL, NULL }
+
+/* The L2 norm of up to EVS_MAX_PARAMS tensors of any floating types. It is the optimizer's own
+ * sum, over each tensor in its memory order. With outputs on the device, a CUDA graph can capture
+ * it after one such call. */
+EVS_API evs_status evs_norm(evs_context *context, const evs_tensor *tensors, int64_t count,
+                            const evs_norm_outputs *outputs);
+
 /* Sets every element. A floating type takes the value rounded to nearest, unless it overflows, and
  * a complex type takes it as the real part. An integer type or bool must hold it exactly. */
 EVS_API evs_status evs_fill(evs_context *context, const evs_tensor *out, double value);
@@ -383,6 +401,65 @@ EVS_API evs_status evs_matmul(evs_context *context, const evs_tensor *a, const e
 
 /* Loads the context's BLAS and describes it. The text lives as long as the context. */
 EVS_API evs_status evs_blas_name(evs_context *context, const char **name);
+
+/* ---- The accuracy check ------------------------------------------------------------------- */
+
+/* With a from `actual` and b from `expected`, an element passes if a == b, or if both are finite
+ * and |a - b| <= atol + rtol |b|. Complex numbers use the modulus; an integer difference is exact.
+ */
+typedef struct evs_compare_options {
+    size_t size;
+    const char *name;       /* starts the message; may be NULL */
+    double rtol, atol;      /* finite and >= 0 */
+    bool equal_nan;         /* NaN passes against NaN */
+    const evs_tensor *mask; /* may be NULL; bool, of the same shape: true where an element passes */
+} evs_compare_options;
+
+#define EVS_COMPARE_OPTIONS_INIT                                                                   \
+    { sizeof(evs_compare_options), NULL, 1e-5, 1e-8, false, NULL }
+
+typedef struct evs_value {
+    double real, imag;
+    int64_t integer; /* exact, for integer types and bool; for u64, cast it to uint64_t */
+} evs_value;
+
+typedef struct evs_largest {
+    double error;
+    int64_t index; /* the first that has it; -1 if the error is 0 */
+} evs_largest;
+
+/* Indices count in row-major order of the shape. The largest errors and `rms` leave out the pairs
+ * that hold a NaN or an infinity; the counts show those. */
+typedef struct evs_report {
+    size_t size;
+    bool ok;
+    int64_t count, mismatches;
+    int64_t first_index; /* of a mismatch, or -1 */
+    evs_value first_actual, first_expected;
+    evs_largest max_abs; /* |a - b| */
+    evs_largest max_rel; /* |a - b| / |b|: infinite where only b is 0 */
+    evs_largest
+        max_ulp; /* |a - b| / the spacing at |b| of the type with fewer digits (integers: 1) */
+    int64_t actual_nans, expected_nans; /* a complex number is NaN if a part is, */
+    int64_t actual_infs, expected_infs; /* and else infinite if a part is */
+    double rms; /* sqrt(sum |a - b|^2 / count) / max(max |a|, max |b|); 0 if no pair differs */
+    char message[1024]; /* the verdict in one line, with the first failing index */
+} evs_report;
+
+#define EVS_REPORT_INIT                                                                            \
+    {                                                                                              \
+        sizeof(evs_report), false, 0, 0, -1, {0, 0, 0}, {0, 0, 0}, {0, -1}, {0, -1}, {0, -1}, 0,   \
+            0, 0, 0, 0, {                                                                          \
+            0                                                                                      \
+        }                                                                                          \
+    }
+
+/* Compares two tensors of one shape and any strides: two floating types, two complex types, or one
+ * integer type or bool. It waits for the result. A mismatch is not an error: see report->ok. NULL
+ * options mean the defaults. */
+EVS_API evs_status evs_compare(evs_context *context, const evs_tensor *actual,
+                               const evs_tensor *expected, const evs_compare_options *options,
+                               evs_report *report);
 
 #ifdef __cplusplus
 }
