@@ -14,8 +14,9 @@ add_compile_options(
 add_library(evenstep SHARED
   core/context.c core/error.c core/fill.c core/matmul.c core/memory.c core/order.c core/overlap.c
   core/random.c core/tables.c core/tensor.c
-  core/optimizer/create.c core/optimizer/entry.c core/optimizer/group.c core/optimizer/param.c
-  core/optimizer/plan.c core/optimizer/regions.c core/optimizer/state.c core/optimizer/step.c
+  core/optimizer/create.c core/optimizer/entry.c core/optimizer/grad.c core/optimizer/group.c
+  core/optimizer/param.c core/optimizer/plan.c core/optimizer/regions.c core/optimizer/state.c
+  core/optimizer/step.c
   cpu/backend.c cpu/blas.c cpu/isa.c cpu/matmul.c cpu/threads.c)
 add_library(evenstep::evenstep ALIAS evenstep)
 target_include_directories(evenstep INTERFACE ${PROJECT_SOURCE_DIR}/include)

@@ -37,9 +37,13 @@ static evs_status open_gpu(evs_context *context, const evs_context_options *) {
     snprintf(context->name, sizeof context->name, "%s", properties.name);
     snprintf(context->isa, sizeof context->isa, "sm_%d%d", properties.major, properties.minor);
     const device_scope scope(context);
-    EVS_TRY(evs_gpu_check_kernels(context));
+    bool chains = false;
+    EVS_TRY(evs_gpu_check_kernels(context, &chains));
     context->state = evs_host_alloc(1, sizeof(evs_gpu));
-    return context->state ? EVS_OK : EVS_OUT_OF_MEMORY;
+    if (!context->state)
+        return EVS_OUT_OF_MEMORY;
+    gpu_of(context)->can_chain = chains;
+    return EVS_OK;
 }
 
 static void close_gpu(evs_context *context) {

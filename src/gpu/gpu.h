@@ -12,6 +12,7 @@ enum { EVS_BLOCK_THREADS = 256, EVS_BLOCK_ELEMENTS = 4 * EVS_BLOCK_THREADS };
 struct evs_gpu_blas;
 
 struct evs_gpu {
+    bool can_chain;
     evs_gpu_blas *blas; /* NULL until it is loaded */
 };
 
@@ -46,15 +47,21 @@ class device_scope {
 /* backend.cu */
 evs_status evs_gpu_status(cudaError_t error, const char *doing);
 
+struct launch_shape {
+    int64_t blocks;
+    int threads = EVS_BLOCK_THREADS;
+    bool chained = false; /* it follows a kernel of ours, and calls wait_for_previous() */
+};
+
 template <typename Task>
-evs_status launch(evs_context *context, void (*kernel)(Task), int64_t blocks, const Task &task,
-                  int threads = EVS_BLOCK_THREADS) {
-    EVS_REQUIRE(blocks <= INT32_MAX, "the tensors are too large for one launch");
+evs_status launch(evs_context *context, void (*kernel)(Task), launch_shape shape,
+                  const Task &task) {
+    EVS_REQUIRE(shape.blocks <= INT32_MAX, "the tensors are too large for one launch");
     const device_scope scope(context);
     void *arguments[] = {const_cast<Task *>(&task)};
-    return evs_gpu_status(cudaLaunchKernel(reinterpret_cast<const void *>(kernel),
-                                           dim3(static_cast<unsigned>(blocks)), dim3(threads),
-                                           arguments, 0, stream_of(context)),
+    return evs_gpu_status(launch_kernel(reinterpret_cast<const void *>(kernel), shape.blocks,
+                                        shape.threads, arguments, stream_of(context),
+                                        shape.chained && gpu_of(context)->can_chain),
                           "launching a kernel");
 }
 
@@ -63,7 +70,7 @@ inline int64_t blocks_for(int64_t count, int64_t per_block) {
 }
 
 /* kernels_f32.cu */
-evs_status evs_gpu_check_kernels(evs_context *context);
+evs_status evs_gpu_check_kernels(const evs_context *context, bool *chains);
 evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task);
 evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task);
 evs_status evs_gpu_fill(evs_context *context, const evs_fill_task *task);

@@ -8,9 +8,10 @@
 #include "gpu/kernels/update.cuh"
 #include "gpu/kernels/widen.cuh"
 
-evs_status evs_gpu_check_kernels(evs_context *context) {
-    cudaFuncAttributes attributes;
+evs_status evs_gpu_check_kernels(const evs_context *context, bool *chains) {
+    cudaFuncAttributes attributes = {};
     const cudaError_t error = cudaFuncGetAttributes(&attributes, fill_dense_kernel);
+    *chains = can_chain(attributes);
     const evs_status status = evs_gpu_status(error, "loading the kernels");
     if (error != cudaErrorNoKernelImageForDevice && error != cudaErrorInvalidDeviceFunction)
         return status;

@@ -15,4 +15,39 @@ enum { EVS_GPU_ARGUMENT_BYTES = CUDART_VERSION >= 12010 ? 32000 : 4000 };
 #define EVS_ARGUMENT const
 #endif
 
+/* Chained launches (programmatic dependent launch, from sm_90). A kernel of a step is set up, and
+ * reads its fixed tables, while the one before it still runs. Each calls let_next_start() if one
+ * follows, and wait_for_previous() before it touches anything else. */
+#define EVS_CHAINED_LAUNCHES (CUDART_VERSION >= 12030)
+
+static __device__ __forceinline__ void let_next_start() {
+#if EVS_CHAINED_LAUNCHES && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+static __device__ __forceinline__ void wait_for_previous() {
+#if EVS_CHAINED_LAUNCHES && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* Whether the code that the driver chose for this kernel was compiled with the waits. */
+inline bool can_chain(const cudaFuncAttributes &kernel) {
+    return EVS_CHAINED_LAUNCHES && kernel.ptxVersion >= 90;
+}
+
+inline cudaError_t launch_kernel(const void *kernel, unsigned blocks, unsigned threads,
+                                 void **arguments, cudaStream_t stream, bool chained) {
+#if EVS_CHAINED_LAUNCHES
+    if (chained) {
+        cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
+        overlap.val.programmaticStreamSerializationAllowed = 1;
+        const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), 0, stream, &overlap, 1};
+        return cudaLaunchKernelExC(&config, kernel, arguments);
+    }
+#endif
+    return cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), arguments, 0, stream);
+}
+
 #endif

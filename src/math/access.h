@@ -30,7 +30,7 @@ EVS_INLINE vreal round_to_half(vreal x, evs_dtype dtype) {
         return vround_f16(x);
     const vbits bits = vbits_of(x);
     const vbits rounded = (bits + 0x7fffU + (bits >> 16 & 1U)) & 0xffff0000U;
-    return vselect(x != x, vsplat(f32_from_bits(0x7fc00000U)), vfrom_bits(rounded));
+    return vselect(visnan(x), vsplat(f32_from_bits(0x7fc00000U)), vfrom_bits(rounded));
 }
 #endif
 

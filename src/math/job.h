@@ -90,7 +90,7 @@ typedef struct evs_prepare_task {
     evs_turn *turns;
     int64_t num_params;
     void *totals[EVS_TOTALS];
-    evs_step_options options;
+    evs_step_options options; /* a dynamic loss scale comes as its grad_scale */
     evs_loss_scale loss_scale;
     bool measured;
 } evs_prepare_task;

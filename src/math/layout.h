@@ -82,10 +82,11 @@ typedef struct evs_tile {
 } evs_tile;
 
 EVS_INLINE evs_tile find_tile(const evs_tiling *tiling, int64_t index) {
-    const evs_tile_span *span = tiling->spans + tiling->hints[(uint64_t)index / EVS_TILES_PER_HINT];
-    while (span->end <= index)
-        span++;
-    const evs_tile tile = {span->item, (index - span->first) * tiling->tile_size};
+    const evs_tile_span *next = tiling->spans + tiling->hints[(uint64_t)index / EVS_TILES_PER_HINT];
+    evs_tile_span span = *next;
+    while (span.end <= index)
+        span = *++next;
+    const evs_tile tile = {span.item, (index - span.first) * tiling->tile_size};
     return tile;
 }
 

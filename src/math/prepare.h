@@ -7,9 +7,24 @@
 #include "math/scalar.h"
 
 typedef struct evs_verdict {
+    double norm;
     double factor; /* of every gradient: the clip over the scale */
     bool skip;
 } evs_verdict;
+
+/* Reads nothing that a prepare task writes, so each thread can work it out for itself. */
+EVS_INLINE evs_verdict decide_step(const evs_prepare_task *task) {
+    const evs_step_options *options = &task->options;
+    evs_verdict verdict = {NAN, 1, read_scalar(options->found_inf) != 0};
+    if (!task->measured)
+        return verdict;
+    const double scale = read_scalar(options->grad_scale);
+    verdict.norm = sqrt(*(const double *)task->totals[EVS_TOTAL_SUM_SQUARES]) / scale;
+    verdict.skip = verdict.skip || !is_finite(verdict.norm) || !(scale > 0 && is_finite(scale));
+    const double clip = options->max_grad_norm / (verdict.norm + 1e-6);
+    verdict.factor = (clip < 1 ? clip : 1) / scale;
+    return verdict;
+}
 
 EVS_INLINE void adapt_loss_scale(const evs_loss_scale *policy, bool skip, float *scale,
                                  int64_t *good_steps) {
@@ -25,27 +40,18 @@ EVS_INLINE void adapt_loss_scale(const evs_loss_scale *policy, bool skip, float 
     *scale = (float)(next > policy->max ? policy->max : next >= policy->min ? next : policy->min);
 }
 
-/* Runs once a step, before any turn. */
-EVS_INLINE evs_verdict decide_step(const evs_prepare_task *task) {
-    const evs_step_options *options = &task->options;
-    float *loss_scale = (float *)task->totals[EVS_TOTAL_LOSS_SCALE];
-    const double scale = loss_scale ? *loss_scale : read_scalar(options->grad_scale);
-    evs_verdict verdict = {1, read_scalar(options->found_inf) != 0};
-    double norm = NAN;
-    if (task->measured) {
-        norm = sqrt(*(const double *)task->totals[EVS_TOTAL_SUM_SQUARES]) / scale;
-        verdict.skip = verdict.skip || !is_finite(norm) || !(scale > 0 && is_finite(scale));
-        const double clip = options->max_grad_norm / (norm + 1e-6);
-        verdict.factor = (clip < 1 ? clip : 1) / scale;
-    }
-    *(double *)task->totals[EVS_TOTAL_GRAD_NORM] = norm;
-    *(int64_t *)task->totals[EVS_TOTAL_SKIPPED_STEPS] += verdict.skip;
+/* Runs once a step. */
+EVS_INLINE void record_step(const evs_prepare_task *task, evs_verdict verdict) {
+    int64_t *skipped = (int64_t *)task->totals[EVS_TOTAL_SKIPPED_STEPS];
     int64_t *streak = (int64_t *)task->totals[EVS_TOTAL_SKIP_STREAK];
+    if (verdict.skip)
+        ++*skipped;
     *streak = verdict.skip ? *streak + 1 : 0;
-    if (loss_scale)
-        adapt_loss_scale(&task->loss_scale, verdict.skip, loss_scale,
+    *(double *)task->totals[EVS_TOTAL_GRAD_NORM] = verdict.norm;
+    if (task->totals[EVS_TOTAL_LOSS_SCALE])
+        adapt_loss_scale(&task->loss_scale, verdict.skip,
+                         (float *)task->totals[EVS_TOTAL_LOSS_SCALE],
                          (int64_t *)task->totals[EVS_TOTAL_GOOD_STEPS]);
-    return verdict;
 }
 
 /* Returns t, and writes the count back: as t if `advance`. It stops at its type's largest value,
@@ -72,8 +78,8 @@ EVS_INLINE bool all_aligned(const evs_job *job, const void *grad) {
     return addresses % 16 == 0;
 }
 
-EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, int64_t param) {
-    const evs_job *job = &task->jobs[param];
+EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, int64_t param,
+                             const evs_job *job) {
     evs_group group = task->groups[job->group];
     evs_turn *turn = &task->turns[param];
     void *grad = task->grads[param];

@@ -34,6 +34,8 @@ EVS_INLINE void store_tile_sum(const evs_sum_task *task, int64_t index, evs_sum_
 
 EVS_INLINE void store_total(const evs_fold_task *task, double sum) {
     *task->result = read_scalar(task->found_inf) != 0 ? (double)INFINITY : sum;
+    if (task->loss_scale)
+        *task->loss_scale_copy = *task->loss_scale;
 }
 
 #endif

@@ -36,6 +36,9 @@ typedef struct evs_fold_task {
     int64_t tiles;
     evs_scalar found_inf; /* non-zero makes the result infinite */
     double *result;
+    /* If not NULL, copied: the step goes by the copy while it changes the scale itself. */
+    const float *loss_scale;
+    float *loss_scale_copy;
 } evs_fold_task;
 
 #endif

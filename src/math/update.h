@@ -25,10 +25,10 @@ EVS_INLINE evs_format path_format(evs_path path, const evs_job *job) {
 #undef EVS_CASE
     evs_format format = job->format;
     format.strided = path == EVS_PATH_STRIDED || path == EVS_PATH_STRIDED_F64;
-    if (REAL_DTYPE == EVS_F64) {
-        format.weight = EVS_F64;
-        format.weights = EVS_WEIGHTS_NEAREST;
-    }
+#if EVS_REAL_BITS == 64
+    format.weight = EVS_F64;
+    format.weights = EVS_WEIGHTS_NEAREST;
+#endif
     return format;
 }
 

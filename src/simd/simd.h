@@ -43,9 +43,13 @@ EVS_INLINE vreal vabs(vreal x) {
     return vfrom_bits(vbits_of(x) & ~REAL_SIGN);
 }
 
+EVS_INLINE vmask visnan(vreal x) {
+    return x != x; /* NOLINT(misc-redundant-expression) */
+}
+
 /* A NaN on either side wins. */
 EVS_INLINE vreal vmax(vreal a, vreal b) {
-    return vselect((a > b) | (a != a), a, b);
+    return vselect((a > b) | visnan(a), a, b);
 }
 
 #endif

@@ -36,7 +36,7 @@ evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int sl
         return tensor;
     }
     const evs_entry *entry = &optimizer->entries[param];
-    tensor.data = entry->data[slot];
+    tensor.data = slot == EVS_SLOT_GRAD ? optimizer->grads[param] : entry->data[slot];
     tensor.dtype = (evs_dtype)entry->dtypes[slot];
     if (slot == EVS_SLOT_STEP || slot == EVS_SLOT_OUT + EVS_SLOT_STEP)
         return tensor;
@@ -48,6 +48,12 @@ evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int sl
     else
         evs_set_dense_strides(&tensor, entry->order);
     return tensor;
+}
+
+evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_entry *entry,
+                               const evs_tensor *tensor, evs_dtypes allowed) {
+    EVS_TRY(evs_check_tensor(optimizer->context->device, tensor, allowed));
+    return evs_check_same_shape(tensor, entry->ndim, entry->shape, "the weight");
 }
 
 evs_status evs_bind_slot(evs_entry *entry, int slot, const evs_tensor *tensor) {
@@ -64,7 +70,8 @@ evs_status evs_bind_slot(evs_entry *entry, int slot, const evs_tensor *tensor) {
         *link = unused->next;
         free(unused);
     }
-    entry->data[slot] = tensor->data;
+    if (slot != EVS_SLOT_GRAD)
+        entry->data[slot] = tensor->data;
     entry->dtypes[slot] = (uint8_t)tensor->dtype;
     return EVS_OK;
 }

@@ -15,19 +15,24 @@ typedef struct evs_slot_strides {
     int64_t strides[EVS_MAX_DIMS];
 } evs_slot_strides;
 
-/* One parameter. */
+/* One parameter. What binding a gradient reads comes first, in few cache lines. */
 typedef struct evs_entry {
-    char *name;
-    int64_t count, id, offset;
-    int64_t shape[EVS_MAX_DIMS];
-    int32_t ndim, group;
+    /* A dense gradient of the planned type may start at any of these addresses: it then lies in a
+     * gap between the regions. Empty until one has been checked, and for a strided one. */
+    evs_extent safe_starts;
     evs_order order; /* the weight's memory order, in which all slots are numbered */
-    evs_weight_format weights;
+    int32_t ndim;
+    uint8_t grad_alignment;
     bool in_norm;
     uint8_t dtypes[EVS_SLOTS]; /* 0: no such tensor. An absent gradient keeps its last one */
-    uint32_t owned;            /* a bit for each slot that the library allocates */
-    void *data[EVS_SLOTS];
+    int64_t shape[EVS_MAX_DIMS];
+    int64_t count, id, offset;
+    int32_t group;
+    evs_weight_format weights;
+    uint32_t owned; /* a bit for each slot that the library allocates */
+    void *data[EVS_SLOT_GRAD];
     evs_slot_strides *strided;
+    char *name;
 } evs_entry;
 
 /* The bytes of one slot, in a list that is sorted by `extent.begin`. */
@@ -46,6 +51,7 @@ typedef struct evs_plan {
     void *memory;
     void *bindings; /* where the optimizer's are sent before each step */
     evs_sum_task sum;
+    evs_fold_task fold;
     evs_prepare_task prepare;
     evs_update_task updates[EVS_PATHS];
 } evs_plan;
@@ -80,6 +86,8 @@ evs_status evs_check_group(const evs_group *group);
 /* entry.c */
 evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot);
 const int64_t *evs_strides_of(const evs_entry *entry, int slot); /* NULL: dense */
+evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_entry *entry,
+                               const evs_tensor *tensor, evs_dtypes allowed);
 evs_status evs_bind_slot(evs_entry *entry, int slot, const evs_tensor *tensor);
 void evs_release_entry(evs_entry *entry);
 const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot);
@@ -103,6 +111,8 @@ evs_status evs_allocate_state(evs_optimizer *optimizer);
 evs_status evs_map_regions(evs_optimizer *optimizer);
 evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,
                                 const evs_tensor *grad);
+/* The widest extent around this one that meets no region; empty if this one does. */
+evs_extent evs_gap_around(const evs_optimizer *optimizer, evs_extent extent);
 evs_status evs_check_grads_writable(evs_optimizer *optimizer);
 
 /* plan.c */

@@ -1,4 +1,4 @@
-/* From the caller's description of a parameter, and of its gradient, to an entry. */
+/* From the caller's description of a parameter to an entry. */
 #include <inttypes.h>
 
 #include "core/optimizer/optimizer.h"
@@ -54,12 +54,6 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_entry *entry, const 
     return EVS_OK;
 }
 
-static evs_status check_companion(const evs_optimizer *optimizer, const evs_entry *entry,
-                                  const evs_tensor *tensor, evs_dtypes allowed) {
-    EVS_TRY(evs_check_tensor(optimizer->context->device, tensor, allowed));
-    return evs_check_same_shape(tensor, entry->ndim, entry->shape, "the weight");
-}
-
 evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param *param) {
     evs_entry *entry = &optimizer->entries[index];
     EVS_REQUIRE(param->size == sizeof *param,
@@ -76,51 +70,7 @@ evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_par
     EVS_TRY(evs_lend_state(optimizer, index, param->outputs, param->num_outputs, true));
     if (!param->copy)
         return EVS_OK;
-    EVS_TRY_AT(check_companion(optimizer, entry, param->copy, EVS_HALVES),
+    EVS_TRY_AT(evs_check_companion(optimizer, entry, param->copy, EVS_HALVES),
                "%s: ", evs_path_of(optimizer, index, EVS_SLOT_COPY).text);
     return evs_bind_slot(entry, EVS_SLOT_COPY, param->copy);
-}
-
-static bool same_format(const evs_entry *entry, const evs_tensor *grad) {
-    const int64_t *strides = evs_strides_of(entry, EVS_SLOT_GRAD);
-    return grad->dtype == entry->dtypes[EVS_SLOT_GRAD] &&
-           (strides ? !memcmp(strides, grad->strides, (size_t)grad->ndim * sizeof *strides)
-                    : evs_is_dense(grad, entry->order));
-}
-
-static void rebind(evs_optimizer *optimizer, int64_t param, void *address) {
-    optimizer->grads[param] = address;
-    optimizer->measured = false;
-    optimizer->grads_writable = false;
-}
-
-evs_status evs_optimizer_set_grad(evs_optimizer *optimizer, int64_t param, const evs_tensor *grad) {
-    EVS_REQUIRE_POINTER(optimizer);
-    EVS_REQUIRE(param >= 0 && param < optimizer->num_params,
-                "param: is %" PRId64 ", but there are %" PRId64 " parameters", param,
-                optimizer->num_params);
-    if (!grad) {
-        if (optimizer->grads[param])
-            rebind(optimizer, param, NULL);
-        return EVS_OK;
-    }
-    evs_entry *entry = &optimizer->entries[param];
-    const evs_dtypes allowed =
-        entry->dtypes[EVS_SLOT_WEIGHT] == EVS_F64 ? EVS_FLOATS : EVS_HALVES | EVS_ONLY(EVS_F32);
-    EVS_TRY_AT(check_companion(optimizer, entry, grad, allowed),
-               "%s: ", evs_path_of(optimizer, param, EVS_SLOT_GRAD).text);
-    /* An empty gradient may have no address, but it is present, and so its step counts. */
-    void *address = entry->count ? grad->data : entry;
-    const bool planned = same_format(entry, grad);
-    if (planned && address == optimizer->grads[param])
-        return EVS_OK;
-
-    EVS_TRY(evs_check_grad_apart(optimizer, param, grad));
-    if (!planned) {
-        EVS_TRY(evs_bind_slot(entry, EVS_SLOT_GRAD, grad));
-        optimizer->plan_current = false;
-    }
-    entry->data[EVS_SLOT_GRAD] = grad->data;
-    rebind(optimizer, param, address);
-    return EVS_OK;
 }

@@ -96,12 +96,17 @@ static void add_scratch(const evs_optimizer *optimizer, evs_plan *plan, evs_tabl
     evs_prepare_task *prepare = &plan->prepare;
     plan->bindings = evs_add_scratch(tables, 1, optimizer->bindings_bytes);
     plan->sum.tile_sums = evs_add_scratch(tables, plan->sum.tiling.tiles, sizeof(double));
+    plan->fold.loss_scale_copy = evs_add_scratch(tables, 1, sizeof(float));
     prepare->turns = evs_add_scratch(tables, optimizer->num_params, sizeof(evs_turn));
 }
 
 /* Hands each task the tables that it shares with the others. */
 static void connect_tasks(const evs_optimizer *optimizer, evs_plan *plan) {
     evs_prepare_task *prepare = &plan->prepare;
+    plan->fold.tile_sums = plan->sum.tile_sums;
+    plan->fold.tiles = plan->sum.tiling.tiles;
+    plan->fold.result = optimizer->totals[EVS_TOTAL_SUM_SQUARES];
+    plan->fold.loss_scale = optimizer->totals[EVS_TOTAL_LOSS_SCALE];
     prepare->groups = plan->bindings;
     prepare->grads = plan->sum.data = (void *const *)(prepare->groups + optimizer->num_groups);
     prepare->num_params = optimizer->num_params;

@@ -105,6 +105,15 @@ evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,
     return check_against_map(optimizer, &region, grad);
 }
 
+evs_extent evs_gap_around(const evs_optimizer *optimizer, evs_extent extent) {
+    const evs_region *regions = optimizer->regions;
+    const int64_t next = count_before(regions, optimizer->num_regions, extent.end);
+    const evs_extent gap = {next > 0 ? regions[next - 1].reach : 1, next < optimizer->num_regions
+                                                                        ? regions[next].extent.begin
+                                                                        : UINTPTR_MAX};
+    return gap.begin <= extent.begin ? gap : (evs_extent){0, 0};
+}
+
 evs_status evs_check_grads_writable(evs_optimizer *optimizer) {
     if (optimizer->grads_writable)
         return EVS_OK;

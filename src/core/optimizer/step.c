@@ -61,12 +61,11 @@ static evs_status send_bindings(evs_optimizer *optimizer) {
 
 static evs_status measure(evs_optimizer *optimizer, const evs_step_options *options) {
     evs_context *context = optimizer->context;
-    const evs_sum_task *sum = &optimizer->plan->sum;
-    if (sum->tiling.tiles > 0)
-        EVS_TRY(context->backend->sum(context, sum));
-    const evs_fold_task fold = {sum->tile_sums, sum->tiling.tiles, options->found_inf,
-                                optimizer->totals[EVS_TOTAL_SUM_SQUARES]};
-    EVS_TRY(context->backend->fold(context, &fold));
+    evs_plan *plan = optimizer->plan;
+    if (plan->sum.tiling.tiles > 0)
+        EVS_TRY(context->backend->sum(context, &plan->sum));
+    plan->fold.found_inf = options->found_inf;
+    EVS_TRY(context->backend->fold(context, &plan->fold));
     optimizer->measured = true;
     return EVS_OK;
 }
@@ -75,6 +74,9 @@ static evs_status apply(evs_optimizer *optimizer, const evs_step_options *option
     evs_context *context = optimizer->context;
     evs_plan *plan = optimizer->plan;
     plan->prepare.options = *options;
+    if (plan->fold.loss_scale)
+        plan->prepare.options.grad_scale =
+            (evs_scalar)EVS_DEVICE_SCALAR(plan->fold.loss_scale_copy, EVS_F32);
     plan->prepare.measured = optimizer->measured;
     optimizer->measured = false;
     EVS_TRY(context->backend->prepare(context, &plan->prepare));

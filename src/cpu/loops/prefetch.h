@@ -4,18 +4,11 @@
 
 #include "math/access.h"
 
-#ifndef PF
-#define PF 1024
-#endif
-#ifndef PL
-#define PL 3
-#endif
-enum { LINE_ELEMENTS = 64 / sizeof(real), PREFETCH_BYTES = PF };
+enum { LINE_ELEMENTS = 64 / sizeof(real), PREFETCH_BYTES = 1024 };
 
 /* A prefetch past the tensor's end is harmless: it never faults. */
-EVS_INLINE void prefetch(evs_operand dense, int64_t index) {
-    if (PF)
-        __builtin_prefetch((const char *)dense_address(dense, index) + PREFETCH_BYTES, 0, PL);
+EVS_INLINE void prefetch(evs_operand dense, int64_t index, int bytes_ahead) {
+    __builtin_prefetch((const char *)dense_address(dense, index) + bytes_ahead);
 }
 
 #endif

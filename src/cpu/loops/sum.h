@@ -15,20 +15,17 @@ static double fold_columns(double *columns) {
     return columns[0];
 }
 
-#ifndef RW
-#define RW 4
-#endif
 /* Several rows at a time: more loads are in flight, and fewer sums go back to the cache. Returns
  * where it stopped. */
 EVS_INLINE int64_t add_plain_rows(double *columns, const void *data, evs_dtype dtype, int64_t begin,
                                   int64_t end) {
-    enum { ROWS = RW, STRIDE = ROWS * EVS_SUM_COLUMNS, LINE = 16 };
+    enum { ROWS = 4, STRIDE = ROWS * EVS_SUM_COLUMNS, LINE = 16 };
     const evs_operand from = make_operand(data, NULL, dtype);
     for (; begin + STRIDE <= end; begin += STRIDE)
         for (int64_t line = 0; line < EVS_SUM_COLUMNS; line += LINE) {
             EVS_UNROLL
             for (int64_t row = 0; row < STRIDE; row += EVS_SUM_COLUMNS)
-                prefetch(from, begin + STRIDE + row + line - PREFETCH_BYTES / float_size(dtype));
+                prefetch(from, begin + STRIDE + row + line, 0);
             EVS_UNROLL
             for (int64_t j = line; j < line + LINE; j += LANES) {
                 vreal sum = vload(columns + j);

@@ -5,14 +5,14 @@
 #include "math/update.h"
 
 EVS_INLINE void prefetch_inputs(evs_work work, int64_t index) {
-    prefetch(input(work, EVS_SLOT_WEIGHT), index);
-    prefetch(gradient(work), index);
+    prefetch(input(work, EVS_SLOT_WEIGHT), index, PREFETCH_BYTES);
+    prefetch(gradient(work), index, PREFETCH_BYTES);
     EVS_UNROLL
     for (int i = 0; i < EVS_MAX_MOMENTS; i++)
         if (i < work.turn->moments)
-            prefetch(input(work, EVS_SLOT_MOMENT + i), index);
+            prefetch(input(work, EVS_SLOT_MOMENT + i), index, PREFETCH_BYTES);
     if (has_master(work))
-        prefetch(input(work, EVS_SLOT_MASTER), index);
+        prefetch(input(work, EVS_SLOT_MASTER), index, PREFETCH_BYTES);
 }
 
 /* Whole lines of dense data. Returns where it stopped. */

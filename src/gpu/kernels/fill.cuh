@@ -26,10 +26,10 @@ static __global__ void fill_strided_kernel(EVS_ARGUMENT evs_fill_task task) {
 
 evs_status evs_gpu_fill(evs_context *context, const evs_fill_task *task) {
     if (task->out.layout.ndim)
-        return launch(context, fill_strided_kernel, blocks_for(task->out.count, EVS_BLOCK_THREADS),
-                      *task);
+        return launch(context, fill_strided_kernel,
+                      {blocks_for(task->out.count, EVS_BLOCK_THREADS)}, *task);
     return launch(context, fill_dense_kernel,
-                  blocks_for(task->out.count * task->element_size, FILL_BLOCK_BYTES), *task);
+                  {blocks_for(task->out.count * task->element_size, FILL_BLOCK_BYTES)}, *task);
 }
 
 #endif

@@ -4,21 +4,27 @@
 #include "gpu/gpu.h"
 #include "math/prepare.h"
 
-enum { PREPARE_THREADS = 512 };
+/* The time is all latency, so the work is spread over many multiprocessors. */
+enum { PREPARE_THREADS = 32 };
 
-/* One block, since the verdict reads the loss scale and then changes it. */
+/* One thread for each parameter, and one in a block of its own for the totals. */
 static __global__ void __launch_bounds__(PREPARE_THREADS)
     prepare_kernel(EVS_ARGUMENT evs_prepare_task task) {
-    __shared__ evs_verdict verdict;
-    if (threadIdx.x == 0)
-        verdict = decide_step(&task);
-    __syncthreads();
-    for (int64_t param = threadIdx.x; param < task.num_params; param += PREPARE_THREADS)
-        prepare_turn(&task, verdict, param);
+    let_next_start();
+    const int64_t param = (int64_t{blockIdx.x} - 1) * PREPARE_THREADS + threadIdx.x;
+    if (param >= 0 && param < task.num_params) {
+        const evs_job job = task.jobs[param];
+        wait_for_previous();
+        prepare_turn(&task, decide_step(&task), param, &job);
+    } else if (param == -1) {
+        wait_for_previous();
+        record_step(&task, decide_step(&task));
+    }
 }
 
 evs_status evs_gpu_prepare(evs_context *context, const evs_prepare_task *task) {
-    return launch(context, prepare_kernel, 1, *task, PREPARE_THREADS);
+    const int64_t blocks = 1 + blocks_for(task->num_params, PREPARE_THREADS);
+    return launch(context, prepare_kernel, {blocks, PREPARE_THREADS, true}, *task);
 }
 
 #endif

@@ -21,7 +21,7 @@ static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, 4)
 }
 
 static evs_status launch_random(evs_context *context, const evs_random_task *task) {
-    return launch(context, random_kernel, blocks_for(task->out.count, RANDOM_TILE), *task);
+    return launch(context, random_kernel, {blocks_for(task->out.count, RANDOM_TILE)}, *task);
 }
 
 #endif

@@ -17,6 +17,7 @@ enum { SEND_THREADS = 32 };
 
 template <int BYTES>
 static __global__ void send_kernel(EVS_ARGUMENT parcel<BYTES> task) {
+    let_next_start();
     const int i = blockIdx.x * SEND_THREADS + threadIdx.x;
     if (i < task.count)
         task.to[i] = task.words[i];
@@ -29,8 +30,8 @@ static evs_status send_parcels(evs_context *context, char *to, const char *from,
         parcel<BYTES> task = {reinterpret_cast<uint64_t *>(to + sent),
                               static_cast<int>(size / sizeof(uint64_t))};
         memcpy(task.words, from + sent, size);
-        EVS_TRY(launch(context, send_kernel<BYTES>, blocks_for(task.count, SEND_THREADS), task,
-                       SEND_THREADS));
+        EVS_TRY(launch(context, send_kernel<BYTES>,
+                       {blocks_for(task.count, SEND_THREADS), SEND_THREADS}, task));
     }
     return EVS_OK;
 }

@@ -51,6 +51,8 @@ static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, STRIDED ? 4 : 6)
     __shared__ __align__(16) double columns[EVS_SUM_COLUMNS];
     /* Backward, so that the gradients which the update needs first are still in the L2 cache. */
     const int64_t index = task.tiling.tiles - 1 - blockIdx.x;
+    let_next_start();
+    wait_for_previous();
     evs_sum_tile tile = find_sum_tile(&task, index);
     if (!STRIDED)
         tile.from.layout = nullptr;
@@ -73,18 +75,20 @@ EVS_INLINE double fold_sums(const double *sums, int64_t count, double *columns) 
 static __global__ void __launch_bounds__(EVS_SUM_COLUMNS)
     fold_kernel(EVS_ARGUMENT evs_fold_task task) {
     __shared__ double columns[EVS_SUM_COLUMNS];
+    let_next_start();
+    wait_for_previous();
     const double sum = fold_sums(task.tile_sums, task.tiles, columns);
     if (threadIdx.x == 0)
         store_total(&task, sum);
 }
 
 evs_status evs_gpu_sum(evs_context *context, const evs_sum_task *task) {
-    return launch(context, task->strided ? sum_kernel<true> : sum_kernel<false>, task->tiling.tiles,
-                  *task);
+    return launch(context, task->strided ? sum_kernel<true> : sum_kernel<false>,
+                  {task->tiling.tiles, EVS_BLOCK_THREADS, true}, *task);
 }
 
 evs_status evs_gpu_fold(evs_context *context, const evs_fold_task *task) {
-    return launch(context, fold_kernel, 1, *task, EVS_SUM_COLUMNS);
+    return launch(context, fold_kernel, {1, EVS_SUM_COLUMNS, true}, *task);
 }
 
 #endif

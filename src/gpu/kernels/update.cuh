@@ -8,33 +8,45 @@ static_assert(EVS_BLOCK_ELEMENTS == EVS_BLOCK_THREADS * LANES, "a thread takes o
 
 /* Registers are capped so that enough blocks, and with them enough loads, are in flight. */
 constexpr int blocks_in_flight(evs_path path) {
-    return path < EVS_PATH_DENSE ? 5 : path < EVS_PATH_DENSE_F64 ? 4 : 3;
+    return path < EVS_PATH_DENSE ? 6 : path < EVS_PATH_DENSE_F64 ? 4 : 3;
+}
+
+template <evs_path PATH>
+EVS_INLINE evs_work work_of(const evs_update_task *task, int64_t item) {
+    const evs_job *job = &task->jobs[item];
+    return {job, &task->turns[item], task->layouts, path_format(PATH, job)};
+}
+
+/* Tails, misalignment, strides and skipped steps. As a call, it leaves the registers of the common
+ * case alone. */
+template <evs_path PATH>
+EVS_CALLED void update_edge(const evs_update_task *task, int64_t item, int64_t index) {
+    const evs_work work = work_of<PATH>(task, item);
+    if (work.turn->update)
+        update_vector(work, edge_place(index, work.job->count));
+    else if (passes_through(work))
+        pass_vector(work, edge_place(index, work.job->count));
 }
 
 template <evs_path PATH>
 static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, blocks_in_flight(PATH))
     update_kernel(EVS_ARGUMENT evs_update_task task) {
     const evs_tile tile = find_tile(&task.tiling, blockIdx.x);
-    const evs_job *job = &task.jobs[tile.item];
-    const evs_work work = {job, &task.turns[tile.item], task.layouts, path_format(PATH, job)};
+    const evs_work work = work_of<PATH>(&task, tile.item);
     const int64_t index = tile.begin + threadIdx.x * LANES;
-    /* Copies, whose fields are all fetched at once and which no store can alias. */
-    const evs_job own_job = *job;
-    const evs_turn own_turn = *work.turn;
-
+    const int64_t count = work.job->count;
+    wait_for_previous();
     /* With no branch between them, all of a thread's loads are in flight together. */
-    if (!work.format.strided && own_turn.update && own_turn.aligned &&
-        index + LANES <= own_job.count)
-        update_vector({&own_job, &own_turn, nullptr, work.format}, plain_place(index));
-    else if (index < own_job.count && own_turn.update)
-        update_vector(work, edge_place(index, own_job.count));
-    else if (index < own_job.count && passes_through(work))
-        pass_vector(work, edge_place(index, own_job.count));
+    if (!work.format.strided & work.turn->update & work.turn->aligned & (index + LANES <= count))
+        update_vector(work, plain_place(index));
+    else if (index < count)
+        update_edge<PATH>(&task, tile.item, index);
 }
 
 template <evs_path PATH>
 static evs_status launch_update(evs_context *context, const evs_update_task *task) {
-    return launch(context, update_kernel<PATH>, task->tiling.tiles, *task);
+    return launch(context, update_kernel<PATH>, {task->tiling.tiles, EVS_BLOCK_THREADS, true},
+                  *task);
 }
 
 #endif

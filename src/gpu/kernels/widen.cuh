@@ -13,7 +13,7 @@ static __global__ void widen_kernel(EVS_ARGUMENT evs_widen_task task) {
 }
 
 evs_status evs_gpu_widen(evs_context *context, const evs_widen_task *task) {
-    return launch(context, widen_kernel, blocks_for(task->from.count, EVS_BLOCK_ELEMENTS), *task);
+    return launch(context, widen_kernel, {blocks_for(task->from.count, EVS_BLOCK_ELEMENTS)}, *task);
 }
 
 #endif
