@@ -12,8 +12,8 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false>")
 
 add_library(evenstep SHARED
-  core/context.c core/error.c core/fill.c core/matmul.c core/memory.c core/order.c core/overlap.c
-  core/random.c core/tables.c core/tensor.c
+  core/compare.c core/context.c core/error.c core/fill.c core/matmul.c core/memory.c core/norm.c
+  core/order.c core/overlap.c core/random.c core/report.c core/scratch.c core/tables.c core/tensor.c
   core/optimizer/create.c core/optimizer/entry.c core/optimizer/grad.c core/optimizer/group.c
   core/optimizer/param.c core/optimizer/plan.c core/optimizer/regions.c core/optimizer/state.c
   core/optimizer/step.c

@@ -3,6 +3,7 @@
 #ifndef EVS_CORE_BACKEND_H
 #define EVS_CORE_BACKEND_H
 
+#include "math/compare_task.h"
 #include "math/job.h"
 #include "math/sum_task.h"
 #include "math/write_task.h"
@@ -50,6 +51,8 @@ typedef struct evs_backend {
     evs_status (*prepare)(evs_context *context, const evs_prepare_task *task);
     evs_status (*update)(evs_context *context, const evs_update_task *task);
 
+    evs_status (*norm)(evs_context *context, const evs_norm_task *task);
+    evs_status (*compare)(evs_context *context, const evs_compare_task *task);
     evs_status (*fill)(evs_context *context, const evs_fill_task *task);
     evs_status (*widen)(evs_context *context, const evs_widen_task *task);
     evs_status (*random)(evs_context *context, const evs_random_task *task);
@@ -64,6 +67,7 @@ struct evs_context {
     evs_device device;
     void *stream;
     evs_allocator allocator; /* all NULL: the back end allocates */
+    struct evs_scratch *scratch;
     char name[256], isa[16];
     char blas[256]; /* empty until it is loaded */
 };

@@ -3,6 +3,7 @@
 
 #include "core/backend.h"
 #include "core/error.h"
+#include "core/scratch.h"
 
 const char *evs_version(void) {
     return EVS_VERSION;
@@ -77,6 +78,7 @@ evs_status evs_context_create(const evs_context_options *options, evs_context **
 void evs_context_destroy(evs_context *context) {
     if (!context)
         return;
+    evs_free_scratch(context);
     context->backend->close(context);
     free(context);
 }

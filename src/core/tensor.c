@@ -1,6 +1,7 @@
 #include "core/tensor.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "core/error.h"
@@ -105,6 +106,11 @@ evs_status evs_check_pointer(const void *pointer, evs_dtype dtype, evs_dtypes al
     EVS_REQUIRE(((uintptr_t)pointer & (alignment - 1)) == 0,
                 "address %p is not aligned to the %zu bytes of %s", pointer, alignment,
                 DTYPES[dtype].name);
+    return EVS_OK;
+}
+
+evs_status evs_check_amount(double value) {
+    EVS_REQUIRE(value >= 0 && isfinite(value), "is %g, but must be finite and not negative", value);
     return EVS_OK;
 }
 

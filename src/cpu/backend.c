@@ -103,6 +103,17 @@ static evs_status update(evs_context *context, const evs_update_task *task) {
                       &task->tiling);
 }
 
+static evs_status norm(evs_context *context, const evs_norm_task *task) {
+    evs_cpu_run(context, isa_of(context)->f64->norm, task, 1 + task->tensors,
+                task->tensors * EVS_SUM_COLUMNS);
+    return EVS_OK;
+}
+
+static evs_status compare(evs_context *context, const evs_compare_task *task) {
+    evs_cpu_run(context, isa_of(context)->f64->compare, task, task->tiles, task->actual.count);
+    return run_once(context, isa_of(context)->f64->conclude, task);
+}
+
 static evs_status fill(evs_context *context, const evs_fill_task *task) {
     return run_elements(context, isa_of(context)->f32->fill, task, task->out.count);
 }
@@ -134,6 +145,8 @@ const evs_backend *evs_cpu_backend(void) {
         .fold = fold,
         .prepare = prepare,
         .update = update,
+        .norm = norm,
+        .compare = compare,
         .fill = fill,
         .widen = widen,
         .random = generate,

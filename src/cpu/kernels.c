@@ -17,6 +17,7 @@ const evs_f32_kernels EVS_KERNELS = {.update = update_tile,
 
 #else
 
+#include "cpu/loops/compare.h"
 #include "cpu/loops/prepare.h"
 #include "cpu/loops/sum.h"
 
@@ -24,6 +25,9 @@ const evs_f64_kernels EVS_KERNELS = {.update = update_tile,
                                      .random = random_tile,
                                      .prepare = prepare_all,
                                      .sum = sum_tile,
-                                     .fold = fold_all};
+                                     .fold = fold_all,
+                                     .norm = norm_part,
+                                     .compare = compare_tile,
+                                     .conclude = conclude_comparison};
 
 #endif

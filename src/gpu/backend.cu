@@ -114,6 +114,8 @@ const evs_backend *evs_gpu_backend(void) {
         .fold = evs_gpu_fold,
         .prepare = evs_gpu_prepare,
         .update = update,
+        .norm = evs_gpu_norm,
+        .compare = evs_gpu_compare,
         .fill = evs_gpu_fill,
         .widen = evs_gpu_widen,
         .random = generate,

@@ -83,6 +83,8 @@ evs_status evs_gpu_random_f64(evs_context *context, const evs_random_task *task)
 evs_status evs_gpu_prepare(evs_context *context, const evs_prepare_task *task);
 evs_status evs_gpu_sum(evs_context *context, const evs_sum_task *task);
 evs_status evs_gpu_fold(evs_context *context, const evs_fold_task *task);
+evs_status evs_gpu_norm(evs_context *context, const evs_norm_task *task);
+evs_status evs_gpu_compare(evs_context *context, const evs_compare_task *task);
 
 /* blas.cu */
 evs_status evs_gpu_load_blas(evs_context *context);

@@ -2,6 +2,7 @@
 #define EVS_REAL_BITS 64
 #define EVS_SIMD_HEADER "simd/gpu.h"
 
+#include "gpu/kernels/compare.cuh"
 #include "gpu/kernels/prepare.cuh"
 #include "gpu/kernels/random.cuh"
 #include "gpu/kernels/sum.cuh"

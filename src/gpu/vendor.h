@@ -15,6 +15,19 @@ enum { EVS_GPU_ARGUMENT_BYTES = CUDART_VERSION >= 12010 ? 32000 : 4000 };
 #define EVS_ARGUMENT const
 #endif
 
+/* Over whichever threads of the warp are here, this one among them. */
+static __device__ __forceinline__ bool warp_any(bool condition) {
+    return __any_sync(__activemask(), condition);
+}
+
+static __device__ __forceinline__ int warp_max(int x) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(__activemask(), x);
+#else
+    return x;
+#endif
+}
+
 /* Chained launches (programmatic dependent launch, from sm_90). A kernel of a step is set up, and
  * reads its fixed tables, while the one before it still runs. Each calls let_next_start() if one
  * follows, and wait_for_previous() before it touches anything else. */

@@ -17,8 +17,6 @@ enum {
     EVS_SLOTS
 };
 
-enum { EVS_DENSE = -1 }; /* in place of an index into the layouts */
-
 /* How a parameter is stored. Kernels take it by value: where it is constant, its branches go. */
 typedef struct evs_format {
     evs_dtype weight, grad;

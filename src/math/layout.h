@@ -11,6 +11,8 @@ typedef struct evs_layout {
     int64_t strides[EVS_MAX_DIMS];
 } evs_layout;
 
+enum { EVS_DENSE = -1 }; /* in place of an index into a table of layouts */
+
 typedef struct evs_operand {
     void *data;
     const evs_layout *layout; /* NULL: dense */

@@ -13,9 +13,13 @@
 
 enum { EVS_SUM_COLUMNS = 1024 };
 
+/* Squares of f64 numbers can leave f64's range. With `rescale`, each tile has three sums, a plane
+ * of all tiles apart: of the numbers as they are, shrunk by 2^-600, and enlarged by 2^600. */
+enum { EVS_SUM_PLAIN, EVS_SUM_SHRUNK, EVS_SUM_ENLARGED, EVS_SUM_PLANES };
+
 typedef struct evs_source {
     int64_t count;
-    int32_t layout; /* an index into the layouts, or negative: dense */
+    int32_t layout; /* an index into the layouts, or EVS_DENSE */
     evs_dtype dtype;
     bool counted; /* false: it adds 0 if it is finite, and NaN if not */
 } evs_source;
@@ -28,6 +32,7 @@ typedef struct evs_sum_task {
     evs_tiling tiling;
     double *tile_sums;
     bool strided; /* whether any source is */
+    bool rescale;
 } evs_sum_task;
 
 /* Step 4, for the optimizer. */
@@ -40,5 +45,14 @@ typedef struct evs_fold_task {
     const float *loss_scale;
     float *loss_scale_copy;
 } evs_fold_task;
+
+/* Step 4, for evs_norm: part 0 is all tiles, and part i + 1 those of tensor i. */
+typedef struct evs_norm_task {
+    const double *tile_sums;
+    const int64_t *tile_ends; /* of each tensor */
+    int64_t tiles, tensors;
+    bool rescale;
+    double *norm, *sum_squares, *per_tensor; /* each may be NULL */
+} evs_norm_task;
 
 #endif

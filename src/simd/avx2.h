@@ -60,6 +60,10 @@ EVS_INLINE void vstream_end(void) {
 
 #else
 
+EVS_INLINE vreal vlarger(vreal a, vreal b) {
+    return _mm256_max_pd(a, b);
+}
+
 EVS_INLINE vreal vfma(vreal a, vreal b, vreal c) {
     return _mm256_fmadd_pd(a, b, c);
 }

@@ -58,6 +58,10 @@ EVS_INLINE void vstream_end(void) {
 
 #else
 
+EVS_INLINE vreal vlarger(vreal a, vreal b) {
+    return _mm512_max_pd(a, b);
+}
+
 EVS_INLINE vreal vfma(vreal a, vreal b, vreal c) {
     return _mm512_fmadd_pd(a, b, c);
 }

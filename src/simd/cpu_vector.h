@@ -27,6 +27,28 @@ EVS_INLINE vreal vselect(vmask mask, vreal yes, vreal no) {
     return (vreal)(((vmask)yes & mask) | ((vmask)no & ~mask));
 }
 
+EVS_INLINE vreal vabs(vreal x) {
+    return (vreal)((vbits)x & ~REAL_SIGN);
+}
+
+#if EVS_REAL_BITS == 64
+
+EVS_INLINE vreal vlarger(vreal a, vreal b);
+
+EVS_INLINE vreal vpeak(vreal x, vreal peak) {
+    return vlarger(x, peak);
+}
+
+EVS_INLINE vreal vpeak_quotient(vreal a, vreal b, vreal peak) {
+    return vlarger(a / b, peak);
+}
+
+EVS_INLINE vbits vcount(vmask mask) {
+    return (vbits)-mask;
+}
+
+#endif
+
 EVS_INLINE vreal vload(const real *from) {
     vreal x;
     memcpy(&x, from, sizeof x);

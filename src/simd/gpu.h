@@ -89,6 +89,10 @@ EVS_INLINE vreal vselect(vmask mask, vreal yes, vreal no) {
     EVS_EACH_LANE(vreal, mask[i] ? yes[i] : no[i]);
 }
 
+EVS_INLINE vreal vabs(vreal x) {
+    EVS_EACH_LANE(vreal, fabs(x[i]));
+}
+
 EVS_INLINE vreal vload(const real *from) {
     return load_lanes(from);
 }
@@ -143,6 +147,34 @@ EVS_INLINE vbits vmul_high(vbits a, uint32_t b) {
 }
 
 #else
+
+EVS_INLINE vreal vlarger(vreal a, vreal b) {
+    return vselect(a > b, a, b);
+}
+
+/* A peak or count has one value for all lanes, and so takes one lane's registers. */
+EVS_INLINE vreal vpeak(vreal x, vreal peak) {
+    double most = peak[0];
+    EVS_UNROLL for (int i = 0; i < LANES; i++) most = x[i] > most ? x[i] : most;
+    return most;
+}
+
+/* It divides only when a > peak b somewhere in the warp, which the sign of one fma tells exactly.
+ * The warp then shares the upper half of its new peak, so that this soon becomes rare. */
+EVS_INLINE vreal vpeak_quotient(vreal a, vreal b, vreal peak) {
+    int signs = 0;
+    EVS_UNROLL for (int i = 0; i < LANES; i++) signs |= __double2hiint(fma(peak[0], b[i], -a[i]));
+    if (!warp_any(signs < 0))
+        return peak;
+    peak = vpeak(vselect(a == 0, 0, vselect(a == 0, 1, a) / b), peak); /* 0 / b is slow */
+    return vpeak(__hiloint2double(warp_max(__double2hiint(peak[0])), 0), peak);
+}
+
+EVS_INLINE vbits vcount(vmask mask) {
+    vbits count = 0;
+    count[0] = (uint32_t)(mask[0] + mask[1] + mask[2] + mask[3]);
+    return count;
+}
 
 EVS_INLINE vbits vbits_of(vreal x) {
     EVS_EACH_LANE(vbits, (uint64_t)__double_as_longlong(x[i]));

@@ -53,6 +53,10 @@ EVS_INLINE void vstream_end(void) {}
 
 #else
 
+EVS_INLINE vreal vlarger(vreal a, vreal b) {
+    return a[0] > b[0] ? a : b;
+}
+
 EVS_INLINE vreal vfma(vreal a, vreal b, vreal c) {
     return vsplat(fma(a[0], b[0], c[0]));
 }

@@ -6,6 +6,12 @@
  *                             with C's operators, scalar operands included, and x[lane]
  *   vsplat, vfma, vsqrt       the last two correctly rounded
  *   vselect(mask, yes, no)
+ *   vabs
+ *   vlarger(a, b)             a > b ? a : b, in f64 only
+ *   vpeak(x, peak), vpeak_quotient(a, b, peak), vcount(mask)
+ *                             in f64 only, for a maximum or a count over many vectors: only the
+ *                             largest of all threads' lanes, or the sum, has a meaning. Inputs
+ *                             aren't negative, and NaN is passed over
  *   vbits_of, vfrom_bits      reinterpretation
  *   vreal_of                  conversion of integers whose top bit is clear
  *   vload, vstore             of `real`
@@ -38,10 +44,6 @@ typedef uint64_t real_bits;
 #define REAL_SIGN ((real_bits)1 << (EVS_REAL_BITS - 1))
 
 #include EVS_SIMD_HEADER
-
-EVS_INLINE vreal vabs(vreal x) {
-    return vfrom_bits(vbits_of(x) & ~REAL_SIGN);
-}
 
 EVS_INLINE vmask visnan(vreal x) {
     return x != x; /* NOLINT(misc-redundant-expression) */

@@ -4,12 +4,6 @@
 #include "core/optimizer/optimizer.h"
 #include "math/rules.h"
 
-static evs_status check_amount(double value) {
-    EVS_REQUIRE(value >= 0 && is_finite(value), "is %g, but must be finite and not negative",
-                value);
-    return EVS_OK;
-}
-
 static evs_status check_beta(double value) {
     EVS_REQUIRE(value >= 0 && value < 1, "is %g, but must be at least 0 and below 1", value);
     return EVS_OK;
@@ -39,12 +33,12 @@ evs_status evs_check_group(const evs_group *group) {
     EVS_REQUIRE(rule.name, "rule: %d is an unknown rule", (int)group->rule);
     EVS_TRY_AT(group->lr.pointer ? evs_check_pointer(group->lr.pointer, group->lr.dtype,
                                                      EVS_ONLY(EVS_F32) | EVS_ONLY(EVS_F64))
-                                 : check_amount(group->lr.value),
+                                 : evs_check_amount(group->lr.value),
                "lr: ");
     EVS_TRY_AT(check_beta(group->beta1), "beta1: ");
     EVS_TRY_AT(check_beta(group->beta2), "beta2: ");
-    EVS_TRY_AT(check_amount(group->eps), "eps: ");
-    EVS_TRY_AT(check_amount(group->weight_decay), "weight_decay: ");
+    EVS_TRY_AT(evs_check_amount(group->eps), "eps: ");
+    EVS_TRY_AT(evs_check_amount(group->weight_decay), "weight_decay: ");
     EVS_REQUIRE(is_finite(group->step_size), "step_size: is %g, but must be finite",
                 group->step_size);
     return check_rule_options(group, rule);

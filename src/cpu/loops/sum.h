@@ -51,12 +51,14 @@ static int64_t add_rows_by_dtype(double *columns, evs_operand from, int64_t begi
     }
 }
 
-static double sum_range(evs_operand from, int64_t begin, int64_t end) {
+static double sum_range(evs_sum_tile tile, double scale) {
     _Alignas(64) double columns[EVS_SUM_COLUMNS] = {0};
-    for (int64_t i = from.layout ? begin : add_rows_by_dtype(columns, from, begin, end); i < end;
-         i += LANES) {
+    int64_t i = tile.begin;
+    if (!tile.from.layout && scale == 1)
+        i = add_rows_by_dtype(columns, tile.from, i, tile.end);
+    for (; i < tile.end; i += LANES) {
         double *column = columns + i % EVS_SUM_COLUMNS;
-        vstore(column, add_square(vload(column), load(from, edge_place(i, end))));
+        vstore(column, add_square(vload(column), load(tile.from, edge_place(i, tile.end)) * scale));
     }
     return fold_columns(columns);
 }
@@ -64,7 +66,11 @@ static double sum_range(evs_operand from, int64_t begin, int64_t end) {
 static void sum_tile(const void *argument, int64_t index) {
     const evs_sum_task *task = argument;
     const evs_sum_tile tile = find_sum_tile(task, index);
-    store_tile_sum(task, index, tile, sum_range(tile.from, tile.begin, tile.end));
+    const double sum = sum_range(tile, 1);
+    store_tile_sum(task, index, tile, sum);
+    const int safe = safe_plane(task->rescale, sum);
+    if (task->rescale)
+        store_scaled_sums(task, index, safe, safe ? sum_range(tile, plane_scale(safe)) : sum);
 }
 
 static double fold_sums(const double *sums, int64_t count) {
@@ -78,6 +84,16 @@ static void fold_all(const void *argument, int64_t only_tile) {
     (void)only_tile;
     const evs_fold_task *task = argument;
     store_total(task, fold_sums(task->tile_sums, task->tiles));
+}
+
+static void norm_part(const void *argument, int64_t part) {
+    const evs_norm_task *task = argument;
+    const evs_tile_range range = part_tiles(task, part);
+    const double *sums = task->tile_sums + range.first;
+    const double sum = fold_sums(sums, range.count);
+    const int safe = safe_plane(task->rescale, sum);
+    store_norm(task, part, sum, safe,
+               safe ? fold_sums(sums + safe * task->tiles, range.count) : sum);
 }
 
 #endif

@@ -15,7 +15,9 @@ EVS_INLINE double fold_columns(double *columns) {
             columns[j] += columns[j + half];
     }
     __syncthreads();
-    return columns[0];
+    const double sum = columns[0];
+    __syncthreads(); /* the columns are free again */
+    return sum;
 }
 
 /* Whole rows, 64 bytes of loads at a time. Advances `index` past them. */
@@ -31,22 +33,25 @@ EVS_INLINE vreal add_plain_rows(const void *data, int64_t *index, int64_t end) {
     return sum;
 }
 
-/* The sums of this thread's columns. */
-EVS_INLINE vreal sum_columns(evs_operand from, int64_t begin, int64_t end) {
-    int64_t index = begin + threadIdx.x * LANES;
+/* Every thread calls it, and gets the tile's sum. */
+EVS_INLINE double sum_tile(evs_sum_tile tile, double scale, double *columns) {
+    const evs_operand from = tile.from;
+    int64_t index = tile.begin + threadIdx.x * LANES;
     vreal sum = vsplat(0);
-    if (is_plain(from))
-        sum = from.dtype == EVS_F32    ? add_plain_rows<EVS_F32, 4>(from.data, &index, end)
-              : from.dtype == EVS_BF16 ? add_plain_rows<EVS_BF16, 8>(from.data, &index, end)
-              : from.dtype == EVS_F16  ? add_plain_rows<EVS_F16, 8>(from.data, &index, end)
-                                       : add_plain_rows<EVS_F64, 2>(from.data, &index, end);
-    for (; index < end; index += EVS_SUM_COLUMNS)
-        sum = add_square(sum, load(from, edge_place(index, end)));
-    return sum;
+    if (is_plain(from) && scale == 1)
+        sum = from.dtype == EVS_F32    ? add_plain_rows<EVS_F32, 4>(from.data, &index, tile.end)
+              : from.dtype == EVS_BF16 ? add_plain_rows<EVS_BF16, 8>(from.data, &index, tile.end)
+              : from.dtype == EVS_F16  ? add_plain_rows<EVS_F16, 8>(from.data, &index, tile.end)
+                                       : add_plain_rows<EVS_F64, 2>(from.data, &index, tile.end);
+    for (; index < tile.end; index += EVS_SUM_COLUMNS)
+        sum = add_square(sum, load(from, edge_place(index, tile.end)) * scale);
+    vstore(columns + threadIdx.x * LANES, sum);
+    return fold_columns(columns);
 }
 
-template <bool STRIDED>
-static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, STRIDED ? 4 : 6)
+/* Strides and rescaling cost registers, so the common case has a kernel without them. */
+template <bool GENERAL>
+static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, GENERAL ? 4 : 6)
     sum_kernel(EVS_ARGUMENT evs_sum_task task) {
     __shared__ __align__(16) double columns[EVS_SUM_COLUMNS];
     /* Backward, so that the gradients which the update needs first are still in the L2 cache. */
@@ -54,21 +59,29 @@ static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, STRIDED ? 4 : 6)
     let_next_start();
     wait_for_previous();
     evs_sum_tile tile = find_sum_tile(&task, index);
-    if (!STRIDED)
+    if (!GENERAL)
         tile.from.layout = nullptr;
-    vstore(columns + threadIdx.x * LANES, sum_columns(tile.from, tile.begin, tile.end));
-    const double sum = fold_columns(columns);
+    double sum = sum_tile(tile, 1, columns);
     if (threadIdx.x == 0)
         store_tile_sum(&task, index, tile, sum);
+    if (!GENERAL || !task.rescale)
+        return;
+    const int safe = safe_plane(true, sum);
+    if (safe)
+        sum = sum_tile(tile, plane_scale(safe), columns);
+    if (threadIdx.x == 0)
+        store_scaled_sums(&task, index, safe, sum);
 }
 
-/* For a block of EVS_SUM_COLUMNS threads. */
+/* Every thread calls it, and gets the sum. */
 EVS_INLINE double fold_sums(const double *sums, int64_t count, double *columns) {
-    double sum = 0;
+    for (int column = threadIdx.x; column < EVS_SUM_COLUMNS; column += blockDim.x) {
+        double sum = 0;
 #pragma unroll 8
-    for (int64_t i = threadIdx.x; i < count; i += EVS_SUM_COLUMNS)
-        sum += sums[i];
-    columns[threadIdx.x] = sum;
+        for (int64_t i = column; i < count; i += EVS_SUM_COLUMNS)
+            sum += sums[i];
+        columns[column] = sum;
+    }
     return fold_columns(columns);
 }
 
@@ -82,9 +95,26 @@ static __global__ void __launch_bounds__(EVS_SUM_COLUMNS)
         store_total(&task, sum);
 }
 
+static __global__ void __launch_bounds__(EVS_SUM_COLUMNS)
+    norm_kernel(EVS_ARGUMENT evs_norm_task task) {
+    __shared__ double columns[EVS_SUM_COLUMNS];
+    wait_for_previous();
+    const evs_tile_range range = part_tiles(&task, blockIdx.x);
+    const double *sums = task.tile_sums + range.first;
+    const double sum = fold_sums(sums, range.count, columns);
+    const int safe = safe_plane(task.rescale, sum);
+    const double safe_sum = safe ? fold_sums(sums + safe * task.tiles, range.count, columns) : sum;
+    if (threadIdx.x == 0)
+        store_norm(&task, blockIdx.x, sum, safe, safe_sum);
+}
+
 evs_status evs_gpu_sum(evs_context *context, const evs_sum_task *task) {
-    return launch(context, task->strided ? sum_kernel<true> : sum_kernel<false>,
+    return launch(context, task->strided || task->rescale ? sum_kernel<true> : sum_kernel<false>,
                   {task->tiling.tiles, EVS_BLOCK_THREADS, true}, *task);
+}
+
+evs_status evs_gpu_norm(evs_context *context, const evs_norm_task *task) {
+    return launch(context, norm_kernel, {1 + task->tensors, EVS_SUM_COLUMNS, true}, *task);
 }
 
 evs_status evs_gpu_fold(evs_context *context, const evs_fold_task *task) {

@@ -1,0 +1,148 @@
+/* evs_norm: the optimizer's sum of squares, with its tables built for one call. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/backend.h"
+#include "core/error.h"
+#include "core/order.h"
+#include "core/overlap.h"
+#include "core/scratch.h"
+#include "core/tables.h"
+#include "core/tensor.h"
+
+typedef struct request {
+    const evs_tensor *tensors;
+    int64_t count;
+    const evs_norm_outputs *outputs;
+    int64_t *sizes;
+    int32_t num_layouts;
+    evs_sum_task sum;
+    evs_norm_task norm;
+} request;
+
+static evs_status check_output(const request *r, evs_device device, double *output, int64_t count) {
+    if (!output)
+        return EVS_OK;
+    EVS_TRY(evs_check_pointer(output, EVS_F64, EVS_ONLY(EVS_F64)));
+    const evs_tensor written = evs_tensor_view(device, output, EVS_F64, 1, &count);
+    for (int64_t i = 0; i < r->count; i++)
+        EVS_REQUIRE(!evs_overlap(&written, &r->tensors[i]), "overlaps tensors[%" PRId64 "]", i);
+    return EVS_OK;
+}
+
+static evs_status check_request(request *r, evs_device device) {
+    uint64_t elements = 0;
+    for (int64_t i = 0; i < r->count; i++) {
+        const evs_tensor *tensor = &r->tensors[i];
+        EVS_TRY_AT(evs_check_tensor(device, tensor, EVS_FLOATS), "tensors[%" PRId64 "]: ", i);
+        r->sizes[i] = evs_count(tensor);
+        elements += (uint64_t)r->sizes[i];
+        EVS_REQUIRE(elements <= EVS_MAX_BYTES, "tensors: are too large together");
+        r->num_layouts += !evs_is_dense(tensor, evs_memory_order(tensor));
+        r->sum.rescale = r->sum.rescale || tensor->dtype == EVS_F64;
+    }
+    r->sum.strided = r->num_layouts > 0;
+    EVS_TRY_AT(check_output(r, device, r->outputs->norm, 1), "outputs.norm: ");
+    EVS_TRY_AT(check_output(r, device, r->outputs->sum_squares, 1), "outputs.sum_squares: ");
+    EVS_TRY_AT(check_output(r, device, r->outputs->per_tensor, r->count), "outputs.per_tensor: ");
+    return EVS_OK;
+}
+
+static void add_sources(request *r, evs_tables *tables) {
+    const evs_table data = evs_add_table(tables, r->count, sizeof(void *));
+    const evs_table sources = evs_add_table(tables, r->count, sizeof(evs_source));
+    const evs_table layouts = evs_add_table(tables, r->num_layouts, sizeof(evs_layout));
+    const evs_table ends = evs_add_table(tables, r->count, sizeof(int64_t));
+    r->sum.data = data.device;
+    r->sum.sources = sources.device;
+    r->sum.layouts = layouts.device;
+    r->norm.tile_ends = ends.device;
+
+    const int64_t tile_size = r->sum.tiling.tile_size;
+    int32_t num_layouts = 0;
+    for (int64_t i = 0, end = 0; tables->host && i < r->count; i++) {
+        const evs_view view = evs_make_view(&r->tensors[i], evs_memory_order(&r->tensors[i]));
+        evs_source source = {view.count, EVS_DENSE, view.dtype, true};
+        if (view.layout.ndim) {
+            source.layout = num_layouts++;
+            ((evs_layout *)layouts.host)[source.layout] = view.layout;
+        }
+        end += (view.count + tile_size - 1) / tile_size;
+        ((void **)data.host)[i] = view.data;
+        ((evs_source *)sources.host)[i] = source;
+        ((int64_t *)ends.host)[i] = end;
+    }
+}
+
+/* Where the kernel writes an output: in place, or in scratch for the host to fetch. */
+static double *add_output(const request *r, evs_tables *tables, double *output, int64_t count) {
+    return output && !r->outputs->on_device ? evs_add_scratch(tables, count, sizeof *output)
+                                            : output;
+}
+
+/* Returns the bytes that the host writes. */
+static size_t lay_out(request *r, evs_tables *tables) {
+    r->sum.tiling =
+        evs_add_tiling(tables, r->sizes, r->count, evs_sum_tile_size(r->sizes, r->count));
+    add_sources(r, tables);
+    const size_t written = tables->bytes;
+    r->norm.tiles = r->sum.tiling.tiles;
+    r->norm.rescale = r->sum.rescale;
+    r->norm.tile_sums = r->sum.tile_sums = evs_add_scratch(
+        tables, r->norm.tiles * (r->sum.rescale ? EVS_SUM_PLANES : 1), sizeof(double));
+    r->norm.norm = add_output(r, tables, r->outputs->norm, 1);
+    r->norm.sum_squares = add_output(r, tables, r->outputs->sum_squares, 1);
+    r->norm.per_tensor = add_output(r, tables, r->outputs->per_tensor, r->count);
+    r->norm.tensors = r->outputs->per_tensor ? r->count : 0;
+    return written;
+}
+
+static evs_status send_tables(evs_context *context, request *r) {
+    evs_tables sizing = {0};
+    const size_t written = lay_out(r, &sizing);
+    evs_tables tables = {0};
+    EVS_TRY(evs_get_scratch(context, sizing.bytes, &tables.device));
+    EVS_HOST_ALLOC(tables.host, written);
+    lay_out(r, &tables);
+    const evs_status status =
+        written ? context->backend->send(context, tables.device, tables.host, written) : EVS_OK;
+    free(tables.host);
+    return status;
+}
+
+static evs_status fetch(evs_context *context, double *to, const double *from, int64_t count) {
+    return to ? evs_copy(context, to, from, (size_t)count * sizeof *to) : EVS_OK;
+}
+
+static evs_status run(evs_context *context, request *r) {
+    const evs_norm_outputs *outputs = r->outputs;
+    EVS_TRY(check_request(r, context->device));
+    EVS_REQUIRE(outputs->on_device || !context->backend->capturing(context),
+                "outputs.on_device: must be set while a graph is being captured");
+    EVS_TRY(send_tables(context, r));
+    if (r->sum.tiling.tiles > 0)
+        EVS_TRY(context->backend->sum(context, &r->sum));
+    EVS_TRY(context->backend->norm(context, &r->norm));
+    if (outputs->on_device)
+        return EVS_OK;
+    EVS_TRY(fetch(context, outputs->norm, r->norm.norm, 1));
+    EVS_TRY(fetch(context, outputs->sum_squares, r->norm.sum_squares, 1));
+    EVS_TRY(fetch(context, outputs->per_tensor, r->norm.per_tensor, r->count));
+    return evs_synchronize(context);
+}
+
+evs_status evs_norm(evs_context *context, const evs_tensor *tensors, int64_t count,
+                    const evs_norm_outputs *outputs) {
+    EVS_REQUIRE_POINTER(context);
+    EVS_REQUIRE_POINTER(outputs);
+    EVS_REQUIRE_SIZE(outputs, "outputs.", EVS_NORM_OUTPUTS_INIT);
+    EVS_REQUIRE(count >= 0 && count <= EVS_MAX_PARAMS,
+                "count: is %" PRId64 ", but must lie between 0 and the limit of %d", count,
+                EVS_MAX_PARAMS);
+    EVS_REQUIRE(tensors || count == 0, "tensors: is NULL");
+    request r = {.tensors = tensors, .count = count, .outputs = outputs};
+    EVS_HOST_ALLOC(r.sizes, count);
+    const evs_status status = run(context, &r);
+    free(r.sizes);
+    return status;
+}

@@ -1,0 +1,107 @@
+/* How close one pair of elements is, for every type. Compiled in f64. */
+#ifndef EVS_MATH_CLOSENESS_H
+#define EVS_MATH_CLOSENESS_H
+
+#include "math/compare_task.h"
+#include "math/element.h"
+#include "simd/simd.h"
+
+/* A candidate that is NaN loses. */
+EVS_INLINE double larger(double candidate, double best) {
+    return candidate > best ? candidate : best;
+}
+
+/* These two take |a - b| and |b| of finite pairs. */
+EVS_INLINE vmask too_far(const evs_compare_task *task, vreal distance, vreal expected) {
+    return distance > task->atol + task->rtol * expected;
+}
+
+EVS_INLINE vreal in_ulps(const evs_compare_task *task, vreal distance, vreal expected) {
+    const uint64_t exponent_bits = (uint64_t)0x7ff << 52;
+    const vbits exponent = vbits_of(vlarger(expected, vsplat(task->least_normal))) & exponent_bits;
+    /* 2^(1 - e) is a normal number for every finite exponent e, which 2^-e is not. */
+    return distance * vfrom_bits(exponent ^ exponent_bits) * (task->ulps_per_binade / 2);
+}
+
+/* What a pair adds to a tally. One that isn't finite has no errors and no magnitude. */
+typedef struct evs_judgement {
+    double errors[EVS_ERRORS];
+    double magnitude;
+    bool counts[EVS_COUNTS];
+} evs_judgement;
+
+/* The modulus, without overflow or underflow on the way. */
+EVS_INLINE double modulus(double x, double y) {
+    if (y == 0)
+        return fabs(x);
+    const double most = larger(fabs(x), fabs(y));
+    const double scale = most > 0x1p500 ? 0x1p-600 : most < 0x1p-500 ? 0x1p600 : 1;
+    return sqrt(fma(x * scale, x * scale, y * scale * (y * scale))) / scale;
+}
+
+EVS_INLINE void judge_finite(const evs_compare_task *task, double distance, double actual,
+                             double expected, evs_judgement *result) {
+    result->errors[EVS_ERROR_ABS] = distance;
+    result->errors[EVS_ERROR_REL] = distance > 0 ? larger(distance / expected, 0) : 0;
+    result->errors[EVS_ERROR_ULP] = larger(in_ulps(task, vsplat(distance), vsplat(expected))[0], 0);
+    result->magnitude = larger(actual, expected);
+    result->counts[EVS_COUNT_MISMATCHES] =
+        too_far(task, vsplat(distance), vsplat(expected))[0] != 0;
+}
+
+EVS_INLINE void judge_integers(const evs_compare_task *task, evs_value a, evs_value b,
+                               evs_judgement *result) {
+    const uint64_t x = (uint64_t)a.integer;
+    const uint64_t y = (uint64_t)b.integer;
+    const bool greater = task->actual.dtype == EVS_U64 ? x > y : a.integer > b.integer;
+    const uint64_t distance = greater ? x - y : y - x;
+    judge_finite(task, (double)distance, fabs(a.real), fabs(b.real), result);
+    const double bound = task->atol + task->rtol * fabs(b.real);
+    result->errors[EVS_ERROR_ULP] = (double)distance;
+    result->counts[EVS_COUNT_MISMATCHES] = bound < 0x1p64 && distance > (uint64_t)bound;
+}
+
+EVS_INLINE void judge_floats(const evs_compare_task *task, evs_value a, evs_value b,
+                             evs_judgement *result) {
+    const bool a_finite = is_finite(a.real) && is_finite(a.imag);
+    const bool b_finite = is_finite(b.real) && is_finite(b.imag);
+    if (a_finite && b_finite) {
+        judge_finite(task, modulus(a.real - b.real, a.imag - b.imag), modulus(a.real, a.imag),
+                     modulus(b.real, b.imag), result);
+        return;
+    }
+    const bool a_nan = isnan(a.real) || isnan(a.imag);
+    const bool b_nan = isnan(b.real) || isnan(b.imag);
+    const bool equal =
+        (a.real == b.real && a.imag == b.imag) || (task->equal_nan && a_nan && b_nan);
+    result->counts[EVS_COUNT_MISMATCHES] = !equal;
+    result->counts[EVS_COUNT_ACTUAL_NANS] = a_nan;
+    result->counts[EVS_COUNT_EXPECTED_NANS] = b_nan;
+    result->counts[EVS_COUNT_ACTUAL_INFS] = !a_finite && !a_nan;
+    result->counts[EVS_COUNT_EXPECTED_INFS] = !b_finite && !b_nan;
+}
+
+/* Where a walk over consecutive elements stands in each tensor. Starts as zeros. */
+typedef struct evs_walk {
+    evs_run actual, expected, mask;
+} evs_walk;
+
+EVS_INLINE evs_value next_value(const evs_view *view, int64_t index, evs_run *run) {
+    return read_element(view->data, view->dtype,
+                        next_offset(view_operand(view).layout, index, run));
+}
+
+EVS_INLINE evs_judgement judge_element(const evs_compare_task *task, int64_t index,
+                                       evs_walk *walk) {
+    const evs_value a = next_value(&task->actual, index, &walk->actual);
+    const evs_value b = next_value(&task->expected, index, &walk->expected);
+    evs_judgement result = {{0}, 0, {false}};
+    if (task->actual.dtype >= EVS_BOOL)
+        judge_integers(task, a, b, &result);
+    else
+        judge_floats(task, a, b, &result);
+    result.errors[EVS_ERROR_FAILED] = result.counts[EVS_COUNT_MISMATCHES];
+    return result;
+}
+
+#endif
