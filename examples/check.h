@@ -1,6 +1,6 @@
 /* The library reports failures and never exits; a small program can simply stop at the first. */
-#ifndef DEMO_CHECK_H
-#define DEMO_CHECK_H
+#ifndef EXAMPLES_CHECK_H
+#define EXAMPLES_CHECK_H
 
 #include <err.h>
 #include <evenstep.h>
