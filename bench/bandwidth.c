@@ -1,43 +1,37 @@
 #include "bandwidth.h"
 
 #include "clock.h"
+#include "loops.h"
 #include "require.h"
 
 #include <omp.h>
-#include <string.h>
 
 /* The arrays are far larger than any cache. */
 enum { CPU_ELEMENTS = 1 << 27, GPU_ELEMENTS = 1 << 28, GPU_SAMPLES = 9, GPU_COPIES = 10 };
 
-#ifdef __x86_64__
-#define WIDEST_VECTORS __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define WIDEST_VECTORS
-#endif
+typedef struct cpu_loop {
+    loop *body;
+    int accesses; /* reads and writes for each element */
+} cpu_loop;
 
-typedef void loop(float *restrict to, const float *restrict from, size_t count);
+static const cpu_loop cpu_loops[][BANDWIDTH_LOOPS] = {
+    [READS_AND_WRITES] = {{loop_copy, 2}, {loop_add, 3}},
+    [ONLY_READS] = {{loop_read, 1}, {loop_read_both, 2}},
+    [ONLY_WRITES] = {{loop_write, 1}, {loop_stream, 1}}};
 
-static void copy_loop(float *restrict to, const float *restrict from, size_t count) {
-    memcpy(to, from, count * sizeof *to);
-}
-
-WIDEST_VECTORS static void add_loop(float *restrict to, const float *restrict from, size_t count) {
-#pragma omp simd
-    for (size_t i = 0; i < count; i++)
-        to[i] += from[i];
-}
-
-/* Each thread takes one contiguous share, in whole cache lines. */
-static double cpu_rate(const bandwidth_probe *probe, loop *body, int accesses) {
-    enum { LINE = 16, LINES = CPU_ELEMENTS / LINE };
+/* Each thread takes one contiguous share, in whole blocks. */
+static double cpu_rate(const bandwidth_probe *probe, cpu_loop timed) {
+    enum { BLOCKS = CPU_ELEMENTS / LOOP_BLOCK };
     double start = clock_seconds();
 #pragma omp parallel num_threads(probe->threads)
     {
         size_t thread = (size_t)omp_get_thread_num(), threads = (size_t)omp_get_num_threads();
-        size_t first = LINES * thread / threads * LINE, end = LINES * (thread + 1) / threads * LINE;
-        body((float *)probe->to.data + first, (const float *)probe->from.data + first, end - first);
+        size_t first = BLOCKS * thread / threads * LOOP_BLOCK;
+        size_t end = BLOCKS * (thread + 1) / threads * LOOP_BLOCK;
+        timed.body((float *)probe->to.data + first, (const float *)probe->from.data + first,
+                   end - first);
     }
-    return (double)accesses * CPU_ELEMENTS * sizeof(float) / (clock_seconds() - start);
+    return (double)timed.accesses * CPU_ELEMENTS * sizeof(float) / (clock_seconds() - start);
 }
 
 /* Several copies to a sample, so that the launch and the wait don't lower the limit. */
@@ -62,7 +56,9 @@ static evs_tensor random_array(evs_context *context, int64_t elements) {
     return array;
 }
 
-static void prepare(bandwidth_probe *probe, evs_context *context) {
+void bandwidth_prepare(bandwidth_probe *probe, evs_context *context) {
+    if (probe->prepared)
+        return;
     evs_context_info info = EVS_CONTEXT_INFO_INIT;
     require(evs_context_describe(context, &info));
     probe->prepared = true;
@@ -76,12 +72,10 @@ static void prepare(bandwidth_probe *probe, evs_context *context) {
     }
 }
 
-bandwidth_sample bandwidth_measure(bandwidth_probe *probe, evs_context *context) {
-    if (!probe->prepared)
-        prepare(probe, context);
-    if (probe->on_gpu)
-        return (bandwidth_sample){.copy = probe->gpu_copy};
-    return (bandwidth_sample){cpu_rate(probe, copy_loop, 2), cpu_rate(probe, add_loop, 3)};
+double bandwidth_measure(const bandwidth_probe *probe, traffic kind, int which) {
+    if (kind == COMPUTE_BOUND)
+        return 0;
+    return probe->on_gpu ? probe->gpu_copy : cpu_rate(probe, cpu_loops[kind][which]);
 }
 
 void bandwidth_release(bandwidth_probe *probe, evs_context *context) {

@@ -4,7 +4,13 @@
 
 #include <evenstep.h>
 
-/* Starts as zeros, and allocates at its first use. */
+/* What a job does to memory, which decides its limit. A compute-bound job has none. */
+typedef enum traffic { READS_AND_WRITES, ONLY_READS, ONLY_WRITES, COMPUTE_BOUND } traffic;
+
+/* Each kind of traffic is measured in this many ways. The best of them is the limit. */
+enum { BANDWIDTH_LOOPS = 2 };
+
+/* Starts as zeros. */
 typedef struct bandwidth_probe {
     bool prepared, on_gpu;
     evs_tensor to, from;
@@ -12,14 +18,12 @@ typedef struct bandwidth_probe {
     double gpu_copy;
 } bandwidth_probe;
 
-typedef struct bandwidth_sample {
-    double copy;
-    double add; /* a += b; 0 on a GPU */
-} bandwidth_sample;
+/* Allocates, unless it has already. */
+void bandwidth_prepare(bandwidth_probe *probe, evs_context *context);
 
 /* A CPU shares its memory with other programs, so every call measures it anew.
- * A GPU is measured once, by a large copy. */
-bandwidth_sample bandwidth_measure(bandwidth_probe *probe, evs_context *context);
+ * A GPU is measured once, by a large copy, whatever the traffic. */
+double bandwidth_measure(const bandwidth_probe *probe, traffic kind, int which);
 
 void bandwidth_release(bandwidth_probe *probe, evs_context *context);
 

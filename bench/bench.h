@@ -11,7 +11,9 @@
 
 typedef struct bench {
     settings chosen;
+    evs_context_options options;
     evs_context *context; /* allocates through `meter` */
+    evs_context_info info;
     memory_meter meter;
     bandwidth_probe probe;
     int rows_chosen, rows_reported;
@@ -29,5 +31,6 @@ static inline bool bench_wants(bench *run, const char *workload, const char *row
 
 void suite_step(bench *run);
 void suite_idle(bench *run);
+void suite_primitives(bench *run);
 
 #endif

@@ -3,14 +3,16 @@
 #include "report.h"
 #include "require.h"
 
-static void (*const suites[])(bench *) = {suite_step, suite_idle};
+static void (*const suites[])(bench *) = {suite_step, suite_idle, suite_primitives};
 
 int main(int argc, char **argv) {
-    bench run = {.chosen = settings_parse(argc, argv)};
-    evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
-    options.device = run.chosen.device;
-    options.threads = run.chosen.threads;
-    run.context = memory_meter_open(&run.meter, options);
+    bench run = {.chosen = settings_parse(argc, argv),
+                 .options = EVS_CONTEXT_OPTIONS_INIT,
+                 .info = EVS_CONTEXT_INFO_INIT};
+    run.options.device = run.chosen.device;
+    run.options.threads = run.chosen.threads;
+    run.context = memory_meter_open(&run.meter, run.options);
+    require(evs_context_describe(run.context, &run.info));
 
     for (size_t i = 0; i < sizeof suites / sizeof *suites; i++)
         suites[i](&run);

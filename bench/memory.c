@@ -47,10 +47,27 @@ void memory_meter_close(memory_meter *meter) {
     evs_context_destroy(meter->source);
 }
 
+static int64_t heap_apart_from_source(const memory_meter *meter) {
+    return heap_in_use() + meter->source_released;
+}
+
 int64_t memory_meter_destroy_optimizer(memory_meter *meter, evs_optimizer *optimizer) {
-    int64_t before = heap_in_use() + meter->source_released;
+    int64_t before = heap_apart_from_source(meter);
     evs_optimizer_destroy(optimizer);
-    return before - (heap_in_use() + meter->source_released);
+    return before - heap_apart_from_source(meter);
+}
+
+int64_t memory_of_one_use(evs_context_options options,
+                          void (*use)(evs_context *context, void *argument), void *argument) {
+    memory_meter meter = {0};
+    evs_context *context = memory_meter_open(&meter, options);
+    use(context, argument);
+    require(evs_synchronize(context));
+    int64_t before = heap_apart_from_source(&meter);
+    evs_context_destroy(context);
+    int64_t heap = before - heap_apart_from_source(&meter);
+    memory_meter_close(&meter);
+    return meter.allocated + heap;
 }
 
 /* The number after `label` at the start of a line, or infinity if there is none. */

@@ -18,6 +18,11 @@ void memory_meter_close(memory_meter *meter);
  * `allocated` counted. Measured at the end, it leaves out what a driver or OpenMP sets up once. */
 int64_t memory_meter_destroy_optimizer(memory_meter *meter, evs_optimizer *optimizer);
 
+/* What a new context takes for one call of `use`: all that it allocates on the
+ * device, freed or not, and the host's heap that it holds afterwards. */
+int64_t memory_of_one_use(evs_context_options options,
+                          void (*use)(evs_context *context, void *argument), void *argument);
+
 /* Linux grants more than it has and kills the process later, so on the CPU ask this first. */
 double memory_host_available(void);
 

@@ -13,14 +13,15 @@ static const char usage[] =
     "Times the library and compares it with the memory limit, measured in the same run.\n"
     "  --device cpu|cuda     default: the first GPU if there is one, else the CPU\n"
     "  --threads N           on the CPU; default: $OMP_NUM_THREADS, else all\n"
-    "  --workloads PATTERNS  default: all on a GPU, 'gpt2-124M,idle' on the CPU\n"
+    "  --workloads PATTERNS  default: all on a GPU, 'gpt2-124M,idle,primitives' on the CPU\n"
     "  --rows PATTERNS       default: all\n"
     "  --seconds S           time for a row's single calls, and again for its series;\n"
     "                        neither goes beyond 50 calls\n"
     "  --list                name the chosen workloads and rows, and run nothing\n"
     "  --json                print JSON, not a table\n"
     "Patterns are the shell's, separated by commas: --workloads '*' --rows 'adamw/*,*/clip'.\n"
-    "$EVENSTEP_ISA chooses the CPU's instruction set.\n";
+    "$EVENSTEP_ISA chooses the CPU's instruction set.\n"
+    "$PYTHON (default: python3) times PyTorch beside the primitives; PYTHON= leaves it out.\n";
 
 static double parse_positive(const char *flag, const char *word, double most, bool whole) {
     char *end = NULL;
@@ -45,12 +46,12 @@ static evs_device_type choose_device(const char *name) {
     return EVS_CUDA;
 }
 
-/* Either default run takes under a minute. A GPU's calls vary little, but only a series hides the
+/* Either default run takes about a minute. A GPU's calls vary little, but only a series hides the
  * host's time there. A CPU's calls are noisy, and a series is just more of them. */
 static void complete_defaults(settings *chosen) {
     bool cpu = chosen->device.type == EVS_CPU;
     if (!chosen->workloads)
-        chosen->workloads = cpu ? "gpt2-124M,idle" : "*";
+        chosen->workloads = cpu ? "gpt2-124M,idle,primitives" : "*";
     if (chosen->single_seconds == 0) {
         chosen->single_seconds = cpu ? 0.6 : 0.1;
         chosen->series_seconds = cpu ? 0.25 : 1.6;

@@ -63,7 +63,7 @@ static bool prepare_tensors(fixture *f) {
     evs_context *context = f->run->context;
     if (f->run->chosen.device.type == EVS_CPU && !host_has_room(f))
         return false;
-    bandwidth_measure(&f->run->probe, context); /* its first use allocates: get that over with */
+    bandwidth_prepare(&f->run->probe, context); /* before the meter is read */
     return tensor_list_prepare(&f->copies, context, &f->model, f->format->copy, 1) &&
            tensor_list_prepare(&f->weights, context, &f->model, f->format->weight, 2) &&
            tensor_list_prepare(&f->grads, context, &f->model, f->format->grad, 3);
@@ -108,7 +108,7 @@ static bool create_optimizer(fixture *f) {
 static void time_row(fixture *f, bool clip, result *row) {
     f->options = (evs_step_options)EVS_STEP_OPTIONS_INIT;
     f->options.max_grad_norm = clip ? 1 : INFINITY; /* every workload's norm is larger */
-    row->timed = time_job(f->run, (job){bind_and_step, f});
+    row->timed = time_job(f->run, (job){bind_and_step, f}, READS_AND_WRITES);
     row->bytes = step_moved_bytes(f->rule, f->format, clip) * f->model.parameters;
 
     /* A skipped step moves almost nothing, and would look wonderful. */
