@@ -16,16 +16,35 @@ EVS_INLINE void prefetch_inputs(evs_work work, int64_t index) {
 }
 
 /* Whole lines of dense data. Returns where it stopped. */
-EVS_INLINE int64_t update_plain(evs_work work, evs_path path, int64_t begin, int64_t end) {
+EVS_INLINE int64_t update_lines(evs_work work, evs_path path, evs_rule rule, int moments,
+                                int64_t begin, int64_t end) {
     /* Copies that no store can alias, and that can therefore stay in registers. */
     const evs_job job = *work.job;
-    const evs_turn turn = *work.turn;
+    evs_turn turn = *work.turn;
+    turn.rule = rule;
+    turn.moments = (uint8_t)moments;
     const evs_work local = {&job, &turn, NULL, path_format(path, &job)};
     for (; begin + LINE_ELEMENTS <= end; begin += LINE_ELEMENTS) {
         prefetch_inputs(local, begin);
+        EVS_UNROLL
         for (int i = 0; i < LINE_ELEMENTS; i += LANES)
             update_vector(local, plain_place(begin + i));
     }
+    return begin;
+}
+
+/* A loop for each rule. With a few cores, its branches would be the limit before memory is. */
+EVS_INLINE int64_t update_tuned(evs_work work, evs_path path, int64_t begin, int64_t end) {
+    const int moments = work.turn->moments;
+#define EVS_CASE(value, name)                                                                      \
+    if (work.turn->rule == (value)) {                                                              \
+        const evs_rule_traits traits = name##_traits();                                            \
+        return (traits.options & EVS_HAS_AMSGRAD) && moments > traits.moments                      \
+                   ? update_lines(work, path, value, traits.moments + 1, begin, end)               \
+                   : update_lines(work, path, value, traits.moments, begin, end);                  \
+    }
+    EVS_RULES(EVS_CASE)
+#undef EVS_CASE
     return begin;
 }
 
@@ -33,13 +52,15 @@ static int64_t update_by_path(evs_work work, evs_path path, int64_t begin, int64
 #if EVS_REAL_BITS == 32
 #define EVS_CASE(tuned, weight, grad, weights)                                                     \
     if (path == (tuned))                                                                           \
-        return update_plain(work, tuned, begin, end);
+        return update_tuned(work, tuned, begin, end);
     EVS_TUNED_FORMATS(EVS_CASE)
 #undef EVS_CASE
 #else
     (void)path;
 #endif
-    return work.format.strided ? begin : update_plain(work, EVS_PATH_DENSE, begin, end);
+    return work.format.strided ? begin
+                               : update_lines(work, EVS_PATH_DENSE, work.turn->rule,
+                                              work.turn->moments, begin, end);
 }
 
 static void update_tile(const void *argument, int64_t index) {
