@@ -15,9 +15,19 @@ set(suites
     optimizer/same_bits.c
     optimizer/sizes.c
     optimizer/skipping.c
-    optimizer/state.c)
+    optimizer/state.c
+    primitives/compare.c
+    primitives/compare_cases.c
+    primitives/distributions.c
+    primitives/fill.c
+    primitives/large.c
+    primitives/matmul.c
+    primitives/matmul_errors.c
+    primitives/norm.c
+    primitives/philox.c
+    primitives/repeatable.c)
 if(EVS_HAVE_CUDA)
-    list(APPEND suites optimizer/cuda_streams.c)
+    list(APPEND suites optimizer/cuda_streams.c primitives/cuda_graphs.c)
 endif()
 
 find_package(Threads REQUIRED)
@@ -28,8 +38,12 @@ add_executable(evenstep_tests
     ${suites}
     optimizer/model.c
     optimizer/reference.c
+    primitives/inputs.c
+    primitives/report.c
     support/check.c
     support/hash.c
+    support/ledger.c
+    support/modes.c
     support/numbers.c
     support/runner.c
     support/scope.c
@@ -39,6 +53,7 @@ target_compile_definitions(evenstep_tests PRIVATE _POSIX_C_SOURCE=200809L)
 target_include_directories(evenstep_tests PRIVATE . ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(evenstep_tests PRIVATE evenstep::evenstep ${CMOCKA_LIBRARY} Threads::Threads m)
 if(EVS_HAVE_CUDA)
+    target_sources(evenstep_tests PRIVATE support/streams.c)
     target_link_libraries(evenstep_tests PRIVATE CUDA::cudart_static)
 endif()
 

@@ -1,64 +1,6 @@
 /* Streams, graphs and the current device, through the CUDA runtime as a caller would use it. */
 #include "model.h"
-
-#include <cuda_runtime_api.h>
-#include <stdatomic.h>
-#include <time.h>
-
-#define assert_cuda(call) check_cuda(HERE, call)
-
-static void check_cuda(location where, cudaError_t error) {
-    if (error != cudaSuccess)
-        fail_at(where, "CUDA: %s", cudaGetErrorString(error));
-}
-
-static void leave_stream(void *stream) {
-    assert_cuda(cudaStreamSynchronize(stream));
-    assert_ok(evs_context_set_stream(test_context(), NULL));
-    assert_cuda(cudaStreamDestroy(stream));
-}
-
-/* Moves the test's context to a stream that the default stream does not wait for. */
-static cudaStream_t enter_side_stream(void) {
-    cudaStream_t stream = NULL;
-    assert_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    assert_ok(evs_synchronize(test_context()));
-    assert_ok(evs_context_set_stream(test_context(), stream));
-    defer(leave_stream, stream);
-    return stream;
-}
-
-/* A gate holds a stream back until the test opens it, or until it tires of a host that waits. */
-static atomic_bool gate_is_open;
-static atomic_bool gate_gave_up;
-
-static void sleep_milliseconds(long milliseconds) {
-    (void)nanosleep(&(struct timespec){.tv_nsec = milliseconds * 1000000}, NULL);
-}
-
-static void CUDART_CB wait_at_gate(void *unused) {
-    (void)unused;
-    int patience = is_quick_run() ? 50 : 2000;
-    while (!gate_is_open && patience-- > 0)
-        sleep_milliseconds(1);
-    gate_gave_up = !gate_is_open;
-}
-
-static void close_gate(cudaStream_t stream) {
-    gate_is_open = false;
-    assert_cuda(cudaLaunchHostFunc(stream, wait_at_gate, NULL));
-}
-
-static void open_gate(cudaStream_t stream) {
-    sleep_milliseconds(20); /* time for work that went to the wrong stream to run too early */
-    gate_is_open = true;
-    assert_cuda(cudaStreamSynchronize(stream));
-}
-
-/* A sanitizer, which is what quick runs are for, makes launches wait. */
-static void assert_host_never_waited(void) {
-    expect(is_quick_run() || !gate_gave_up, "the host waited for the GPU");
-}
+#include "support/streams.h"
 
 /* `m` must step on `stream`. */
 static void check_late_gradient(model *m, cudaStream_t stream) {
@@ -74,7 +16,8 @@ static void check_late_gradient(model *m, cudaStream_t stream) {
                                     (size_t)count_elements(m->grads[p]) * sizeof(float),
                                     cudaMemcpyDeviceToDevice, stream));
     take_step(m);
-    open_gate(stream);
+    open_gate();
+    assert_cuda(cudaStreamSynchronize(stream));
     assert_same_params(m, twin);
     assert_host_never_waited();
 }
@@ -101,8 +44,7 @@ TEST_ON(GPUS, copies_and_synchronize_are_ordered_on_the_stream) {
     close_gate(stream);
     assert_cuda(cudaMemsetAsync(source.data, 0, 400, stream));
     assert_ok(evs_copy(test_context(), copy.data, source.data, 400));
-    sleep_milliseconds(20);
-    gate_is_open = true;
+    open_gate();
     assert_ok(evs_synchronize(test_context()));
     assert_cuda(cudaStreamQuery(stream));
     assert_all(copy, 0);
@@ -147,28 +89,16 @@ TEST_ON(GPUS, the_host_runs_many_steps_ahead_while_gradients_move) {
         close_gate(stream);
         for (int t = 1; t < steps[i]; t++)
             step_on_row(m, rows, t);
-        open_gate(stream);
+        open_gate();
+        assert_cuda(cudaStreamSynchronize(stream));
         assert_holds(weights, expected);
         assert_host_never_waited();
     }
 }
 
-static void destroy_graph(void *executable) {
-    assert_cuda(cudaGraphExecDestroy(executable));
-}
-
 static cudaGraphExec_t capture_step(model *m, cudaStream_t stream) {
-    cudaGraph_t graph = NULL;
-    cudaGraphExec_t executable = NULL;
-    assert_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-    evs_status status = try_step(m);
-    cudaError_t error = cudaStreamEndCapture(stream, &graph);
-    assert_ok(status);
-    assert_cuda(error);
-    assert_cuda(cudaGraphInstantiateWithFlags(&executable, graph, 0));
-    defer(destroy_graph, executable);
-    assert_cuda(cudaGraphDestroy(graph));
-    return executable;
+    begin_capture(stream);
+    return end_capture(stream, try_step(m));
 }
 
 /* The gradients overflow on one of the replays, which the graph must notice by itself. */

@@ -1,65 +1,31 @@
 /* The caller's threads, floating-point modes and forks make no difference. */
 #include "model.h"
+#include "support/modes.h"
 
-#include <fenv.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-
-enum { FLUSH_TO_ZERO = 0x8040, EXCEPTION_FLAGS = 0x3f };
-
-static uint64_t float_controls(void) {
-    return _mm_getcsr() & ~(unsigned)EXCEPTION_FLAGS;
-}
-
-static void flush_subnormals(void) {
-    _mm_setcsr(_mm_getcsr() | FLUSH_TO_ZERO);
-}
-#elif defined(__aarch64__)
-enum { FLUSH_TO_ZERO = 1 << 24 };
-
-static uint64_t float_controls(void) {
-    uint64_t controls = 0;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(controls));
-    return controls;
-}
-
-static void flush_subnormals(void) {
-    __asm__ volatile("msr fpcr, %0" : : "r"(float_controls() | FLUSH_TO_ZERO));
-}
-#else
-static uint64_t float_controls(void) {
-    return (uint64_t)fegetround();
-}
-
-static void flush_subnormals(void) {}
-#endif
-
 enum { STEPS = 3 };
 
 /* Work for another thread, where cmocka cannot assert. */
+static evs_status try_steps(void *argument) {
+    model *m = argument;
+    evs_status status = m->optimizer ? EVS_OK : try_create(m);
+    for (int t = 0; t < STEPS && status == EVS_OK; t++)
+        status = evs_optimizer_step(m->optimizer, &m->step);
+    return status;
+}
+
 typedef struct job {
     model *m;
-    int rounding;
-    bool flush;
     evs_status status;
-    bool kept_modes;
 } job;
 
 static void *run_job(void *argument) {
     job *work = argument;
-    (void)fesetround(work->rounding);
-    if (work->flush)
-        flush_subnormals();
-    uint64_t controls = float_controls();
-    work->status = work->m->optimizer ? EVS_OK : try_create(work->m);
-    for (int t = 0; t < STEPS && work->status == EVS_OK; t++)
-        work->status = evs_optimizer_step(work->m->optimizer, &work->m->step);
-    work->kept_modes = float_controls() == controls && fegetround() == work->rounding;
+    work->status = try_steps(work->m);
     return NULL;
 }
 
@@ -86,23 +52,14 @@ static model *undisturbed_twin(void) {
     return twin;
 }
 
-/* Each job has a new thread, so that the workers it starts inherit its modes. */
 TEST(floating_point_modes_neither_matter_nor_change) {
-    job jobs[] = {{.rounding = FE_TONEAREST, .flush = true},
-                  {.rounding = FE_UPWARD},
-                  {.rounding = FE_DOWNWARD},
-                  {.rounding = FE_TOWARDZERO, .flush = true}};
     model *twin = undisturbed_twin();
-    for (int i = 0; i < COUNT_OF(jobs); i++) {
-        name_case("modes %d", i);
-        jobs[i].m = threaded_model();
-        pthread_t thread;
-        assert_int_equal(pthread_create(&thread, NULL, run_job, &jobs[i]), 0);
-        assert_int_equal(pthread_join(thread, NULL), 0);
-        assert_int_equal(jobs[i].status, EVS_OK);
-        assert_true(jobs[i].kept_modes);
-        assert_same_params(jobs[i].m, twin);
-        assert_holds(state_of(jobs[i].m, WHOLE, "grad_norm"), state_of(twin, WHOLE, "grad_norm"));
+    for (int modes = 0; modes < NUM_ODD_MODES; modes++) {
+        name_case("modes %d", modes);
+        model *m = threaded_model();
+        run_in_odd_modes(modes, try_steps, m);
+        assert_same_params(m, twin);
+        assert_holds(state_of(m, WHOLE, "grad_norm"), state_of(twin, WHOLE, "grad_norm"));
     }
 }
 
@@ -111,7 +68,7 @@ TEST(threads_with_their_own_contexts_run_at_once) {
     job jobs[NUM_THREADS];
     pthread_t threads[NUM_THREADS];
     for (int i = 0; i < NUM_THREADS; i++) {
-        jobs[i] = (job){.m = threaded_model(), .rounding = FE_TONEAREST};
+        jobs[i] = (job){.m = threaded_model()};
         optimizer_of(jobs[i].m);
     }
     for (int i = 0; i < NUM_THREADS; i++)

@@ -9,8 +9,6 @@
 #define WHOLE EVS_WHOLE_OPTIMIZER
 #define NO_GRAD ((evs_tensor){0})
 
-enum { TILE = 16384 }; /* the library's unit of work, whose edges are worth crossing */
-
 typedef struct model {
     evs_context *context;
     evs_optimizer_options options;

@@ -101,22 +101,6 @@ TEST(each_of_500_groups_keeps_its_own_rule) {
     assert_follows(&ref);
 }
 
-static void free_on_device(void *memory) {
-    evs_free(test_context(), memory);
-}
-
-/* Filled on the device and without guards, since the host could not hold it. */
-static evs_tensor huge_or_skip(evs_dtype dtype, int64_t count, double value) {
-    evs_tensor tensor = {0};
-    evs_status status = evs_tensor_alloc(test_context(), dtype, 1, &count, &tensor);
-    if (status == EVS_OUT_OF_MEMORY)
-        skip();
-    assert_ok(status);
-    defer(free_on_device, tensor.data);
-    assert_ok(evs_fill(test_context(), &tensor, value));
-    return tensor;
-}
-
 /* A few elements get gradients of their own, and must do as they do in a small twin. The second
  * step reads the gradient backwards, which takes the strided path. */
 TEST_ON(GPUS, one_tensor_past_two_to_the_31) {

@@ -16,18 +16,22 @@ static const struct {
 #include "recorded_hashes.inc"
     {NULL, 0}};
 
-uint64_t hash_tensor(uint64_t hash, evs_tensor tensor) {
-    scope temporaries = begin_scope();
-    const void *packed = read_bytes(tensor);
-    for (int64_t i = 0, count = count_elements(tensor); i < count; i++) {
-        double value = load_number(tensor.dtype, packed, i);
+uint64_t hash_numbers(uint64_t hash, evs_dtype dtype, const void *array, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        double value = load_number(dtype, array, i);
         uint64_t bits = UINT64_MAX;
         if (!isnan(value))
             memcpy(&bits, &value, sizeof bits);
         hash = scramble(hash + 1) ^ bits;
     }
-    end_scope(temporaries);
     return scramble(hash);
+}
+
+uint64_t hash_tensor(uint64_t hash, evs_tensor tensor) {
+    scope temporaries = begin_scope();
+    hash = hash_numbers(hash, tensor.dtype, read_bytes(tensor), count_elements(tensor));
+    end_scope(temporaries);
+    return hash;
 }
 
 void check_recorded_hash(location where, uint64_t hash) {

@@ -7,6 +7,7 @@
 
 /* Continues `hash`, which starts as 0, over the elements in row-major order. All NaNs are alike. */
 uint64_t hash_tensor(uint64_t hash, evs_tensor tensor);
+uint64_t hash_numbers(uint64_t hash, evs_dtype dtype, const void *array, int64_t count);
 
 /* Compares with the hash recorded under the current case's name. The build target `record_hashes`
  * runs the tests that have "recorded" in their names, and records what they pass here. */

@@ -149,6 +149,17 @@ evs_tensor new_clone(evs_tensor original) {
     return clone;
 }
 
+evs_tensor huge_or_skip(evs_dtype dtype, int64_t count, double value) {
+    evs_tensor tensor = {0};
+    evs_status status = evs_tensor_alloc(test_context(), dtype, 1, &count, &tensor);
+    if (status == EVS_OUT_OF_MEMORY)
+        skip();
+    assert_ok(status);
+    defer(free_device_memory, tensor.data);
+    assert_ok(evs_fill(test_context(), &tensor, value));
+    return tensor;
+}
+
 evs_scalar new_device_scalar(evs_dtype dtype, double value) {
     return (evs_scalar)EVS_DEVICE_SCALAR(new_filled(dtype, NO_DIMS, value).data, dtype);
 }

@@ -6,6 +6,8 @@
 
 #include "check.h"
 
+enum { TILE = 16384 }; /* the library's unit of work, whose edges are worth crossing */
+
 /* A shape, or strides. */
 typedef struct dims {
     int32_t ndim;
@@ -26,6 +28,10 @@ evs_tensor new_misaligned(evs_dtype dtype, int64_t count, int64_t element_offset
 evs_tensor new_filled(evs_dtype dtype, dims shape, double value);
 evs_tensor new_clone(evs_tensor original); /* row-major */
 evs_scalar new_device_scalar(evs_dtype dtype, double value);
+
+/* Filled by the library and without guards, since the host could not hold a copy. Skips the test
+ * where memory is short. */
+evs_tensor huge_or_skip(evs_dtype dtype, int64_t count, double value);
 
 /* Views. Offsets are in elements from base.data. */
 evs_tensor strided_view(evs_tensor base, int64_t offset, dims shape, dims strides);
