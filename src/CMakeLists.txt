@@ -11,20 +11,16 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:C>:-ffp-contract=off;-fno-fast-math;-fno-math-errno>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false>")
 
-add_library(evenstep SHARED
+add_library(evs_objects OBJECT
   core/compare.c core/context.c core/error.c core/fill.c core/matmul.c core/memory.c core/norm.c
   core/order.c core/overlap.c core/random.c core/report.c core/scratch.c core/tables.c core/tensor.c
   core/optimizer/create.c core/optimizer/entry.c core/optimizer/grad.c core/optimizer/group.c
   core/optimizer/param.c core/optimizer/plan.c core/optimizer/regions.c core/optimizer/state.c
   core/optimizer/step.c
   cpu/backend.c cpu/blas.c cpu/isa.c cpu/matmul.c cpu/threads.c)
-add_library(evenstep::evenstep ALIAS evenstep)
-target_include_directories(evenstep INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(evenstep PRIVATE OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
-target_link_options(evenstep PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
-set_target_properties(evenstep PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINKER_LANGUAGE C)
+target_link_libraries(evs_objects PRIVATE OpenMP::OpenMP_C)
+set(objects $<TARGET_OBJECTS:evs_objects>)
+set(system_libraries OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # The core reads the rules' traits, which stand beside their arithmetic.
 set_source_files_properties(core/optimizer/entry.c core/optimizer/group.c core/optimizer/param.c
@@ -38,8 +34,9 @@ function(add_instruction_set isa)
       EVS_KERNELS=${kernels} EVS_REAL_BITS=${bits} EVS_SIMD_HEADER="simd/${isa}.h")
     # The loops are vectors already; the compiler's own cloning of them only adds size.
     target_compile_options(${kernels} PRIVATE $<$<CONFIG:Release>:-O2> ${ARGN})
-    target_sources(evenstep PRIVATE $<TARGET_OBJECTS:${kernels}>)
+    list(APPEND objects $<TARGET_OBJECTS:${kernels}>)
   endforeach()
+  set(objects ${objects} PARENT_SCOPE)
 endfunction()
 
 add_instruction_set(scalar)
@@ -49,10 +46,24 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 if(EVS_HAVE_CUDA)
-  target_sources(evenstep PRIVATE
+  target_sources(evs_objects PRIVATE
     gpu/backend.cu gpu/blas.cu gpu/kernels_f32.cu gpu/kernels_f64.cu)
-  target_compile_definitions(evenstep PRIVATE EVS_HAVE_CUDA)
+  target_compile_definitions(evs_objects PRIVATE EVS_HAVE_CUDA)
   # No C++ runtime is needed, so C programs and old systems load the library.
-  target_compile_options(evenstep PRIVATE
+  target_compile_options(evs_objects PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-exceptions,-fno-threadsafe-statics>")
+  list(APPEND system_libraries CUDA::cudart_static)
 endif()
+
+add_library(evenstep SHARED ${objects})
+add_library(evenstep_static STATIC ${objects})
+add_library(evenstep::evenstep ALIAS evenstep)
+foreach(library evenstep evenstep_static)
+  target_include_directories(${library} INTERFACE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${library} PRIVATE ${system_libraries})
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME evenstep LINKER_LANGUAGE C)
+endforeach()
+target_link_options(evenstep PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+set_target_properties(evenstep PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

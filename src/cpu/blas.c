@@ -6,9 +6,6 @@
 #include "core/error.h"
 #include "cpu/cpu.h"
 
-/* The second is the OpenBLAS of Python's wheels, whose symbols have a prefix. */
-static const char *const OPENBLAS[] = {"libopenblas.so.0", "libscipy_openblas.so"};
-
 static void find_symbol(void *library, const char *name, void *function) {
     char prefixed[64];
     snprintf(prefixed, sizeof prefixed, "scipy_%s", name);
@@ -27,16 +24,15 @@ static evs_status open_library(const char **name, void **library) {
                                    "install OpenBLAS",
                                    dlerror());
     }
-    for (size_t i = 0; i < sizeof OPENBLAS / sizeof *OPENBLAS; i++) {
-        *name = OPENBLAS[i];
-        *library = dlopen(*name, RTLD_NOW);
-        if (*library)
-            return EVS_OK;
-    }
+    /* The OpenBLAS of Python's wheels, whose symbols have a prefix, if the package has loaded it.
+     */
+    *library = dlopen(*name = "libscipy_openblas.so", RTLD_NOW | RTLD_NOLOAD);
+    if (*library || (*library = dlopen(*name = "libopenblas.so.0", RTLD_NOW)))
+        return EVS_OK;
     return EVS_FAIL(EVS_UNAVAILABLE,
                     "a matrix product on the CPU needs %s: install OpenBLAS (Debian and Ubuntu: "
                     "libopenblas0), or name another CBLAS library in EVENSTEP_BLAS",
-                    OPENBLAS[0]);
+                    *name);
 }
 
 /* The library is never closed: its threads may outlive the context. */

@@ -1,0 +1,27 @@
+"""Everything a training loop does after the backward pass.
+
+This module takes any DLPack array and needs no torch. The optimizers are in `evenstep.torch`.
+"""
+
+from evenstep import _core
+from evenstep._accuracy import NotCloseError, Report, assert_close, compare
+from evenstep._machine import Device, blas_name, devices, self_test
+from evenstep._primitives import fill, matmul, norm, normal, uniform
+
+__version__: str = _core.version
+
+__all__ = [
+    "Device",
+    "NotCloseError",
+    "Report",
+    "assert_close",
+    "blas_name",
+    "compare",
+    "devices",
+    "fill",
+    "matmul",
+    "norm",
+    "normal",
+    "self_test",
+    "uniform",
+]

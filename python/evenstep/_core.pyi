@@ -1,0 +1,75 @@
+"""The C extension. A device is (0, 0) for the CPU, or (1, index) for a CUDA GPU."""
+
+from typing import Any
+
+version: str
+
+def count_gpus() -> int: ...
+def describe(device: tuple[int, int], /) -> tuple[str, str, int]: ...
+def blas_name(device: tuple[int, int], /) -> str: ...
+def self_test(device: tuple[int, int], /) -> None: ...
+def fill(out: object, value: float, /) -> None: ...
+def random(
+    out: object, normal: bool, first: float, second: float, seed: int, offset: int, /
+) -> None: ...
+def norm(arrays: tuple[object, ...], out: object, per_tensor: bool, /) -> None: ...
+def matmul(
+    a: object,
+    b: object,
+    out: object,
+    trans_a: bool,
+    trans_b: bool,
+    alpha: float,
+    beta: float,
+    allow_tf32: bool,
+    /,
+) -> None: ...
+def compare(
+    actual: object,
+    expected: object,
+    mask: object,
+    name: str | None,
+    rtol: float,
+    atol: float,
+    equal_nan: bool,
+    /,
+) -> tuple[Any, ...]: ...
+
+class Plan:
+    """The library's optimizer on one device. It keeps no tensor alive."""
+
+    def __init__(
+        self,
+        device: tuple[int, int],
+        stream: int,
+        hypers: list[Any],
+        members: list[Any],
+        totals: dict[str, Any],
+        /,
+    ) -> None: ...
+    def bind(
+        self,
+        stream: int,
+        hypers: list[Any],
+        options: tuple[Any, ...],
+        params: tuple[object, ...],
+        updated: list[Any],
+        /,
+    ) -> None:
+        """Takes this step's inputs, and appends the parameters with a gradient to `updated`."""
+    def step(self) -> None: ...
+    def measure(self) -> None: ...
+    def apply(self) -> None: ...
+
+class Watch:
+    """A snapshot of what lists and dicts hold and where tensors lie. `idle` have no `.grad`."""
+
+    def __init__(
+        self,
+        roots: list[object],
+        containers: tuple[object, ...],
+        tensors: tuple[object, ...],
+        idle: tuple[object, ...],
+        /,
+    ) -> None: ...
+    def unchanged(self, roots: list[object], /) -> bool: ...

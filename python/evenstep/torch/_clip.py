@@ -1,0 +1,62 @@
+"""Gradient clipping for those who can't move it into the step."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from evenstep import _core
+from evenstep._dlpack import readable
+
+
+def _is_ordinary(grad: Tensor) -> bool:
+    return type(grad) is Tensor and (grad.is_cuda or grad.is_cpu) and grad.layout == torch.strided
+
+
+def _total_norm(grads: list[Tensor]) -> Tensor:
+    by_device: dict[torch.device, list[object]] = {}
+    for grad in grads:
+        by_device.setdefault(grad.device, []).append(readable(grad) if grad.is_neg() else grad)
+    norms = [torch.empty((), dtype=torch.float64, device=device) for device in by_device]
+    for norm, tensors in zip(norms, by_device.values(), strict=True):
+        _core.norm(tuple(tensors), norm, False)
+    total = norms[0]
+    for norm in norms[1:]:
+        total = torch.hypot(total, norm.to(total.device))
+    return total
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+@torch.no_grad()
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """torch.nn.utils.clip_grad_norm_, with the L2 norm summed in f64 in a fixed order.
+
+    The norm comes back as f32, or f64 if a gradient is. Other norms, and tensors that aren't plain
+    dense ones, go to torch. An optimizer's `max_grad_norm` is faster: it rewrites no gradient.
+    """
+    params = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+    if not params and isinstance(parameters, Iterator):
+        warnings.warn("`parameters` is an empty generator, so nothing is clipped", stacklevel=2)
+    grads = [grad for param in params if (grad := param.grad) is not None]
+    if float(norm_type) != 2 or not grads or not all(map(_is_ordinary, grads)):
+        return torch.nn.utils.clip_grad_norm_(
+            params, max_norm, norm_type, error_if_nonfinite, foreach
+        )
+
+    total = _total_norm(grads)
+    if error_if_nonfinite and not total.isfinite():
+        raise RuntimeError(
+            f"The total norm of order {float(norm_type)} for gradients from `parameters` is "
+            "non-finite, so it cannot be clipped"
+        )
+    if not any(grad.dtype in (torch.float64, torch.complex128) for grad in grads):
+        total = total.float()
+    torch.nn.utils.clip_grads_with_norm_(params, max_norm, total, foreach)
+    return total

@@ -1,0 +1,188 @@
+"""What all of evenstep's optimizers share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, overload
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+
+from evenstep.torch import _checkpoint, _state
+from evenstep.torch._plans import Plans, check_hypers
+from evenstep.torch._totals import Totals
+from evenstep.torch._types import Group, Hyper, StepOptions
+
+
+class Optimizer(torch.optim.Optimizer):
+    """A torch.optim.Optimizer whose whole step is one pass over memory.
+
+    Beside torch's arguments, each subclass takes:
+
+    max_grad_norm: clips the L2 norm of all gradients, inside the step. `.grad` stays as it is.
+    skip_nonfinite: skips a step whose gradients hold inf or NaN, as a clip always does.
+    weights: for f16 and bf16, "master" ("auto") keeps an f32 weight, and "nearest" doesn't.
+    moments: "f32" ("auto"); f64 parameters get f64.
+    seed: of stochastic rounding, which none of these formats uses.
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        defaults: Group,
+        *,
+        max_grad_norm: float | None,
+        skip_nonfinite: bool,
+        weights: str,
+        moments: str,
+        seed: int,
+    ) -> None:
+        self.max_grad_norm = max_grad_norm
+        self.skip_nonfinite = skip_nonfinite
+        self.seed = seed
+        self._start_afresh()
+        defaults = {**defaults, "weights": weights, "moments": moments}
+        self._check_groups([defaults])
+        super().__init__(params, defaults)
+
+    def _hyper(self, group: Group) -> Hyper:
+        """The rule and hyperparameters that a group asks for."""
+        raise NotImplementedError
+
+    def _start_afresh(self, skipped_steps: int = 0) -> None:
+        self._plans: Plans | None = None
+        self._totals = Totals(skipped_steps)
+        # A graph replays a plan's tables long after we have moved on to another.
+        self._captured: set[Plans] = getattr(self, "_captured", set())
+        # A GradScaler's scale and found-inf flag, during its call of step.
+        self._scaling: tuple[Tensor | None, Tensor | None] = (None, None)
+
+    def _check_groups(self, groups: list[Group]) -> None:
+        for group in groups:
+            if group.get("differentiable"):
+                raise ValueError(
+                    "differentiable=True is not supported: the step runs outside autograd"
+                )
+            _state.check_formats(group)
+        check_hypers([self._hyper(group) for group in groups])
+
+    @property
+    def max_grad_norm(self) -> float | None:
+        return self._max_grad_norm
+
+    @max_grad_norm.setter
+    def max_grad_norm(self, value: float | None) -> None:
+        if value is not None and not value > 0:
+            raise ValueError(
+                f"max_grad_norm: is {value}, but must be positive, or None for no clip"
+            )
+        self._max_grad_norm = value
+
+    @property
+    def grad_norm(self) -> Tensor:
+        """Of the last step's gradients, unscaled and before the clip; NaN if it measured none."""
+        return self._totals.main["grad_norm"].clone()
+
+    @property
+    def skipped_steps(self) -> Tensor:
+        """How many steps were skipped because of inf or NaN."""
+        return self._totals.main["skipped_steps"].clone()
+
+    def add_param_group(self, param_group: Group) -> None:
+        if isinstance(param_group, dict):
+            self._check_groups([self.defaults | param_group])
+        super().add_param_group(param_group)
+
+    @staticmethod
+    def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
+        """torch's wrapper takes longer than our launches, so it runs only when it has a use."""
+        observed = torch.optim.Optimizer.profile_hook_step(func)
+
+        @functools.wraps(func)
+        def wrapper(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+            needed = (
+                self._optimizer_step_pre_hooks
+                or self._optimizer_step_post_hooks
+                or _global_optimizer_pre_hooks
+                or _global_optimizer_post_hooks
+                or torch.autograd.profiler._is_profiler_enabled
+            )
+            return (observed if needed else func)(self, *args, **kwargs)
+
+        return wrapper
+
+    @overload
+    def step(self, closure: None = None) -> None: ...
+    @overload
+    def step(self, closure: Callable[[], float]) -> float: ...
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:
+        """Clips, checks and updates, without waiting for the GPU."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        self._step()
+        return loss
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _step(self) -> None:
+        hypers = [self._hyper(group) for group in self.param_groups]
+        plans = self._plans
+        if plans is None or not plans.fit(self.param_groups, hypers, self.state):
+            plans = self._plan(hypers)
+        options = StepOptions(self._max_grad_norm, self.skip_nonfinite, *self._scaling)
+        plans.step(hypers, options)
+        if plans.on_gpu and torch.cuda.is_current_stream_capturing():
+            self._captured.add(plans)
+        elif options.measures or options.found_inf is not None:
+            self._totals.watch_streak()
+
+    def _plan(self, hypers: list[Hyper]) -> Plans:
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
+            raise RuntimeError("run one warm-up step before capturing the step in a CUDA graph")
+        self._plans = None  # it may hold the last reference to state that has been replaced
+        # State must outlive an inference_mode around the first step.
+        with torch.inference_mode(False):
+            self._plans = Plans(self.param_groups, hypers, self.state, self._totals)
+        return self._plans
+
+    def state_dict(self) -> dict[str, Any]:
+        def export(_: torch.optim.Optimizer, packed: dict[str, Any]) -> dict[str, Any]:
+            return _checkpoint.export(packed, self.skipped_steps)
+
+        with self.register_state_dict_post_hook(export, prepend=True):
+            return super().state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Takes our state dicts and torch.optim's, whole or not at all. The tensors are copied."""
+        loaded: list[_checkpoint.Loaded] = []
+
+        # The base class would cast the state to the parameter's type, so it gets only the groups.
+        def take_state(_: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+            loaded.append(
+                _checkpoint.read(saved, self.param_groups, list(self.defaults), self._hyper)
+            )
+            self._check_groups(loaded[0].groups)
+            return {"state": loaded[0].others, "param_groups": loaded[0].groups}
+
+        def install_state(_: torch.optim.Optimizer) -> None:
+            self.state.update(loaded[0].states)
+            self._start_afresh(loaded[0].skipped_steps)
+
+        with (
+            self.register_load_state_dict_pre_hook(take_state),
+            self.register_load_state_dict_post_hook(install_state, prepend=True),
+        ):
+            super().load_state_dict(state_dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {
+            "_max_grad_norm": self._max_grad_norm,
+            "skip_nonfinite": self.skip_nonfinite,
+            "seed": self.seed,
+            "_skipped_steps": int(self.skipped_steps),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._start_afresh(self.__dict__.pop("_skipped_steps", 0))

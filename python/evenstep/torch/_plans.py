@@ -1,0 +1,141 @@
+"""An optimizer's plans, one for each device, and a step over them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from evenstep import _core
+from evenstep.torch import _state
+from evenstep.torch._totals import Totals
+from evenstep.torch._types import Group, Hyper, Member, State, StepOptions
+
+_CPU = (0, 0)
+
+
+def named_params(groups: list[Group]) -> Iterator[tuple[int, Tensor, str]]:
+    """Each parameter, with its group's index and a name for messages."""
+    for index, group in enumerate(groups):
+        names = group.get("param_names", ())
+        for place, param in enumerate(group["params"]):
+            name = names[place] if place < len(names) else f"parameter {place} of group {index}"
+            yield index, param, name
+
+
+def check_hypers(hypers: list[Hyper]) -> None:
+    _core.Plan(_CPU, 0, hypers, [], {})
+
+
+def _stream(device: tuple[int, int]) -> int:
+    # The public torch.cuda.current_stream builds an object, which takes longer than our launch.
+    return torch._C._cuda_getCurrentRawStream(device[1]) if device[0] else 0
+
+
+def _roots(groups: list[Group], state: dict[Tensor, State]) -> list[object]:
+    return [state, *(group["params"] for group in groups)]
+
+
+def _layout(groups: list[Group], hypers: list[Hyper]) -> list[tuple[Any, ...]]:
+    """What decides the state, and so cannot change within a plan."""
+    return [
+        (hyper.rule, hyper.amsgrad, group["weights"], group["moments"])
+        for group, hyper in zip(groups, hypers, strict=True)
+    ]
+
+
+class _DevicePlan(NamedTuple):
+    plan: _core.Plan
+    device: tuple[int, int]
+    params: tuple[Tensor, ...]
+    totals: dict[str, Tensor]
+
+
+def _plan_device(
+    device: torch.device, hypers: list[Hyper], members: list[Member], totals: dict[str, Tensor]
+) -> _DevicePlan:
+    pair = (1, device.index) if device.type == "cuda" else _CPU
+    plan = _core.Plan(pair, _stream(pair), hypers, members, totals)
+    return _DevicePlan(plan, pair, tuple(member.weight for member in members), totals)
+
+
+def _enlist(
+    groups: list[Group], hypers: list[Hyper], state: dict[Tensor, State]
+) -> tuple[list[Member], dict[Tensor, State], list[Tensor]]:
+    """The parameters that have state or a gradient, their conformed state, and all the others."""
+    members, states, idle = [], {}, []
+    for place, (index, param, name) in enumerate(named_params(groups)):
+        old = state.get(param, {})
+        if param.grad is None and "step" not in old:
+            idle.append(param)
+            continue
+        _state.check_param(param, name)
+        group = groups[index]
+        types = _state.tensor_types(param, group, hypers[index])
+        new = states[param] = _state.conform(old, param, types, name, loading=False)
+        weights = _state.WEIGHT_FORMATS.index(group["weights"])
+        moments = _state.MOMENT_FORMATS.index(group["moments"])
+        lent = {key: new[key] for key in ("step", *types)}
+        members.append(Member(param, name, place, index, weights, moments, lent))
+    return members, states, idle
+
+
+class Plans:
+    """Good for as long as `fit` says so. Building them changes nothing unless it succeeds."""
+
+    def __init__(
+        self, groups: list[Group], hypers: list[Hyper], state: dict[Tensor, State], totals: Totals
+    ) -> None:
+        for group in groups:
+            _state.check_formats(group)
+        members, states, idle = _enlist(groups, hypers, state)
+        # GPUs come first: they work while the CPU does, and the first holds the totals that count.
+        devices = sorted(
+            {m.weight.device for m in members}, key=lambda d: (d.type == "cpu", d.index)
+        )
+        sets = totals.spread(devices or [totals.main["grad_norm"].device])
+        self._plans = [
+            _plan_device(device, hypers, [m for m in members if m.weight.device == device], own)
+            for device, own in sets.items()
+        ]
+        self.on_gpu = self._plans[0].device != _CPU
+
+        totals.adopt(sets)
+        for param, new in states.items():
+            if "master" not in new:
+                state[param].pop("master", None)
+            state[param].update(new)
+        self._layout = _layout(groups, hypers)
+        self._watch = _core.Watch(
+            _roots(groups, state),
+            tuple(state.values()),
+            tuple(tensor for m in members for tensor in (m.weight, *m.state.values())),
+            tuple(idle),
+        )
+
+    def fit(self, groups: list[Group], hypers: list[Hyper], state: dict[Tensor, State]) -> bool:
+        return self._layout == _layout(groups, hypers) and self._watch.unchanged(
+            _roots(groups, state)
+        )
+
+    def step(self, hypers: list[Hyper], options: StepOptions) -> None:
+        updated: list[Tensor] = []
+        for each in self._plans:
+            each.plan.bind(_stream(each.device), hypers, options, each.params, updated)
+        if len(self._plans) > 1 and options.measures:
+            self._step_with_one_norm()
+        else:
+            for each in self._plans:
+                each.plan.step()
+        torch.autograd.graph.increment_version(updated)  # while the GPU works
+
+    def _step_with_one_norm(self) -> None:
+        for each in self._plans:
+            each.plan.measure()
+        first, *others = (each.totals["sum_squares"] for each in self._plans)
+        for other in others:
+            first.add_(other.to(first.device))
+        for other in others:
+            other.copy_(first)
+        for each in self._plans:
+            each.plan.apply()

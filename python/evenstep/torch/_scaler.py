@@ -1,0 +1,57 @@
+"""Loss scaling that costs no pass of its own."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.amp.grad_scaler import OptState
+
+from evenstep.torch._optimizer import Optimizer
+
+# As in EVS_LOSS_SCALE_INIT. Without a floor, a long run of overflows ends at a scale of 0.
+_LEAST_SCALE = 2.0**-14
+
+
+class GradScaler(torch.amp.GradScaler):
+    """torch.amp.GradScaler, with the unscaling and the check for inf inside evenstep's step.
+
+    `step` doesn't wait for the GPU, takes f16 gradients, and leaves `.grad` scaled unless
+    `unscale_` was called. Other optimizers are treated as torch treats them.
+    """
+
+    def _unscale_grads_(
+        self,
+        optimizer: torch.optim.Optimizer,
+        inv_scale: Tensor,
+        found_inf: Tensor,
+        allow_fp16: bool,
+    ) -> dict[torch.device, Tensor]:
+        allow_fp16 = allow_fp16 or isinstance(optimizer, Optimizer)
+        return super()._unscale_grads_(optimizer, inv_scale, found_inf, allow_fp16)
+
+    def step(self, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> float | None:
+        if not self._enabled or not isinstance(optimizer, Optimizer):
+            return super().step(optimizer, *args, **kwargs)
+        if args or kwargs.get("closure") is not None:
+            raise RuntimeError("Closure use is not currently supported if GradScaler is enabled.")
+        scale, _ = self._check_scale_growth_tracker("step")
+        record = self._per_optimizer_states[id(optimizer)]
+        if record["stage"] is OptState.STEPPED:
+            raise RuntimeError("step() has already been called since the last update().")
+        if record["stage"] is OptState.READY:
+            optimizer._scaling = (scale, None)
+        elif flags := [flag.to(scale.device) for flag in record["found_inf_per_device"].values()]:
+            optimizer._scaling = (None, sum(flags[1:], flags[0]))
+        try:
+            result: float | None = optimizer.step(**kwargs)
+        finally:
+            optimizer._scaling = (None, None)
+        streak = optimizer._totals.main["skip_streak"]
+        record["found_inf_per_device"] = {scale.device: streak.to(scale.device, torch.float32)}
+        record["stage"] = OptState.STEPPED
+        return result
+
+    def update(self, new_scale: float | Tensor | None = None) -> None:
+        super().update(new_scale)
+        if self._enabled and new_scale is None and self._scale is not None:
+            self._scale.clamp_(min=_LEAST_SCALE)

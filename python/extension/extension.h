@@ -1,0 +1,45 @@
+/* What the files of evenstep._core call of each other. A bool is false when it has raised. */
+#ifndef EVS_PYTHON_EXTENSION_H
+#define EVS_PYTHON_EXTENSION_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "dlpack.h"
+#include "evenstep.h"
+
+/* module.c */
+extern PyObject *grad_name; /* "grad" */
+bool succeeded(evs_status status);
+void *allocate(Py_ssize_t count, size_t size); /* zeroed; release it with PyMem_Free */
+void free_instance(PyObject *self);
+
+/* arrays.c */
+typedef struct array {
+    evs_tensor tensor;
+    const dl_exchange *exchange; /* NULL: it came through __dlpack__ */
+    PyObject *capsule;           /* which then keeps it alive; the reader releases it */
+} array;
+
+/* Valid until Python code runs again, or while *capsule lives if that is set. */
+bool borrow_array(PyObject *object, dl_tensor *tensor, PyObject **capsule);
+bool read_array(PyObject *object, const char *name, bool written, array *result);
+
+/* A complex tensor becomes a real one with a last dimension of two. */
+void view_as_real(evs_tensor *tensor);
+
+/* contexts.c. The context is this thread's, for that device and stream. */
+evs_context *thread_context(evs_device device, void *stream);
+int parse_device(PyObject *pair, void *device);
+
+/* The context on which to work with these arrays, after their producers' queued work. */
+evs_context *begin_call(const array *arrays, Py_ssize_t count);
+
+/* Raises if the call failed, and lets producers that know no stream of ours see its result. */
+bool end_call(evs_context *context, evs_status status, const array *arrays, Py_ssize_t count);
+
+/* The module's functions and types, by file. */
+extern PyMethodDef primitive_functions[], machine_functions[];
+extern PyType_Spec plan_spec, watch_spec;
+
+#endif

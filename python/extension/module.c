@@ -1,0 +1,46 @@
+/* evenstep._core. Its stub file, _core.pyi, describes it. */
+#include "extension.h"
+
+PyObject *grad_name;
+
+static PyObject *error_type(evs_status status, const char *message) {
+    if (status == EVS_INVALID_ARGUMENT)
+        return strstr(message, ": dtype ") ? PyExc_TypeError : PyExc_ValueError;
+    return status == EVS_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_RuntimeError;
+}
+
+bool succeeded(evs_status status) {
+    return status == EVS_OK ||
+           PyErr_Format(error_type(status, evs_last_error()), "%s", evs_last_error());
+}
+
+void *allocate(Py_ssize_t count, size_t size) {
+    void *memory = PyMem_Calloc((size_t)count, size);
+    return memory ? memory : PyErr_NoMemory();
+}
+
+void free_instance(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF((PyObject *)type);
+}
+
+static bool add_type(PyObject *module, PyType_Spec *spec) {
+    PyObject *type = PyType_FromSpec(spec);
+    const bool added = type && PyModule_AddType(module, (PyTypeObject *)type) == 0;
+    Py_XDECREF(type);
+    return added;
+}
+
+PyMODINIT_FUNC PyInit__core(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "evenstep._core",
+                                     .m_size = -1, .m_methods = primitive_functions};
+    grad_name = PyUnicode_InternFromString("grad");
+    PyObject *module = grad_name ? PyModule_Create(&definition) : NULL;
+    if (module && PyModule_AddFunctions(module, machine_functions) == 0 &&
+        PyModule_AddStringConstant(module, "version", evs_version()) == 0 &&
+        add_type(module, &plan_spec) && add_type(module, &watch_spec))
+        return module;
+    Py_XDECREF(module);
+    return NULL;
+}

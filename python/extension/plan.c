@@ -1,0 +1,162 @@
+/* Plan: the library's optimizer over the parameters of one device. Python owns all the tensors,
+ * and makes sure with a Watch that they are still where they were. */
+#include "describe.h"
+
+typedef struct plan {
+    PyObject ob_base;
+    evs_device device;
+    evs_context *context;
+    evs_optimizer *optimizer;
+    evs_step_options options;
+    bool running; /* without the GIL, in some thread */
+} plan;
+
+static bool is_free(const plan *self) {
+    return !self->running ||
+           PyErr_Format(PyExc_RuntimeError, "another thread is stepping this optimizer");
+}
+
+static bool set_stream(plan *self, PyObject *stream) {
+    void *handle = PyLong_AsVoidPtr(stream);
+    return !PyErr_Occurred() && succeeded(evs_context_set_stream(self->context, handle));
+}
+
+static bool set_groups(plan *self, PyObject *hypers) {
+    for (Py_ssize_t i = 0; i < PyList_Size(hypers); i++) {
+        evs_group group;
+        if (!read_group(PyList_GetItem(hypers, i), self->device, &group) ||
+            !succeeded(evs_optimizer_set_group(self->optimizer, i, &group)))
+            return false;
+    }
+    return true;
+}
+
+/* DLPack can't say that a view is conjugated, so such a gradient is replaced by its values. */
+static bool resolve_conjugate(PyObject *param, PyObject *grad, array *result) {
+    PyObject *resolved = PyObject_CallMethod(grad, "resolve_conj", NULL);
+    bool fine = resolved != NULL;
+    if (fine && resolved != grad) {
+        Py_CLEAR(result->capsule);
+        fine = PyObject_SetAttr(param, grad_name, resolved) == 0 &&
+               read_array(resolved, "grad", false, result);
+    }
+    Py_XDECREF(resolved);
+    view_as_real(&result->tensor);
+    return fine;
+}
+
+static bool bind_grad(plan *self, Py_ssize_t index, PyObject *param, PyObject *grad) {
+    if (grad == Py_None)
+        return succeeded(evs_optimizer_set_grad(self->optimizer, index, NULL));
+    array result;
+    bool fine = read_array(grad, "grad", false, &result);
+    if (fine && (result.tensor.dtype == EVS_COMPLEX64 || result.tensor.dtype == EVS_COMPLEX128))
+        fine = resolve_conjugate(param, grad, &result);
+    Py_XDECREF(result.capsule);
+    return fine && succeeded(evs_optimizer_set_grad(self->optimizer, index, &result.tensor));
+}
+
+static bool bind_grads(plan *self, PyObject *params, PyObject *updated) {
+    for (Py_ssize_t i = 0, size = PyTuple_Size(params); i < size; i++) {
+        PyObject *param = PyTuple_GetItem(params, i);
+        PyObject *grad = PyObject_GetAttr(param, grad_name);
+        const bool fine = grad && bind_grad(self, i, param, grad) &&
+                          (grad == Py_None || PyList_Append(updated, param) == 0);
+        Py_XDECREF(grad);
+        if (!fine)
+            return false;
+    }
+    return true;
+}
+
+static bool set_options(plan *self, PyObject *tuple) {
+    evs_step_options options = EVS_STEP_OPTIONS_INIT;
+    PyObject *clip = NULL, *scale = NULL, *found_inf = NULL;
+    int skip_nonfinite = 0;
+    if (!PyArg_ParseTuple(tuple, "OpOO", &clip, &skip_nonfinite, &scale, &found_inf) ||
+        (clip != Py_None && !read_number(clip, "max_grad_norm", &options.max_grad_norm)) ||
+        (scale != Py_None && !read_scalar(scale, "scale", self->device, &options.grad_scale)) ||
+        (found_inf != Py_None &&
+         !read_scalar(found_inf, "found_inf", self->device, &options.found_inf)))
+        return false;
+    /* Asking for a clip at infinity, or a scale of 1, is still asking for the norm. */
+    options.skip_nonfinite = skip_nonfinite || clip != Py_None || scale != Py_None;
+    self->options = options;
+    return true;
+}
+
+static PyObject *bind(PyObject *object, PyObject *args) {
+    plan *self = (plan *)object;
+    PyObject *stream = NULL, *hypers = NULL, *options = NULL, *params = NULL, *updated = NULL;
+    const bool fine =
+        PyArg_ParseTuple(args, "OO!O!O!O!", &stream, &PyList_Type, &hypers, &PyTuple_Type, &options,
+                         &PyTuple_Type, &params, &PyList_Type, &updated) &&
+        is_free(self) && set_stream(self, stream) && set_groups(self, hypers) &&
+        set_options(self, options) && bind_grads(self, params, updated);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *run(PyObject *object,
+                     evs_status (*stage)(evs_optimizer *, const evs_step_options *)) {
+    plan *self = (plan *)object;
+    if (!is_free(self))
+        return NULL;
+    self->running = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    const evs_status status = stage(self->optimizer, &self->options);
+    PyEval_RestoreThread(thread);
+    self->running = false;
+    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *step(PyObject *self, PyObject *no_args) {
+    (void)no_args;
+    return run(self, evs_optimizer_step);
+}
+
+static PyObject *measure(PyObject *self, PyObject *no_args) {
+    (void)no_args;
+    return run(self, evs_optimizer_measure);
+}
+
+static PyObject *apply(PyObject *self, PyObject *no_args) {
+    (void)no_args;
+    return run(self, evs_optimizer_apply);
+}
+
+static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    (void)kwargs;
+    evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
+    PyObject *stream = NULL, *hypers = NULL, *members = NULL, *totals = NULL;
+    if (!PyArg_ParseTuple(args, "O&OO!O!O!", parse_device, &options.device, &stream, &PyList_Type,
+                          &hypers, &PyList_Type, &members, &PyDict_Type, &totals))
+        return NULL;
+    plan *self = (plan *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    self->device = options.device;
+    if (succeeded(evs_context_create(&options, &self->context)) && set_stream(self, stream))
+        self->optimizer = create_optimizer(self->context, self->device, hypers, members, totals);
+    if (self->optimizer)
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return NULL;
+}
+
+static void destroy(PyObject *object) {
+    plan *self = (plan *)object;
+    evs_optimizer_destroy(self->optimizer);
+    evs_context_destroy(self->context);
+    free_instance(object);
+}
+
+static PyMethodDef methods[] = {{"bind", bind, METH_VARARGS, NULL},
+                                {"step", step, METH_NOARGS, NULL},
+                                {"measure", measure, METH_NOARGS, NULL},
+                                {"apply", apply, METH_NOARGS, NULL},
+                                {NULL, NULL, 0, NULL}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, create}, {Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0, NULL}};
+
+PyType_Spec plan_spec = {"evenstep._core.Plan", sizeof(plan), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -1,0 +1,212 @@
+/* The primitives: read the arrays, call the library without the GIL, release them. */
+#include "extension.h"
+
+typedef evs_status operation(evs_context *context, const array *arrays, void *arguments);
+
+static void release(array *arrays, Py_ssize_t count) {
+    for (Py_ssize_t i = 0; i < count; i++)
+        Py_XDECREF(arrays[i].capsule);
+}
+
+static bool call(operation *run, const array *arrays, Py_ssize_t count, void *arguments) {
+    evs_context *context = begin_call(arrays, count);
+    if (!context)
+        return false;
+    PyThreadState *thread = PyEval_SaveThread();
+    const evs_status status = run(context, arrays, arguments);
+    PyEval_RestoreThread(thread);
+    return end_call(context, status, arrays, count);
+}
+
+/* For up to three objects, of which the first `inputs` are only read. */
+static bool call_on(operation *run, PyObject *const *objects, const char *const *names, int inputs,
+                    int count, void *arguments) {
+    array arrays[3] = {0};
+    bool fine = true;
+    for (int i = 0; fine && i < count; i++)
+        fine = read_array(objects[i], names[i], i >= inputs, &arrays[i]);
+    fine = fine && call(run, arrays, count, arguments);
+    release(arrays, count);
+    return fine;
+}
+
+static PyObject *write_one(operation *run, PyObject *out, void *arguments) {
+    return call_on(run, &out, (const char *[]){"out"}, 0, 1, arguments) ? Py_NewRef(Py_None) : NULL;
+}
+
+static evs_status run_fill(evs_context *context, const array *arrays, void *value) {
+    return evs_fill(context, &arrays->tensor, *(double *)value);
+}
+
+static PyObject *fill(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *out = NULL;
+    double value = 0;
+    return PyArg_ParseTuple(args, "Od", &out, &value) ? write_one(run_fill, out, &value) : NULL;
+}
+
+typedef struct draw {
+    int normal;
+    double first, second;
+    unsigned long long seed, offset;
+} draw;
+
+static evs_status run_random(evs_context *context, const array *arrays, void *arguments) {
+    const draw *d = arguments;
+    return (d->normal ? evs_normal : evs_uniform)(context, &arrays->tensor, d->first, d->second,
+                                                  d->seed, d->offset);
+}
+
+static PyObject *random_numbers(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *out = NULL;
+    draw d = {0};
+    if (!PyArg_ParseTuple(args, "OpddKK", &out, &d.normal, &d.first, &d.second, &d.seed, &d.offset))
+        return NULL;
+    return write_one(run_random, out, &d);
+}
+
+static evs_status run_matmul(evs_context *context, const array *arrays, void *options) {
+    return evs_matmul(context, &arrays[0].tensor, &arrays[1].tensor, &arrays[2].tensor, options);
+}
+
+static PyObject *matmul(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *objects[3];
+    int flags[3];
+    evs_matmul_options options = EVS_MATMUL_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "OOOppddp", &objects[0], &objects[1], &objects[2], &flags[0],
+                          &flags[1], &options.alpha, &options.beta, &flags[2]))
+        return NULL;
+    options.trans_a = flags[0];
+    options.trans_b = flags[1];
+    options.allow_tf32 = flags[2];
+    const bool fine =
+        call_on(run_matmul, objects, (const char *[]){"a", "b", "out"}, 2, 3, &options);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+typedef struct comparison {
+    evs_compare_options options;
+    bool masked;
+    evs_report report;
+    evs_tensor actual;
+} comparison;
+
+static evs_status run_compare(evs_context *context, const array *arrays, void *arguments) {
+    comparison *c = arguments;
+    c->actual = arrays[0].tensor;
+    c->options.mask = c->masked ? &arrays[2].tensor : NULL;
+    return evs_compare(context, &c->actual, &arrays[1].tensor, &c->options, &c->report);
+}
+
+static PyObject *index_object(const evs_tensor *tensor, int64_t flat) {
+    PyObject *index = flat < 0 ? Py_NewRef(Py_None) : PyTuple_New(tensor->ndim);
+    for (int32_t d = tensor->ndim - 1; index && flat >= 0 && d >= 0; d--) {
+        PyObject *item = PyLong_FromLongLong(flat % tensor->shape[d]);
+        if (!item || PyTuple_SetItem(index, d, item) != 0)
+            Py_CLEAR(index);
+        flat /= tensor->shape[d];
+    }
+    return index;
+}
+
+static PyObject *value_object(const comparison *c, evs_value value) {
+    const evs_dtype dtype = c->actual.dtype;
+    if (c->report.ok)
+        return Py_NewRef(Py_None);
+    if (dtype <= EVS_F64)
+        return PyFloat_FromDouble(value.real);
+    if (dtype <= EVS_COMPLEX128)
+        return PyComplex_FromDoubles(value.real, value.imag);
+    if (dtype == EVS_BOOL)
+        return PyBool_FromLong((long)value.integer);
+    return dtype == EVS_U64 ? PyLong_FromUnsignedLongLong((uint64_t)value.integer)
+                            : PyLong_FromLongLong(value.integer);
+}
+
+/* The fields of evenstep.Report, in order. */
+static PyObject *report_object(const comparison *c) {
+    const evs_report *r = &c->report;
+    return Py_BuildValue(
+        "NLLNNNdNdNdNLLLLdN", PyBool_FromLong(r->ok), (long long)r->count, (long long)r->mismatches,
+        index_object(&c->actual, r->first_index), value_object(c, r->first_actual),
+        value_object(c, r->first_expected), r->max_abs.error,
+        index_object(&c->actual, r->max_abs.index), r->max_rel.error,
+        index_object(&c->actual, r->max_rel.index), r->max_ulp.error,
+        index_object(&c->actual, r->max_ulp.index), (long long)r->actual_nans,
+        (long long)r->expected_nans, (long long)r->actual_infs, (long long)r->expected_infs, r->rms,
+        PyUnicode_DecodeUTF8(r->message, (Py_ssize_t)strlen(r->message), "replace"));
+}
+
+static PyObject *compare(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *objects[3];
+    int equal_nan = 0;
+    comparison c = {.options = EVS_COMPARE_OPTIONS_INIT, .report = EVS_REPORT_INIT};
+    if (!PyArg_ParseTuple(args, "OOOzddp", &objects[0], &objects[1], &objects[2], &c.options.name,
+                          &c.options.rtol, &c.options.atol, &equal_nan))
+        return NULL;
+    c.options.equal_nan = equal_nan;
+    c.masked = objects[2] != Py_None;
+    const char *names[] = {"actual", "expected", "mask"};
+    return call_on(run_compare, objects, names, 2, 2 + c.masked, &c) ? report_object(&c) : NULL;
+}
+
+typedef struct norms {
+    evs_tensor *tensors;
+    Py_ssize_t count;
+    evs_norm_outputs outputs;
+} norms;
+
+static evs_status run_norm(evs_context *context, const array *arrays, void *arguments) {
+    (void)arrays;
+    const norms *n = arguments;
+    return evs_norm(context, n->tensors, n->count, &n->outputs);
+}
+
+/* `arrays` has room for the inputs and, after them, the output. */
+static bool find_norms(PyObject *inputs, PyObject *out, bool per_tensor, norms *n, array *arrays) {
+    for (Py_ssize_t i = 0; i < n->count; i++) {
+        if (!read_array(PyTuple_GetItem(inputs, i), "arrays", false, &arrays[i]))
+            return false;
+        n->tensors[i] = arrays[i].tensor;
+        view_as_real(&n->tensors[i]);
+    }
+    const evs_tensor *result = &arrays[n->count].tensor;
+    if (!read_array(out, "out", true, &arrays[n->count]))
+        return false;
+    const bool fits = per_tensor ? result->ndim == 1 && result->shape[0] == n->count &&
+                                       (n->count <= 1 || result->strides[0] == 1)
+                                 : result->ndim == 0;
+    const evs_device device = arrays[0].tensor.device;
+    n->outputs.on_device = result->device.type != EVS_CPU;
+    if (!fits || result->dtype != EVS_F64 ||
+        (n->outputs.on_device && memcmp(&result->device, &device, sizeof device) != 0))
+        return PyErr_Format(PyExc_ValueError, "out: has the wrong type, shape or device");
+    *(per_tensor ? &n->outputs.per_tensor : &n->outputs.norm) = result->data;
+    return call(run_norm, arrays, n->count + 1, n);
+}
+
+static PyObject *norm(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *inputs = NULL;
+    PyObject *out = NULL;
+    int per_tensor = 0;
+    if (!PyArg_ParseTuple(args, "O!Op", &PyTuple_Type, &inputs, &out, &per_tensor))
+        return NULL;
+    norms n = {.count = PyTuple_Size(inputs), .outputs = EVS_NORM_OUTPUTS_INIT};
+    n.tensors = allocate(n.count, sizeof *n.tensors);
+    array *arrays = n.tensors ? allocate(n.count + 1, sizeof *arrays) : NULL;
+    const bool fine = arrays && find_norms(inputs, out, per_tensor, &n, arrays);
+    release(arrays, arrays ? n.count + 1 : 0);
+    PyMem_Free(arrays);
+    PyMem_Free(n.tensors);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+PyMethodDef primitive_functions[] = {
+    {"fill", fill, METH_VARARGS, NULL},     {"random", random_numbers, METH_VARARGS, NULL},
+    {"matmul", matmul, METH_VARARGS, NULL}, {"compare", compare, METH_VARARGS, NULL},
+    {"norm", norm, METH_VARARGS, NULL},     {NULL, NULL, 0, NULL},
+};
