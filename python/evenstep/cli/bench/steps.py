@@ -1,0 +1,90 @@
+"""A job's step, as a training loop would write it with evenstep and with PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+import evenstep
+import evenstep.torch
+from evenstep.cli.bench.jobs import Job
+from evenstep.cli.bench.workloads import Workload
+
+# PyTorch clips and unscales in place, and nothing can restore the gradients between steps that run
+# back to back. So both leave them almost as they are: the norm starts just above the clip's, and
+# the scale is just above 1. The usual 65536 would turn them subnormal and then zero in ten steps.
+MAX_GRAD_NORM = 1.0
+INITIAL_GRAD_NORM = 2.0
+LOSS_SCALE = 1.01
+WEIGHT_STD = 0.02
+
+
+@dataclass(frozen=True)
+class Step:
+    run: Callable[[], object]
+    was_ever_skipped: Callable[[], bool]
+
+
+def make_parameters(workload: Workload, job: Job, device: str) -> list[torch.Tensor]:
+    grad_std = INITIAL_GRAD_NORM / workload.parameters**0.5
+    parameters = []
+    for index, shape in enumerate(workload.shapes):
+        weight = torch.empty(shape, dtype=getattr(torch, job.dtype), device=device)
+        grad = torch.empty_like(weight)
+        # On a CPU, PyTorch's generator would take longer than the timing.
+        evenstep.normal(weight, std=WEIGHT_STD, seed=2 * index)
+        evenstep.normal(grad, std=grad_std, seed=2 * index + 1)
+        weight.requires_grad_().grad = grad
+        parameters.append(weight)
+    return parameters
+
+
+def _start_scaler(scaler_class: Callable[..., Any], device: torch.device) -> Any:
+    scaler = scaler_class(device.type, init_scale=LOSS_SCALE)
+    scaler.scale(torch.ones((), device=device))  # the first loss creates the scale
+    return scaler
+
+
+def evenstep_step(job: Job, parameters: list[torch.Tensor]) -> Step:
+    optimizer = getattr(evenstep.torch, job.optimizer)(
+        parameters, max_grad_norm=MAX_GRAD_NORM if job.clip else None, **job.evenstep_options
+    )
+
+    def was_ever_skipped() -> bool:
+        return bool(optimizer.skipped_steps)
+
+    if not job.loss_scaling:
+        return Step(optimizer.step, was_ever_skipped)
+    scaler = _start_scaler(evenstep.torch.GradScaler, parameters[0].device)
+
+    def scaled_step() -> None:
+        scaler.step(optimizer)
+        scaler.update()
+
+    return Step(scaled_step, was_ever_skipped)
+
+
+def pytorch_step(job: Job, parameters: list[torch.Tensor]) -> Step:
+    optimizer = getattr(torch.optim, job.optimizer)(parameters, **job.pytorch_options)
+
+    def step() -> None:
+        if job.clip:
+            torch.nn.utils.clip_grad_norm_(parameters, MAX_GRAD_NORM)
+        optimizer.step()
+
+    if not job.loss_scaling:
+        return Step(step, lambda: False)
+    scaler = _start_scaler(torch.amp.GradScaler, parameters[0].device)
+    initial_scale = scaler.get_scale()
+
+    def scaled_step() -> None:
+        if job.clip:
+            scaler.unscale_(optimizer)
+            torch.nn.utils.clip_grad_norm_(parameters, MAX_GRAD_NORM)
+        scaler.step(optimizer)
+        scaler.update()
+
+    return Step(scaled_step, lambda: bool(scaler.get_scale() < initial_scale))
