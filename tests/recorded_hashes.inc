@@ -27,7 +27,7 @@
 {"report: i64", 0x544959c51e9c3f8d},
 {"report: i8", 0xae2b7bdd9348510d},
 {"report: tiny bf16", 0x6714f6222bccc232},
-{"report: tiny complex128", 0xe9062f8ea85e64f2},
+{"report: tiny complex128", 0xa0bdb45aaae2d1fa},
 {"report: tiny complex64", 0xfb1dd214aa442c7a},
 {"report: tiny f16", 0xdb68582abebe7984},
 {"report: tiny f32", 0x2e2779bafdfccb09},

@@ -123,7 +123,7 @@ static void fill_report(const evs_compare_task *task, const evs_findings *findin
     report->expected_infs = counts[EVS_COUNT_EXPECTED_INFS];
     if (findings->sum_squares > 0)
         report->rms = sqrt(findings->sum_squares / (double)report->count) /
-                      findings->tally.magnitude / task->scale;
+                      findings->tally.magnitude / fmax(task->scale, 1);
 }
 
 __attribute__((noinline)) static evs_status compare(evs_context *context, const evs_tensor *actual,

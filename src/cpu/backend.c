@@ -72,12 +72,6 @@ static evs_status run_once(evs_context *context, evs_tile_fn *run, const void *t
     return EVS_OK;
 }
 
-static evs_status run_tiling(evs_context *context, evs_tile_fn *run, const void *task,
-                             const evs_tiling *tiling) {
-    evs_cpu_run(context, run, task, tiling->tiles, tiling->elements);
-    return EVS_OK;
-}
-
 static evs_status run_elements(evs_context *context, evs_tile_fn *run, const void *task,
                                int64_t count) {
     evs_cpu_run(context, run, task, (count + EVS_CPU_TILE - 1) / EVS_CPU_TILE, count);
@@ -85,7 +79,9 @@ static evs_status run_elements(evs_context *context, evs_tile_fn *run, const voi
 }
 
 static evs_status sum(evs_context *context, const evs_sum_task *task) {
-    return run_tiling(context, isa_of(context)->f64->sum, task, &task->tiling);
+    evs_cpu_run(context, isa_of(context)->f64->sum_pair, task, (task->tiling.tiles + 1) / 2,
+                task->tiling.elements);
+    return EVS_OK;
 }
 
 static evs_status fold(evs_context *context, const evs_fold_task *task) {
@@ -98,9 +94,9 @@ static evs_status prepare(evs_context *context, const evs_prepare_task *task) {
 
 static evs_status update(evs_context *context, const evs_update_task *task) {
     const evs_isa *isa = isa_of(context);
-    return run_tiling(context,
-                      task->path >= EVS_PATH_DENSE_F64 ? isa->f64->update : isa->f32->update, task,
-                      &task->tiling);
+    evs_cpu_run(context, task->path >= EVS_PATH_DENSE_F64 ? isa->f64->update : isa->f32->update,
+                task, task->tiling.tiles, task->tiling.elements);
+    return EVS_OK;
 }
 
 static evs_status norm(evs_context *context, const evs_norm_task *task) {

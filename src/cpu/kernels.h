@@ -18,7 +18,7 @@ typedef struct evs_f32_kernels {
 } evs_f32_kernels;
 
 typedef struct evs_f64_kernels {
-    evs_tile_fn *update, *random, *prepare, *sum, *fold, *norm, *compare, *conclude;
+    evs_tile_fn *update, *random, *prepare, *sum_pair, *fold, *norm, *compare, *conclude;
 } evs_f64_kernels;
 
 extern const evs_f32_kernels evs_scalar_f32, evs_avx2_f32, evs_avx512_f32;

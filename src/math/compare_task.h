@@ -24,7 +24,7 @@ typedef struct evs_tally {
     double errors[EVS_ERRORS]; /* the largest */
     int64_t tiles[EVS_ERRORS]; /* the first that has it */
     int64_t counts[EVS_COUNTS];
-    double magnitude; /* the largest of either side */
+    double magnitude; /* the largest of either side, times the task's scale if that is below 1 */
 } evs_tally;
 
 typedef struct evs_findings {

@@ -11,26 +11,26 @@
 enum { DRAWS_PER_BLOCK = 128 / EVS_REAL_BITS };
 
 /* Lane l stands for block first + l pitch. */
-EVS_INLINE void draw_bits(const evs_random_task *task, uint64_t first, int pitch, vbits *draws) {
+EVS_INLINE evs_philox make_counter(const evs_random_task *task, uint64_t first, int pitch) {
     const vbits zero = vbits_of(vsplat(0));
-    evs_philox counter = {{zero, zero, zero + (real_bits)task->normal, zero}};
+    vbits steps = zero;
     EVS_UNROLL
     for (int lane = 0; lane < LANES; lane++)
-        counter.word[0][lane] = (real_bits)lane * (real_bits)pitch;
-    const real_bits low = (uint32_t)first;
-    counter.word[0] = (counter.word[0] + low) & 0xffffffffU;
-    const vbits carry = vbits_of(vselect(counter.word[0] < low, vfrom_bits(zero + 1U), vsplat(0)));
-    counter.word[1] = carry + (real_bits)(first >> 32);
+        steps[lane] = (real_bits)lane * (real_bits)pitch;
+    const real_bits first_low = (uint32_t)first;
+    const vbits low = (steps + first_low) & 0xffffffffU;
+    const vbits carry = vbits_of(vselect(low < first_low, vfrom_bits(zero + 1U), vsplat(0)));
+    const evs_philox counter = {
+        {low, carry + (real_bits)(first >> 32), zero + (real_bits)task->normal, zero}};
+    return counter;
+}
 
-    const evs_philox block = philox(counter, task->seed);
-    EVS_UNROLL
-    for (int i = 0; i < DRAWS_PER_BLOCK; i++) {
+EVS_INLINE vbits draw_of(const evs_philox *block, int i) {
 #if EVS_REAL_BITS == 32
-        draws[i] = block.word[i];
+    return block->word[i];
 #else
-        draws[i] = block.word[i + i] | block.word[i + i + 1] << 32;
+    return block->word[i + i] | block->word[i + i + 1] << 32;
 #endif
-    }
 }
 
 EVS_INLINE vreal shape_uniform(const evs_random_task *task, vbits draw) {
@@ -44,37 +44,52 @@ EVS_INLINE vreal shape_uniform(const evs_random_task *task, vbits draw) {
 
 /* Box and Muller's pair. The radius uses all but one bit of its draw and never sees 0, so it ends
  * at 6.66 in f32 and at 9.42 in f64. */
-EVS_INLINE void shape_normal(const evs_random_task *task, const vbits *draws, vreal *pair) {
+EVS_INLINE void shape_normal(const evs_random_task *task, vbits length, vbits angle, vreal *pair) {
     const real step = 1 / (real)REAL_SIGN;
-    const vreal unit = vfma(vreal_of(draws[0] >> 1), vsplat(step), vsplat(step / 2));
+    const vreal unit = vfma(vreal_of(length >> 1), vsplat(step), vsplat(step / 2));
     const vreal radius = vsqrt(vlog(unit) * (real)-2);
-    vcircle(draws[1], &pair[0], &pair[1]);
+    vcircle(angle, &pair[0], &pair[1]);
     EVS_UNROLL
     for (int i = 0; i < 2; i++)
         pair[i] = vfma(radius * pair[i], vsplat((real)task->scale), vsplat((real)task->shift));
 }
 
-/* Writes the numbers of block first + l pitch to numbers[l pitch DRAWS_PER_BLOCK] and on. */
-EVS_INLINE void generate_blocks(const evs_random_task *task, uint64_t first, int pitch,
-                                real *numbers) {
-    vbits draws[DRAWS_PER_BLOCK];
+/* Writes the numbers of lane l to numbers[l pitch DRAWS_PER_BLOCK] and on. */
+EVS_INLINE void shape_blocks(const evs_random_task *task, const evs_philox *block, int pitch,
+                             real *numbers) {
     vreal values[DRAWS_PER_BLOCK];
-    draw_bits(task, first, pitch, draws);
     if (task->normal) {
         EVS_UNROLL
         for (int i = 0; i < DRAWS_PER_BLOCK; i += 2)
-            shape_normal(task, &draws[i], &values[i]);
+            shape_normal(task, draw_of(block, i), draw_of(block, i + 1), &values[i]);
     } else {
         EVS_UNROLL
         for (int i = 0; i < DRAWS_PER_BLOCK; i++)
-            values[i] = shape_uniform(task, draws[i]);
+            values[i] = shape_uniform(task, draw_of(block, i));
     }
+#if EVS_REAL_BITS == 32
+    vstore_columns(numbers, pitch * DRAWS_PER_BLOCK, values);
+#else
     EVS_UNROLL
-    for (int lane = 0; lane < LANES; lane++) {
-        EVS_UNROLL
-        for (int i = 0; i < DRAWS_PER_BLOCK; i++)
-            numbers[lane * pitch * DRAWS_PER_BLOCK + i] = values[i][lane];
+    for (int64_t lane = 0; lane < LANES; lane++) {
+        numbers[lane * pitch * DRAWS_PER_BLOCK] = values[0][lane];
+        numbers[lane * pitch * DRAWS_PER_BLOCK + 1] = values[1][lane];
     }
+#endif
+}
+
+/* The numbers of the blocks first + i pitch, for i below CHAINS times LANES, each in its place. */
+EVS_INLINE void generate_blocks(const evs_random_task *task, uint64_t first, int pitch,
+                                real *numbers) {
+    const int64_t span = (int64_t)LANES * pitch;
+    evs_philox blocks[CHAINS];
+    EVS_UNROLL
+    for (int chain = 0; chain < CHAINS; chain++)
+        blocks[chain] = make_counter(task, first + (uint64_t)(chain * span), pitch);
+    philox(blocks, task->seed);
+    EVS_UNROLL
+    for (int chain = 0; chain < CHAINS; chain++)
+        shape_blocks(task, &blocks[chain], pitch, numbers + chain * span * DRAWS_PER_BLOCK);
 }
 
 EVS_INLINE uint64_t first_block(const evs_random_task *task, int64_t element) {

@@ -45,8 +45,7 @@ EVS_INLINE double tally_element(const evs_compare_task *task, int64_t index, evs
         tally->counts[i] += judgement.counts[i];
     tally->magnitude = larger(judgement.magnitude, tally->magnitude);
     write_mask(task, index, &walk->mask, !judgement.counts[EVS_COUNT_MISMATCHES]);
-    const double distance = judgement.errors[EVS_ERROR_ABS] * task->scale;
-    return fma(distance, distance, sum);
+    return fma(judgement.distance, judgement.distance, sum);
 }
 
 /* A tally in the making, lane by lane. */
@@ -66,9 +65,9 @@ EVS_INLINE vreal screen_pairs(const evs_compare_task *task, vreal a, vreal b, ev
     const vreal distance = vabs(a - b);
     const vreal expected = vabs(b);
     screen->absolute = vpeak(distance, screen->absolute);
-    screen->ulp = vpeak(in_ulps(task, distance, expected), screen->ulp);
+    screen->ulp = vpeak(in_ulps(task, distance, expected, 1), screen->ulp);
     screen->magnitude = vpeak(vlarger(vabs(a), expected), screen->magnitude);
-    screen->mismatches = screen->mismatches + vcount(too_far(task, distance, expected));
+    screen->mismatches = screen->mismatches + vcount(too_far(task, distance, expected, 1));
     screen->relative = vpeak_quotient(distance, expected, screen->relative);
     return vfma(distance, distance, sum);
 }

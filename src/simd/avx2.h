@@ -43,11 +43,25 @@ EVS_INLINE vreal vround_f16(vreal x) {
     return _mm256_cvtph_ps(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-EVS_INLINE vbits vmul_high(vbits a, uint32_t b) {
+EVS_INLINE vbits vmul_wide(vbits a, uint32_t b, vbits *high) {
     const __m256i factor = _mm256_set1_epi32((int)b);
-    const __m256i even = _mm256_mul_epu32((__m256i)a, factor);
-    const __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)a, 32), factor);
-    return (vbits)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xaa);
+    const __m256 even = (__m256)_mm256_mul_epu32((__m256i)a, factor);
+    const __m256 odd = (__m256)_mm256_mul_epu32(_mm256_srli_epi64((__m256i)a, 32), factor);
+    *high = (vbits)_mm256_blend_ps(_mm256_movehdup_ps(even), odd, 0xaa);
+    return (vbits)_mm256_blend_ps(even, _mm256_moveldup_ps(odd), 0xaa);
+}
+
+EVS_INLINE void vstore_columns(real *to, int64_t pitch, const vreal *rows) {
+    const vreal pairs[] = {
+        _mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpacklo_ps(rows[2], rows[3]),
+        _mm256_unpackhi_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[2], rows[3])};
+    EVS_UNROLL
+    for (int i = 0; i < 4; i++) {
+        const vreal columns = i % 2 ? _mm256_shuffle_ps(pairs[i - 1], pairs[i], 0xee)
+                                    : _mm256_shuffle_ps(pairs[i], pairs[i + 1], 0x44);
+        _mm_storeu_ps(to + i * pitch, _mm256_castps256_ps128(columns));
+        _mm_storeu_ps(to + (i + 4) * pitch, _mm256_extractf128_ps(columns, 1));
+    }
 }
 
 EVS_INLINE void vstream(real *to, vreal x) {

@@ -41,11 +41,27 @@ EVS_INLINE vreal vround_f16(vreal x) {
     return _mm512_cvtph_ps(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
 
-EVS_INLINE vbits vmul_high(vbits a, uint32_t b) {
+EVS_INLINE vbits vmul_wide(vbits a, uint32_t b, vbits *high) {
     const __m512i factor = _mm512_set1_epi32((int)b);
     const __m512i even = _mm512_mul_epu32((__m512i)a, factor);
     const __m512i odd = _mm512_mul_epu32(_mm512_srli_epi64((__m512i)a, 32), factor);
-    return (vbits)_mm512_mask_blend_epi32(0xaaaa, _mm512_srli_epi64(even, 32), odd);
+    *high = (vbits)_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_CDAB);
+    return (vbits)_mm512_mask_shuffle_epi32(even, 0xaaaa, odd, _MM_PERM_CDAB);
+}
+
+EVS_INLINE void vstore_columns(real *to, int64_t pitch, const vreal *rows) {
+    const vreal pairs[] = {
+        _mm512_unpacklo_ps(rows[0], rows[1]), _mm512_unpacklo_ps(rows[2], rows[3]),
+        _mm512_unpackhi_ps(rows[0], rows[1]), _mm512_unpackhi_ps(rows[2], rows[3])};
+    EVS_UNROLL
+    for (int i = 0; i < 4; i++) {
+        const vreal columns = i % 2 ? _mm512_shuffle_ps(pairs[i - 1], pairs[i], 0xee)
+                                    : _mm512_shuffle_ps(pairs[i], pairs[i + 1], 0x44);
+        _mm_storeu_ps(to + i * pitch, _mm512_castps512_ps128(columns));
+        _mm_storeu_ps(to + (i + 4) * pitch, _mm512_extractf32x4_ps(columns, 1));
+        _mm_storeu_ps(to + (i + 8) * pitch, _mm512_extractf32x4_ps(columns, 2));
+        _mm_storeu_ps(to + (i + 12) * pitch, _mm512_extractf32x4_ps(columns, 3));
+    }
 }
 
 EVS_INLINE void vstream(real *to, vreal x) {

@@ -2,6 +2,8 @@
 #ifndef EVS_SIMD_CPU_VECTOR_H
 #define EVS_SIMD_CPU_VECTOR_H
 
+#define CHAINS 4
+
 typedef real vreal __attribute__((vector_size(LANES * sizeof(real))));
 typedef real_bits vbits __attribute__((vector_size(LANES * sizeof(real))));
 typedef __typeof__((vreal){0} < (vreal){0}) vmask;

@@ -6,6 +6,7 @@
 #include "math/half.h"
 
 #define LANES 4
+#define CHAINS 1
 
 #define EVS_EACH_LANE(type, expression)                                                            \
     type result;                                                                                   \
@@ -142,8 +143,17 @@ EVS_INLINE vreal vround_f16(vreal x) {
     EVS_EACH_LANE(vreal, __half2float(__float2half_rn(x[i])));
 }
 
-EVS_INLINE vbits vmul_high(vbits a, uint32_t b) {
-    EVS_EACH_LANE(vbits, __umulhi(a[i], b));
+EVS_INLINE vbits vmul_wide(vbits a, uint32_t b, vbits *high) {
+    EVS_UNROLL for (int i = 0; i < LANES; i++)(*high)[i] = __umulhi(a[i], b);
+    return a * b;
+}
+
+EVS_INLINE void vstore_columns(real *to, int pitch, const vreal *rows) {
+    EVS_UNROLL for (int lane = 0; lane < LANES; lane++) {
+        vreal column;
+        EVS_UNROLL for (int i = 0; i < 4; i++) column[i] = rows[i][lane];
+        vstore(to + lane * pitch, column);
+    }
 }
 
 #else

@@ -41,8 +41,15 @@ EVS_INLINE vreal vround_f16(vreal x) {
     return vsplat(f16_to_f32(f32_to_f16(x[0])));
 }
 
-EVS_INLINE vbits vmul_high(vbits a, uint32_t b) {
-    return (vbits){(uint32_t)((uint64_t)a[0] * b >> 32)};
+EVS_INLINE vbits vmul_wide(vbits a, uint32_t b, vbits *high) {
+    *high = (vbits){(uint32_t)((uint64_t)a[0] * b >> 32)};
+    return a * b;
+}
+
+EVS_INLINE void vstore_columns(real *to, int64_t pitch, const vreal *rows) {
+    (void)pitch;
+    for (int i = 0; i < 4; i++)
+        to[i] = rows[i][0];
 }
 
 EVS_INLINE void vstream(real *to, vreal x) {

@@ -2,6 +2,7 @@
  * precision (EVS_REAL_BITS) and instruction set (EVS_SIMD_HEADER), whose header gives:
  *
  *   LANES                     numbers in a vector
+ *   CHAINS                    vectors to interleave where each operation waits for the last
  *   vreal, vbits, vmask       lanes of `real`, of `real_bits`, and the result of a comparison,
  *                             with C's operators, scalar operands included, and x[lane]
  *   vsplat, vfma, vsqrt       the last two correctly rounded
@@ -16,7 +17,9 @@
  *   vreal_of                  conversion of integers whose top bit is clear
  *   vload, vstore             of `real`
  *   vload_f16, vload_bf16, vload_f32                   widening loads
- *   vstore_f16, vstore_high16, vround_f16, vmul_high   in f32 only
+ *   vstore_f16, vstore_high16, vround_f16              in f32 only, as are the next two
+ *   vmul_wide(a, b, &high)    the low and high halves of 64-bit products
+ *   vstore_columns(to, pitch, rows)   lane l of four vectors to to[l pitch] and on
  *   vstream, vstream_end      on a CPU, in f32 only: aligned stores past the caches
  *   vector_aligned(address, element size)              whether the loads and stores above may be
  * used */

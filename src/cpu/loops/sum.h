@@ -15,62 +15,94 @@ static double fold_columns(double *columns) {
     return columns[0];
 }
 
-/* Several rows at a time: more loads are in flight, and fewer sums go back to the cache. Returns
- * where it stopped. */
-EVS_INLINE int64_t add_plain_rows(double *columns, const void *data, evs_dtype dtype, int64_t begin,
-                                  int64_t end) {
-    enum { ROWS = 4, STRIDE = ROWS * EVS_SUM_COLUMNS, LINE = 16 };
-    const evs_operand from = make_operand(data, NULL, dtype);
-    for (; begin + STRIDE <= end; begin += STRIDE)
-        for (int64_t line = 0; line < EVS_SUM_COLUMNS; line += LINE) {
+/* A tile on its way to a sum. */
+typedef struct stream {
+    _Alignas(64) double columns[EVS_SUM_COLUMNS];
+    evs_sum_tile rest;
+} stream;
+
+static int64_t plain_rows(const stream *s) {
+    return s->rest.from.layout ? 0 : (s->rest.end - s->rest.begin) / EVS_SUM_COLUMNS;
+}
+
+EVS_INLINE void add_rows_as(stream *streams, int count, evs_dtype dtype, int64_t rows) {
+    enum { LINE = 16 };
+    evs_operand from[2];
+    for (int i = 0; i < count; i++) {
+        from[i] =
+            make_operand(dense_address(streams[i].rest.from, streams[i].rest.begin), NULL, dtype);
+        streams[i].rest.begin += rows * EVS_SUM_COLUMNS;
+    }
+    for (int64_t line = 0; line < rows * EVS_SUM_COLUMNS; line += LINE) {
+        EVS_UNROLL
+        for (int i = 0; i < count; i++) {
+            double *columns = streams[i].columns + (uint64_t)line % EVS_SUM_COLUMNS;
+            prefetch(from[i], line, PREFETCH_BYTES);
             EVS_UNROLL
-            for (int64_t row = 0; row < STRIDE; row += EVS_SUM_COLUMNS)
-                prefetch(from, begin + STRIDE + row + line, 0);
-            EVS_UNROLL
-            for (int64_t j = line; j < line + LINE; j += LANES) {
-                vreal sum = vload(columns + j);
-                EVS_UNROLL
-                for (int64_t row = 0; row < STRIDE; row += EVS_SUM_COLUMNS)
-                    sum = add_square(sum, load(from, plain_place(begin + row + j)));
-                vstore(columns + j, sum);
-            }
+            for (int j = 0; j < LINE; j += LANES)
+                vstore(columns + j,
+                       add_square(vload(columns + j), load(from[i], plain_place(line + j))));
         }
-    return begin;
-}
-
-static int64_t add_rows_by_dtype(double *columns, evs_operand from, int64_t begin, int64_t end) {
-    switch (from.dtype) {
-    case EVS_F16:
-        return add_plain_rows(columns, from.data, EVS_F16, begin, end);
-    case EVS_BF16:
-        return add_plain_rows(columns, from.data, EVS_BF16, begin, end);
-    case EVS_F32:
-        return add_plain_rows(columns, from.data, EVS_F32, begin, end);
-    default:
-        return add_plain_rows(columns, from.data, EVS_F64, begin, end);
     }
 }
 
-static double sum_range(evs_sum_tile tile, double scale) {
-    _Alignas(64) double columns[EVS_SUM_COLUMNS] = {0};
-    int64_t i = tile.begin;
-    if (!tile.from.layout && scale == 1)
-        i = add_rows_by_dtype(columns, tile.from, i, tile.end);
-    for (; i < tile.end; i += LANES) {
-        double *column = columns + i % EVS_SUM_COLUMNS;
-        vstore(column, add_square(vload(column), load(tile.from, edge_place(i, tile.end)) * scale));
-    }
-    return fold_columns(columns);
+/* The next rows of one or two dense tiles of one type. */
+EVS_INLINE void add_rows(stream *streams, int count, int64_t rows) {
+    const evs_dtype dtype = streams->rest.from.dtype;
+    if (rows == 0)
+        return;
+    if (dtype == EVS_F16)
+        add_rows_as(streams, count, EVS_F16, rows);
+    else if (dtype == EVS_BF16)
+        add_rows_as(streams, count, EVS_BF16, rows);
+    else if (dtype == EVS_F32)
+        add_rows_as(streams, count, EVS_F32, rows);
+    else
+        add_rows_as(streams, count, EVS_F64, rows);
 }
 
-static void sum_tile(const void *argument, int64_t index) {
-    const evs_sum_task *task = argument;
-    const evs_sum_tile tile = find_sum_tile(task, index);
-    const double sum = sum_range(tile, 1);
-    store_tile_sum(task, index, tile, sum);
+static double finish_stream(stream *s, double scale) {
+    if (scale == 1)
+        add_rows(s, 1, plain_rows(s));
+    for (int64_t i = s->rest.begin; i < s->rest.end; i += LANES) {
+        double *column = s->columns + i % EVS_SUM_COLUMNS;
+        const vreal x = load(s->rest.from, edge_place(i, s->rest.end));
+        vstore(column, add_square(vload(column), x * scale));
+    }
+    return fold_columns(s->columns);
+}
+
+static void start_stream(stream *s, const evs_sum_task *task, int64_t tile) {
+    memset(s->columns, 0, sizeof s->columns);
+    s->rest = find_sum_tile(task, tile);
+}
+
+static void finish_tile(const evs_sum_task *task, int64_t tile, stream *s) {
+    double sum = finish_stream(s, 1);
+    store_tile_sum(task, tile, s->rest, sum);
     const int safe = safe_plane(task->rescale, sum);
+    if (safe) {
+        start_stream(s, task, tile);
+        sum = finish_stream(s, plane_scale(safe));
+    }
     if (task->rescale)
-        store_scaled_sums(task, index, safe, safe ? sum_range(tile, plane_scale(safe)) : sum);
+        store_scaled_sums(task, tile, safe, sum);
+}
+
+/* A tile of the list's first half, and its partner in the second: a core reads two distant streams
+ * a tenth faster than one. */
+static void sum_tile_pair(const void *argument, int64_t first) {
+    const evs_sum_task *task = argument;
+    const int64_t second = first + (task->tiling.tiles + 1) / 2;
+    stream streams[2];
+    start_stream(&streams[0], task, first);
+    if (second < task->tiling.tiles) {
+        start_stream(&streams[1], task, second);
+        if (streams[0].rest.from.dtype == streams[1].rest.from.dtype)
+            add_rows(streams, 2, min_i64(plain_rows(&streams[0]), plain_rows(&streams[1])));
+        finish_tile(task, second, &streams[1]);
+    }
+    finish_tile(task, first, &streams[0]);
 }
 
 static double fold_sums(const double *sums, int64_t count) {
