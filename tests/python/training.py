@@ -1,0 +1,105 @@
+"""Reproducible parameters and gradients, and comparisons between optimizers."""
+
+import copy
+
+import torch
+from oracles import ORACLES
+
+SHAPES = [(5, 7), (67,), (), (2, 3, 4)]
+
+# Large enough that a missed step or decay is far outside the tolerance.
+SETTINGS = {"lr": 0.05, "weight_decay": 0.1}
+
+
+def noise(shape, seed, device="cpu", dtype=torch.float32):
+    """Normal numbers that every floating type holds exactly, so that twins get equal values."""
+    generator = torch.Generator().manual_seed(seed)
+    pairs = torch.randn(*shape, 2, generator=generator).bfloat16().half().float()
+    values = torch.view_as_complex(pairs) if dtype.is_complex else pairs[..., 0]
+    return values.to(device, dtype).clone(memory_format=torch.contiguous_format)
+
+
+def new_params(device="cpu", dtype=torch.float32, shapes=SHAPES):
+    return [
+        torch.nn.Parameter(noise(shape, seed, device, dtype)) for seed, shape in enumerate(shapes)
+    ]
+
+
+def new_optimizer(rule, device="cpu", dtype=torch.float32, **options):
+    return rule(new_params(device, dtype), **SETTINGS | options)
+
+
+def new_pair(rule, device="cpu", dtype=torch.float32, **options):
+    """Ours and its oracle, each on its own parameters."""
+    return [new_optimizer(kind, device, dtype, **options) for kind in (rule, ORACLES[rule])]
+
+
+def in_two_groups(params):
+    return [{"params": params[:2]}, {"params": params[2:]}]
+
+
+def params_of(optimizer):
+    return [param for group in optimizer.param_groups for param in group["params"]]
+
+
+def grads_of(optimizer):
+    return [param.grad for param in params_of(optimizer)]
+
+
+def gradient(param, index, step):
+    return noise(param.shape, 1000 * (step + 1) + index, param.device, param.dtype)
+
+
+def set_grads(optimizer, step=0, scale=1.0):
+    for index, param in enumerate(params_of(optimizer)):
+        param.grad = gradient(param, index, step) * scale if param.requires_grad else None
+
+
+def spoil_last_grad(optimizer, value=float("inf")):
+    grads_of(optimizer)[-1].view(-1)[-1] = value
+
+
+def train(*optimizers, steps=range(3), clip=None):
+    """Equal step numbers give equal gradients. `clip` is a norm for torch's own clipping."""
+    for optimizer in optimizers:
+        for step in steps:
+            set_grads(optimizer, step)
+            if clip is not None:
+                torch.nn.utils.clip_grad_norm_(params_of(optimizer), clip)
+            optimizer.step()
+
+
+def step_counts(optimizer):
+    return [int(optimizer.state.get(param, {}).get("step", 0)) for param in params_of(optimizer)]
+
+
+def snapshot(optimizer):
+    """A copy of every weight and its state."""
+    return [
+        copy.deepcopy({"weight": param.detach(), **optimizer.state.get(param, {})})
+        for param in params_of(optimizer)
+    ]
+
+
+def assert_identical(actual, expected):
+    """Tensors, or nested collections of them, have equal types and values."""
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_device=False)
+
+
+def assert_same_training(optimizer, twin):
+    assert_identical(snapshot(optimizer), snapshot(twin))
+
+
+def assert_follows(optimizer, oracle):
+    """Counts agree, and so do weights and moments up to rounding."""
+    assert step_counts(optimizer) == step_counts(oracle)
+    for ours, theirs in zip(snapshot(optimizer), snapshot(oracle), strict=True):
+        atol = 1e-12 if theirs["weight"].dtype.to_real() == torch.float64 else 1e-6
+        names = theirs.keys() - {"step"}
+        torch.testing.assert_close(
+            {name: ours[name] for name in names},
+            {name: theirs[name] for name in names},
+            rtol=10 * atol,
+            atol=atol,
+            check_device=False,
+        )
