@@ -1,7 +1,9 @@
 # The front door to the CMake build. Each target installs what it needs, and no more.
 #
 #   make build               the library, the examples and the benchmark
-#   make test [ARGS=...]     ARGS go to ctest
+#   make test                both of the next two
+#   make test-c [ARGS=...]   ARGS go to ctest
+#   make test-python [ARGS=...]   ARGS go to pytest
 #   make demo [TEXT=file]    by default it learns this repository's docs and sources
 #   make bench [ARGS=...]    ARGS=--help lists them; PYTHON names a Python with PyTorch
 #   make lint, format, clean
@@ -13,30 +15,46 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 MAKEFLAGS += --no-print-directory
 
 DOCS = $(wildcard README.md docs/*.md)
-SOURCES = $(sort $(shell find bench examples include src tests \
+SOURCES = $(sort $(shell find bench examples include python src tests \
                       -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
 
 # The build reports on stderr, so that `make bench ARGS=--json > file` gives only JSON.
 configure = cmake -S . -B '$(BUILD)' --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-                -DEVS_TESTS=$(1) $(CMAKE_FLAGS) >&2
+                -DEVS_TESTS=OFF -DEVS_PYTHON=OFF $(1) $(CMAKE_FLAGS) >&2
 compile = cmake --build '$(BUILD)' --parallel $(JOBS) >&2
 
-# Runs a Python tool from the project's virtual environment, which is set up on demand.
-python_tool = venv=$$(tools/python-env.sh $(1)) && "$$venv/bin/$(1)"
+# The project's virtual environment, set up on demand. PyTorch makes it large, so it lies in the
+# user's cache folder. The package itself is not installed there: tests take it from python/.
+VENV = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/evenstep/venv
+PYTHON_PACKAGES = numpy safetensors scipy-openblas32 tqdm matplotlib torch transformers accelerate \
+                  peft lightning pytest expecttest ruff mypy types-tqdm
+WITH_PYTHON = -DEVS_TESTS=ON -DEVS_PYTHON=ON -DPython_EXECUTABLE='$(VENV)/bin/python'
 
-.PHONY: build test demo bench lint format clean
+.PHONY: build test test-c test-python python-env demo bench lint format clean
 .NOTPARALLEL:
 
 build:
 	@tools/setup.sh compiler
-	@$(call configure,OFF)
+	@$(call configure)
 	@$(compile)
 
-test:
+test: test-c test-python
+
+test-c:
 	@tools/setup.sh compiler blas cmocka
-	@$(call configure,ON)
+	@$(call configure,-DEVS_TESTS=ON)
 	@$(compile)
 	@cd '$(BUILD)' && ctest --output-on-failure --parallel $(JOBS) $(ARGS)
+
+python-env:
+	@tools/setup.sh compiler cmocka python
+	@tools/python-env.sh '$(VENV)' $(PYTHON_PACKAGES)
+
+test-python: python-env
+	@$(call configure,$(WITH_PYTHON))
+	@$(compile)
+	@cmake --install '$(BUILD)' --component python --prefix python >/dev/null
+	@PYTHONPATH="$$PWD/python" '$(VENV)/bin/python' -m pytest -q $(ARGS)
 
 # TEXT travels in the environment, where spaces and quotes in a path are safe.
 demo: build
@@ -47,20 +65,21 @@ bench: build
 	@tools/setup.sh blas
 	@'$(BUILD)/bench/evenstep-bench' $(ARGS)
 
-lint:
-	@tools/setup.sh compiler cmocka formatter linters
-	@$(call configure,ON)
+lint: python-env
+	@tools/setup.sh formatter linters
+	@$(call configure,$(WITH_PYTHON))
 	@clang-format --dry-run --Werror $(SOURCES)
 	@shellcheck .ci/run $(shell find examples tests tools -name '*.sh')
-	@$(call python_tool,ruff) check --quiet --no-cache
-	@$(call python_tool,ruff) format --quiet --no-cache --diff
-	@$(call python_tool,mypy) --no-error-summary --cache-dir '$(BUILD)/mypy'
+	@'$(VENV)/bin/ruff' check --quiet --no-cache
+	@'$(VENV)/bin/ruff' format --quiet --no-cache --diff
+	@'$(VENV)/bin/mypy' --no-error-summary --cache-dir '$(BUILD)/mypy'
 	@tools/tidy.sh '$(BUILD)' $(JOBS)
 
 format:
 	@tools/setup.sh formatter
+	@tools/python-env.sh '$(VENV)' ruff
 	@clang-format -i $(SOURCES)
-	@$(call python_tool,ruff) format --quiet --no-cache
+	@'$(VENV)/bin/ruff' format --quiet --no-cache
 
 # Only a folder that CMake made, and never the sources: BUILD may have been mistyped.
 clean:

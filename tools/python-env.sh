@@ -1,9 +1,9 @@
 #!/bin/sh
-# Prints the folder of the project's virtual environment, after creating it and installing those
-# of the named packages that it lacks: python-env.sh PACKAGE...
-# It lies outside the checkout, so that all checkouts share one download.
+# Creates a virtual environment, and installs those of the packages that it lacks:
+# python-env.sh FOLDER PACKAGE...
 set -eu
-venv=${XDG_CACHE_HOME:-$HOME/.cache}/evenstep/venv
+venv=$1
+shift
 
 has_package() {
     "$venv/bin/python" -c 'import importlib.metadata as m, sys; m.version(sys.argv[1])' "$1" \
@@ -16,7 +16,7 @@ if ! has_package pip; then
     python3 -m venv --clear "$venv" >&2
 fi
 for package in "$@"; do
-    has_package "$package" ||
-        "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$package" >&2
+    has_package "$package" && continue
+    echo "Installing $package into $venv" >&2
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$package" >&2
 done
-echo "$venv"

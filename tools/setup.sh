@@ -17,6 +17,10 @@ has_blas() {
     { PATH=$PATH:/sbin:/usr/sbin ldconfig -p; ls $folders; } 2>/dev/null | grep -q 'libopenblas\.so'
 }
 
+has_python_headers() {
+    [ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]
+} 2>/dev/null
+
 # clang-tidy cannot read gcc's omp.h, and needs the one of its own version.
 tidy_finds_openmp() {
     ! clang-tidy --checks='-*,cert-env33-c' /dev/null -- -x c -include omp.h 2>&1 |
@@ -33,7 +37,10 @@ missing_packages() {
     blas) has_blas || echo libopenblas0 ;;
     cmocka) has_header "${CC:-cc}" cmocka.h || echo libcmocka-dev ;;
     formatter) has_command clang-format || echo clang-format ;;
-    python) python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv ;;
+    python)
+        python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv
+        has_python_headers || echo python3-dev
+        ;;
     linters)
         has_command clang-tidy || echo clang-tidy
         { has_command clang-tidy && tidy_finds_openmp; } || echo libomp-dev

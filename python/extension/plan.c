@@ -31,9 +31,22 @@ static bool set_groups(plan *self, PyObject *hypers) {
     return true;
 }
 
-/* DLPack can't say that a view is conjugated, so such a gradient is replaced by its values. */
-static bool resolve_conjugate(PyObject *param, PyObject *grad, array *result) {
-    PyObject *resolved = PyObject_CallMethod(grad, "resolve_conj", NULL);
+/* DLPack can't say that PyTorch conjugates or negates a view as it reads it. Asking takes time, but
+ * only a complex tensor, or a part of one, with its even strides, can be such a view. */
+static bool may_be_lazy(const evs_tensor *tensor) {
+    if (tensor->dtype == EVS_COMPLEX64 || tensor->dtype == EVS_COMPLEX128)
+        return true;
+    for (int32_t d = tensor->ndim - 1; d >= 0; d--)
+        if (tensor->strides[d] == 1 && tensor->shape[d] > 1)
+            return false;
+    return true;
+}
+
+/* Replaces such a gradient by its values. */
+static bool resolve(PyObject *param, PyObject *grad, array *result) {
+    PyObject *conjugated = PyObject_CallMethod(grad, "resolve_conj", NULL);
+    PyObject *resolved = conjugated ? PyObject_CallMethod(conjugated, "resolve_neg", NULL) : NULL;
+    Py_XDECREF(conjugated);
     bool fine = resolved != NULL;
     if (fine && resolved != grad) {
         Py_CLEAR(result->capsule);
@@ -50,8 +63,8 @@ static bool bind_grad(plan *self, Py_ssize_t index, PyObject *param, PyObject *g
         return succeeded(evs_optimizer_set_grad(self->optimizer, index, NULL));
     array result;
     bool fine = read_array(grad, "grad", false, &result);
-    if (fine && (result.tensor.dtype == EVS_COMPLEX64 || result.tensor.dtype == EVS_COMPLEX128))
-        fine = resolve_conjugate(param, grad, &result);
+    if (fine && may_be_lazy(&result.tensor))
+        fine = resolve(param, grad, &result);
     Py_XDECREF(result.capsule);
     return fine && succeeded(evs_optimizer_set_grad(self->optimizer, index, &result.tensor));
 }

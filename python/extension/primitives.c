@@ -96,8 +96,9 @@ typedef struct comparison {
 static evs_status run_compare(evs_context *context, const array *arrays, void *arguments) {
     comparison *c = arguments;
     c->actual = arrays[0].tensor;
-    c->options.mask = c->masked ? &arrays[2].tensor : NULL;
-    return evs_compare(context, &c->actual, &arrays[1].tensor, &c->options, &c->report);
+    evs_compare_options options = c->options;
+    options.mask = c->masked ? &arrays[2].tensor : NULL;
+    return evs_compare(context, &c->actual, &arrays[1].tensor, &options, &c->report);
 }
 
 static PyObject *index_object(const evs_tensor *tensor, int64_t flat) {

@@ -68,7 +68,7 @@ EVS_INLINE void shape_blocks(const evs_random_task *task, const evs_philox *bloc
             values[i] = shape_uniform(task, draw_of(block, i));
     }
 #if EVS_REAL_BITS == 32
-    vstore_columns(numbers, pitch * DRAWS_PER_BLOCK, values);
+    vstore_columns(numbers, (int64_t)pitch * DRAWS_PER_BLOCK, values);
 #else
     EVS_UNROLL
     for (int64_t lane = 0; lane < LANES; lane++) {

@@ -148,7 +148,7 @@ EVS_INLINE vbits vmul_wide(vbits a, uint32_t b, vbits *high) {
     return a * b;
 }
 
-EVS_INLINE void vstore_columns(real *to, int pitch, const vreal *rows) {
+EVS_INLINE void vstore_columns(real *to, int64_t pitch, const vreal *rows) {
     EVS_UNROLL for (int lane = 0; lane < LANES; lane++) {
         vreal column;
         EVS_UNROLL for (int i = 0; i < 4; i++) column[i] = rows[i][lane];

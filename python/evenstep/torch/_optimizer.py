@@ -1,6 +1,7 @@
 """What all of evenstep's optimizers share."""
 
 import functools
+import numbers
 from collections.abc import Callable
 from typing import Any, overload
 
@@ -72,6 +73,8 @@ class Optimizer(torch.optim.Optimizer):
 
     @max_grad_norm.setter
     def max_grad_norm(self, value: float | None) -> None:
+        if not isinstance(value, numbers.Real | Tensor | None):
+            raise TypeError(f"max_grad_norm: must be a number or None, not {value!r}")
         if value is not None and not value > 0:
             raise ValueError(
                 f"max_grad_norm: is {value}, but must be positive, or None for no clip"

@@ -12,11 +12,11 @@ from evenstep.torch._types import Group, Hyper, Number, Rule
 
 
 def _adam_hyper(rule: Rule, group: Group, **options: bool) -> Hyper:
-    if len(betas := group["betas"]) != 2:
-        raise ValueError(f"betas: must be two numbers, not {betas!r}")
-    return Hyper(
-        rule, group["lr"], betas[0], betas[1], group["eps"], group["weight_decay"], **options
-    )
+    try:
+        beta1, beta2 = group["betas"]
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"betas: must be two numbers, not {group['betas']!r}") from None
+    return Hyper(rule, group["lr"], beta1, beta2, group["eps"], group["weight_decay"], **options)
 
 
 class Adam(Optimizer):
