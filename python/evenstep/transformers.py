@@ -1,0 +1,128 @@
+"""Hugging Face's Trainer on evenstep's AdamW, with the clip inside the step."""
+
+import inspect
+import math
+import warnings
+from typing import Any
+
+import torch
+import transformers
+from accelerate.optimizer import AcceleratedOptimizer
+
+from evenstep.torch import AdamW, Optimizer
+
+__all__ = ["Trainer"]
+
+# The private methods that we override, with the arguments that they must begin with.
+_HOOKS = {
+    "_clip_grad_norm": ["self", "model"],
+    "_get_grad_norm": ["self", "model", "grad_norm"],
+    "_maybe_log_save_evaluate": ["self", "tr_loss", "grad_norm"],
+}
+
+
+def _check_hooks() -> None:
+    for name, arguments in _HOOKS.items():
+        method = getattr(transformers.Trainer, name, None)
+        found = list(inspect.signature(method).parameters) if method else []
+        if found[: len(arguments)] != arguments:
+            raise RuntimeError(
+                f"transformers {transformers.__version__} is not supported: its Trainer has no "
+                f"{name}({', '.join(arguments)}). Install a release from 5.17 to 5.27, or give "
+                "evenstep's optimizer to transformers.Trainer through optimizer_cls_and_kwargs"
+            )
+
+
+def _align_weights(optimizer: Optimizer) -> None:
+    """from_pretrained maps weights from their file, where older ones lie at odd addresses."""
+    for group in optimizer.param_groups:
+        for param in group["params"]:
+            if param.data_ptr() % param.element_size():
+                param.data = param.data.clone()
+
+
+class Trainer(transformers.Trainer):
+    """transformers.Trainer, with evenstep's AdamW wherever it would use torch's.
+
+    Any evenstep optimizer clips to `args.max_grad_norm` inside its step, skips a step with inf or
+    NaN, and supplies the logged `grad_norm`. Other optimizers get the stock clip, and a warning.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        _check_hooks()
+        super().__init__(*args, **kwargs)
+        sharding = {
+            "DeepSpeed": self.is_deepspeed_enabled,
+            "FSDP": self.is_fsdp_enabled or self.is_fsdp_xla_enabled,
+        }
+        for name, enabled in sharding.items():
+            if enabled:
+                raise ValueError(
+                    f"{name} is not supported: each rank would clip by the norm of its own shard. "
+                    "Use transformers.Trainer with one of torch's optimizers"
+                )
+        # Tells the limit that we gave the optimizer from one that its owner gave it.
+        self._given_limit: float | None = None
+
+    @staticmethod
+    def get_optimizer_cls_and_kwargs(
+        args: transformers.TrainingArguments, model: transformers.PreTrainedModel | None = None
+    ) -> tuple[Any, Any]:
+        optimizer_class, options = transformers.Trainer.get_optimizer_cls_and_kwargs(args, model)
+        return (AdamW if optimizer_class is torch.optim.AdamW else optimizer_class), options
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
+        created: torch.optim.Optimizer = super().create_optimizer(*args, **kwargs)
+        if isinstance(optimizer := self._bare_optimizer(), Optimizer):
+            _align_weights(optimizer)
+        else:
+            kind = type(optimizer)
+            warnings.warn(
+                f"{kind.__module__}.{kind.__name__} is not an evenstep optimizer: "
+                "training goes on with the stock Trainer's clip and step",
+                stacklevel=2,
+            )
+        return created
+
+    def _bare_optimizer(self) -> object:
+        optimizer = self.optimizer
+        while isinstance(optimizer, AcceleratedOptimizer):  # each train() adds a wrapper
+            optimizer = optimizer.optimizer
+        return optimizer
+
+    def _leave_norm_to_step(self) -> bool:
+        """Asks the coming step to measure and clip. False if the optimizer isn't one that can."""
+        optimizer = self._bare_optimizer()
+        if not isinstance(optimizer, Optimizer):
+            return False
+        limit = self.args.max_grad_norm if self.args.max_grad_norm > 0 else None
+        if optimizer.max_grad_norm in (None, self._given_limit):
+            optimizer.max_grad_norm = self._given_limit = limit
+        elif limit not in (None, optimizer.max_grad_norm):
+            raise ValueError(
+                f"max_grad_norm: is {optimizer.max_grad_norm} in the optimizer, but {limit} in "
+                "TrainingArguments. Leave it out of the optimizer, or make the two equal"
+            )
+        optimizer.skip_nonfinite = True  # so that there is a norm to log even without a clip
+        return True
+
+    def _clip_grad_norm(self, model: torch.nn.Module) -> Any:
+        if not self._leave_norm_to_step():
+            return super()._clip_grad_norm(model)  # type: ignore[no-untyped-call]
+        return None
+
+    def _get_grad_norm(self, model: torch.nn.Module, grad_norm: Any = None) -> Any:
+        if not self._leave_norm_to_step():
+            return super()._get_grad_norm(model, grad_norm)  # type: ignore[no-untyped-call]
+        # The fp16 scaler would do this anyway, but only after callbacks have seen the gradients.
+        self.accelerator.unscale_gradients()
+        return None
+
+    def _maybe_log_save_evaluate(
+        self, tr_loss: torch.Tensor, grad_norm: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        if self.control.should_log and isinstance(optimizer := self._bare_optimizer(), Optimizer):
+            # After an overflow the scaler doesn't call the optimizer, whose norm is then stale.
+            overflowed = self.accelerator.optimizer_step_was_skipped
+            grad_norm = math.inf if overflowed else optimizer.grad_norm
+        super()._maybe_log_save_evaluate(tr_loss, grad_norm, *args, **kwargs)
