@@ -1,5 +1,6 @@
 """The C extension. A device is (0, 0) for the CPU, or (1, index) for a CUDA GPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 version: str
@@ -45,6 +46,7 @@ class Plan:
         hypers: list[Any],
         members: list[Any],
         totals: dict[str, Any],
+        is_neg: Callable[[Any], bool],
         /,
     ) -> None: ...
     def bind(
@@ -57,7 +59,6 @@ class Plan:
         /,
     ) -> None:
         """Takes this step's inputs, and appends the parameters with a gradient to `updated`."""
-    def step(self) -> None: ...
     def measure(self) -> None: ...
     def apply(self) -> None: ...
 

@@ -33,14 +33,6 @@ def _check_hooks() -> None:
             )
 
 
-def _align_weights(optimizer: Optimizer) -> None:
-    """from_pretrained maps weights from their file, where older ones lie at odd addresses."""
-    for group in optimizer.param_groups:
-        for param in group["params"]:
-            if param.data_ptr() % param.element_size():
-                param.data = param.data.clone()
-
-
 class Trainer(transformers.Trainer):
     """transformers.Trainer, with evenstep's AdamW wherever it would use torch's.
 
@@ -73,9 +65,7 @@ class Trainer(transformers.Trainer):
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
         created: torch.optim.Optimizer = super().create_optimizer(*args, **kwargs)
-        if isinstance(optimizer := self._bare_optimizer(), Optimizer):
-            _align_weights(optimizer)
-        else:
+        if not isinstance(optimizer := self._bare_optimizer(), Optimizer):
             kind = type(optimizer)
             warnings.warn(
                 f"{kind.__module__}.{kind.__name__} is not an evenstep optimizer: "

@@ -2,7 +2,7 @@
 #include "extension.h"
 
 /* Remembers the last few types. The references keep a new type from taking an old one's address. */
-static const dl_exchange *find_exchange(PyObject *object) {
+const dl_exchange *find_exchange(PyObject *object) {
     enum { KNOWN = 8 };
     static struct {
         PyObject *type;
@@ -32,7 +32,7 @@ static const dl_exchange *find_exchange(PyObject *object) {
 }
 
 /* The capsule is never renamed, so dropping it runs the producer's deleter. */
-static bool export_array(PyObject *object, dl_tensor *tensor, PyObject **capsule, bool *writable) {
+bool export_array(PyObject *object, dl_tensor *tensor, PyObject **capsule, bool *writable) {
     PyObject *module = PyImport_ImportModule("evenstep._dlpack");
     *capsule = module ? PyObject_CallMethod(module, "export", "(O)", object) : NULL;
     Py_XDECREF(module);
@@ -51,19 +51,6 @@ static bool export_array(PyObject *object, dl_tensor *tensor, PyObject **capsule
     *tensor = versioned ? versioned->tensor : *(const dl_tensor *)contents;
     *writable = !versioned || !(versioned->flags & (DL_READ_ONLY | DL_IS_COPY));
     return true;
-}
-
-static bool describe(PyObject *object, const dl_exchange *exchange, dl_tensor *tensor,
-                     PyObject **capsule, bool *writable) {
-    *capsule = NULL;
-    *writable = true;
-    return exchange ? exchange->borrow_tensor(object, tensor) == 0
-                    : export_array(object, tensor, capsule, writable);
-}
-
-bool borrow_array(PyObject *object, dl_tensor *tensor, PyObject **capsule) {
-    bool writable = true;
-    return describe(object, find_exchange(object), tensor, capsule, &writable);
 }
 
 static evs_dtype find_dtype(const dl_tensor *tensor) {
@@ -126,7 +113,9 @@ bool read_array(PyObject *object, const char *name, bool written, array *result)
     dl_tensor tensor;
     bool writable = true;
     result->exchange = find_exchange(object);
-    if (!describe(object, result->exchange, &tensor, &result->capsule, &writable))
+    result->capsule = NULL;
+    if (result->exchange ? result->exchange->borrow_tensor(object, &tensor) != 0
+                         : !export_array(object, &tensor, &result->capsule, &writable))
         return explain_refusal(object, name);
     if (written && !writable)
         return PyErr_Format(PyExc_ValueError, "%s: is read-only", name);

@@ -21,8 +21,10 @@ typedef struct array {
     PyObject *capsule;           /* which then keeps it alive; the reader releases it */
 } array;
 
-/* Valid until Python code runs again, or while *capsule lives if that is set. */
-bool borrow_array(PyObject *object, dl_tensor *tensor, PyObject **capsule);
+/* The table of the object's type, or NULL: then it must be exported, and the capsule released. */
+const dl_exchange *find_exchange(PyObject *object);
+bool export_array(PyObject *object, dl_tensor *tensor, PyObject **capsule, bool *writable);
+
 bool read_array(PyObject *object, const char *name, bool written, array *result);
 
 /* A complex tensor becomes a real one with a last dimension of two. */

@@ -8,7 +8,8 @@ typedef struct plan {
     evs_context *context;
     evs_optimizer *optimizer;
     evs_step_options options;
-    bool running; /* without the GIL, in some thread */
+    PyObject *is_neg; /* Tensor.is_neg */
+    bool running;     /* without the GIL, in some thread */
 } plan;
 
 static bool is_free(const plan *self) {
@@ -31,18 +32,8 @@ static bool set_groups(plan *self, PyObject *hypers) {
     return true;
 }
 
-/* DLPack can't say that PyTorch conjugates or negates a view as it reads it. Asking takes time, but
- * only a complex tensor, or a part of one, with its even strides, can be such a view. */
-static bool may_be_lazy(const evs_tensor *tensor) {
-    if (tensor->dtype == EVS_COMPLEX64 || tensor->dtype == EVS_COMPLEX128)
-        return true;
-    for (int32_t d = tensor->ndim - 1; d >= 0; d--)
-        if (tensor->strides[d] == 1 && tensor->shape[d] > 1)
-            return false;
-    return true;
-}
-
-/* Replaces such a gradient by its values. */
+/* PyTorch may conjugate or negate a view as it reads it, which DLPack can't say. This replaces
+ * such a gradient by its values. */
 static bool resolve(PyObject *param, PyObject *grad, array *result) {
     PyObject *conjugated = PyObject_CallMethod(grad, "resolve_conj", NULL);
     PyObject *resolved = conjugated ? PyObject_CallMethod(conjugated, "resolve_neg", NULL) : NULL;
@@ -63,7 +54,11 @@ static bool bind_grad(plan *self, Py_ssize_t index, PyObject *param, PyObject *g
         return succeeded(evs_optimizer_set_grad(self->optimizer, index, NULL));
     array result;
     bool fine = read_array(grad, "grad", false, &result);
-    if (fine && may_be_lazy(&result.tensor))
+    PyObject *negated = fine ? PyObject_CallFunctionObjArgs(self->is_neg, grad, NULL) : NULL;
+    fine = negated != NULL;
+    Py_XDECREF(negated);
+    if (fine && (negated == Py_True || result.tensor.dtype == EVS_COMPLEX64 ||
+                 result.tensor.dtype == EVS_COMPLEX128))
         fine = resolve(param, grad, &result);
     Py_XDECREF(result.capsule);
     return fine && succeeded(evs_optimizer_set_grad(self->optimizer, index, &result.tensor));
@@ -92,8 +87,7 @@ static bool set_options(plan *self, PyObject *tuple) {
         (found_inf != Py_None &&
          !read_scalar(found_inf, "found_inf", self->device, &options.found_inf)))
         return false;
-    /* Asking for a clip at infinity, or a scale of 1, is still asking for the norm. */
-    options.skip_nonfinite = skip_nonfinite || clip != Py_None || scale != Py_None;
+    options.skip_nonfinite = skip_nonfinite;
     self->options = options;
     return true;
 }
@@ -122,11 +116,6 @@ static PyObject *run(PyObject *object,
     return succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *step(PyObject *self, PyObject *no_args) {
-    (void)no_args;
-    return run(self, evs_optimizer_step);
-}
-
 static PyObject *measure(PyObject *self, PyObject *no_args) {
     (void)no_args;
     return run(self, evs_optimizer_measure);
@@ -140,14 +129,15 @@ static PyObject *apply(PyObject *self, PyObject *no_args) {
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     (void)kwargs;
     evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
-    PyObject *stream = NULL, *hypers = NULL, *members = NULL, *totals = NULL;
-    if (!PyArg_ParseTuple(args, "O&OO!O!O!", parse_device, &options.device, &stream, &PyList_Type,
-                          &hypers, &PyList_Type, &members, &PyDict_Type, &totals))
+    PyObject *stream = NULL, *hypers = NULL, *members = NULL, *totals = NULL, *is_neg = NULL;
+    if (!PyArg_ParseTuple(args, "O&OO!O!O!O", parse_device, &options.device, &stream, &PyList_Type,
+                          &hypers, &PyList_Type, &members, &PyDict_Type, &totals, &is_neg))
         return NULL;
     plan *self = (plan *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
     self->device = options.device;
+    self->is_neg = Py_NewRef(is_neg);
     if (succeeded(evs_context_create(&options, &self->context)) && set_stream(self, stream))
         self->optimizer = create_optimizer(self->context, self->device, hypers, members, totals);
     if (self->optimizer)
@@ -160,11 +150,12 @@ static void destroy(PyObject *object) {
     plan *self = (plan *)object;
     evs_optimizer_destroy(self->optimizer);
     evs_context_destroy(self->context);
+    Py_XDECREF(self->is_neg);
     free_instance(object);
 }
 
 static PyMethodDef methods[] = {{"bind", bind, METH_VARARGS, NULL},
-                                {"step", step, METH_NOARGS, NULL},
+
                                 {"measure", measure, METH_NOARGS, NULL},
                                 {"apply", apply, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};

@@ -130,11 +130,13 @@ class Optimizer(torch.optim.Optimizer):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _step(self) -> None:
         hypers = [self._hyper(group) for group in self.param_groups]
-        plans = self._plans
-        if plans is None or not plans.fit(self.param_groups, hypers, self.state):
-            plans = self._plan(hypers)
         options = StepOptions(self._max_grad_norm, self.skip_nonfinite, *self._scaling)
-        plans.step(hypers, options)
+        inputs = (self.param_groups, hypers, self.state, options)
+        plans = self._plans
+        if plans is None or not plans.step(*inputs):
+            plans = self._plan(hypers)
+            if not plans.step(*inputs):
+                raise RuntimeError("the parameters or the state changed during the step")
         if plans.on_gpu and torch.cuda.is_current_stream_capturing():
             self._captured.add(plans)
         elif options.measures or options.found_inf is not None:
@@ -143,7 +145,6 @@ class Optimizer(torch.optim.Optimizer):
     def _plan(self, hypers: list[Hyper]) -> Plans:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
             raise RuntimeError("run one warm-up step before capturing the step in a CUDA graph")
-        self._plans = None  # it may hold the last reference to state that has been replaced
         # State must outlive an inference_mode around the first step.
         with torch.inference_mode(False):
             self._plans = Plans(self.param_groups, hypers, self.state, self._totals)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from evenstep import _core
 from evenstep.torch import _state
@@ -24,7 +25,7 @@ def named_params(groups: list[Group]) -> Iterator[tuple[int, Tensor, str]]:
 
 
 def check_hypers(hypers: list[Hyper]) -> None:
-    _core.Plan(_CPU, 0, hypers, [], {})
+    _core.Plan(_CPU, 0, hypers, [], {}, Tensor.is_neg)
 
 
 def _stream(device: tuple[int, int]) -> int:
@@ -55,7 +56,7 @@ def _plan_device(
     device: torch.device, hypers: list[Hyper], members: list[Member], totals: dict[str, Tensor]
 ) -> _DevicePlan:
     pair = (1, device.index) if device.type == "cuda" else _CPU
-    plan = _core.Plan(pair, _stream(pair), hypers, members, totals)
+    plan = _core.Plan(pair, _stream(pair), hypers, members, totals, Tensor.is_neg)
     return _DevicePlan(plan, pair, tuple(member.weight for member in members), totals)
 
 
@@ -70,6 +71,8 @@ def _enlist(
             idle.append(param)
             continue
         _state.check_param(param, name)
+        if param.data_ptr() % param.element_size():  # mapped from an older safetensors file
+            param.data = param.data.clone()
         group = groups[index]
         types = _state.tensor_types(param, group, hypers[index])
         new = states[param] = _state.conform(old, param, types, name, loading=False)
@@ -81,7 +84,7 @@ def _enlist(
 
 
 class Plans:
-    """Good for as long as `fit` says so. Building them changes nothing unless it succeeds."""
+    """Building them changes nothing unless it succeeds."""
 
     def __init__(
         self, groups: list[Group], hypers: list[Hyper], state: dict[Tensor, State], totals: Totals
@@ -106,6 +109,8 @@ class Plans:
                 state[param].pop("master", None)
             state[param].update(new)
         self._layout = _layout(groups, hypers)
+        # PyTorch describes a tensor in half the time while a second C++ reference to it exists.
+        self._references = [to_dlpack(t) for m in members for t in m.state.values()]
         self._watch = _core.Watch(
             _roots(groups, state),
             tuple(state.values()),
@@ -113,29 +118,39 @@ class Plans:
             tuple(idle),
         )
 
-    def fit(self, groups: list[Group], hypers: list[Hyper], state: dict[Tensor, State]) -> bool:
-        return self._layout == _layout(groups, hypers) and self._watch.unchanged(
-            _roots(groups, state)
-        )
-
-    def step(self, hypers: list[Hyper], options: StepOptions) -> None:
+    def step(
+        self,
+        groups: list[Group],
+        hypers: list[Hyper],
+        state: dict[Tensor, State],
+        options: StepOptions,
+    ) -> bool:
+        """Returns False, having changed nothing, if these plans no longer fit."""
+        if self._layout != _layout(groups, hypers):
+            return False
         updated: list[Tensor] = []
-        for each in self._plans:
-            each.plan.bind(_stream(each.device), hypers, options, each.params, updated)
-        if len(self._plans) > 1 and options.measures:
-            self._step_with_one_norm()
-        else:
+        try:
             for each in self._plans:
-                each.plan.step()
-        torch.autograd.graph.increment_version(updated)  # while the GPU works
-
-    def _step_with_one_norm(self) -> None:
-        for each in self._plans:
-            each.plan.measure()
-        first, *others = (each.totals["sum_squares"] for each in self._plans)
-        for other in others:
-            first.add_(other.to(first.device))
-        for other in others:
-            other.copy_(first)
+                each.plan.bind(_stream(each.device), hypers, options, each.params, updated)
+        except (TypeError, ValueError):
+            if self._watch.unchanged(_roots(groups, state)):
+                raise
+            return False
+        # Measuring touches no weight or state, so the GPU can do it while we look at those.
+        if options.measures:
+            self._measure()
+        if not self._watch.unchanged(_roots(groups, state)):
+            return False
         for each in self._plans:
             each.plan.apply()
+        torch.autograd.graph.increment_version(updated)
+        return True
+
+    def _measure(self) -> None:
+        for each in self._plans:
+            each.plan.measure()
+        first = self._plans[0].totals["sum_squares"]
+        for each in self._plans[1:]:
+            first.add_(each.totals["sum_squares"].to(first.device))
+        for each in self._plans[1:]:
+            each.totals["sum_squares"].copy_(first)
