@@ -364,7 +364,7 @@ typedef struct evs_norm_outputs {
 
 /* The L2 norm of up to EVS_MAX_PARAMS tensors of any floating types. It is the optimizer's own
  * sum, over each tensor in its memory order. With outputs on the device, a CUDA graph can capture
- * it after one such call. */
+ * it. */
 EVS_API evs_status evs_norm(evs_context *context, const evs_tensor *tensors, int64_t count,
                             const evs_norm_outputs *outputs);
 

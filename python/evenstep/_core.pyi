@@ -63,7 +63,10 @@ class Plan:
     def apply(self) -> None: ...
 
 class Watch:
-    """A snapshot of what lists and dicts hold and where tensors lie. `idle` have no `.grad`."""
+    """A snapshot of what lists and dicts hold and where tensors lie. `idle` have no `.grad`.
+
+    Each container and idle parameter must be in a root, and each tensor in a root or container.
+    """
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ import inspect
 import math
 import warnings
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 import transformers
@@ -19,6 +20,10 @@ _HOOKS = {
     "_get_grad_norm": ["self", "model", "grad_norm"],
     "_maybe_log_save_evaluate": ["self", "tr_loss", "grad_norm"],
 }
+
+
+# Tells a limit that some Trainer gave an optimizer from one that its owner gave it.
+_given_limits: WeakKeyDictionary[Optimizer, float | None] = WeakKeyDictionary()
 
 
 def _check_hooks() -> None:
@@ -53,8 +58,6 @@ class Trainer(transformers.Trainer):
                     f"{name} is not supported: each rank would clip by the norm of its own shard. "
                     "Use transformers.Trainer with one of torch's optimizers"
                 )
-        # Tells the limit that we gave the optimizer from one that its owner gave it.
-        self._given_limit: float | None = None
 
     @staticmethod
     def get_optimizer_cls_and_kwargs(
@@ -86,8 +89,8 @@ class Trainer(transformers.Trainer):
         if not isinstance(optimizer, Optimizer):
             return False
         limit = self.args.max_grad_norm if self.args.max_grad_norm > 0 else None
-        if optimizer.max_grad_norm in (None, self._given_limit):
-            optimizer.max_grad_norm = self._given_limit = limit
+        if optimizer.max_grad_norm in (None, _given_limits.get(optimizer)):
+            optimizer.max_grad_norm = _given_limits[optimizer] = limit
         elif limit not in (None, optimizer.max_grad_norm):
             raise ValueError(
                 f"max_grad_norm: is {optimizer.max_grad_norm} in the optimizer, but {limit} in "

@@ -1,27 +1,30 @@
 /* Watch: whether all that a plan was built from is still as it was.
  *
  * A plan holds raw addresses, and PyTorch's users may rebind any tensor or edit any list between
- * two steps. Not checking would write to freed memory. The GPU waits meanwhile, so it is quick. */
+ * two steps. Not checking would write to freed memory. The GPU waits meanwhile, so it is quick.
+ *
+ * It holds no references, so state that a user drops is freed at once. An object is touched only
+ * after its address has been found again in a live container. If another has taken that address,
+ * and looks the same, the plan is as good for it. */
 #include "extension.h"
 
 /* A list of words. The same walk either records them or compares with them. */
 typedef struct trace {
     uint64_t *words;
     size_t length, capacity;
-    bool differs;
-    PyObject *seen; /* only while recording: keeps the objects, and so their addresses, alive */
+    bool recording, differs;
 } trace;
 
-typedef struct watched_tensor {
+typedef struct watched {
     PyObject *object;
     const dl_exchange *exchange;
-    const void *innards; /* where its shape was last seen: only ever prefetched */
-} watched_tensor;
+    const void *innards; /* where a tensor's shape was last seen: only ever prefetched */
+} watched;
 
 typedef struct watch {
     PyObject ob_base;
-    PyObject *containers, *tensor_objects, *idle; /* tuples */
-    watched_tensor *tensors;
+    watched *objects; /* the containers, then the tensors, then the idle parameters */
+    Py_ssize_t containers, tensors, idle;
     trace recorded;
 } watch;
 
@@ -39,16 +42,14 @@ static void record(trace *t, uint64_t word) {
 }
 
 static inline void note(trace *t, uint64_t word) {
-    if (t->seen)
+    if (t->recording)
         record(t, word);
     else if (t->length == t->capacity || t->words[t->length++] != word)
         t->differs = true;
 }
 
-static inline void note_object(trace *t, PyObject *object) {
+static inline void note_object(trace *t, const void *object) {
     note(t, (uintptr_t)object);
-    if (t->seen && PyList_Append(t->seen, object) != 0)
-        t->differs = true;
 }
 
 static void note_container(trace *t, PyObject *container) {
@@ -63,21 +64,24 @@ static void note_container(trace *t, PyObject *container) {
         for (Py_ssize_t i = 0, size = PyList_Size(container); i < size; i++)
             note_object(t, PyList_GetItem(container, i));
     }
-    note_object(t, container);
+    note_object(t, Py_TYPE(container));
 }
 
-static inline void note_tensor(trace *t, watched_tensor *watched) {
+static inline void note_tensor(trace *t, watched *entry) {
+    note_object(t, Py_TYPE(entry->object));
+    if (t->differs)
+        return;
     dl_tensor tensor;
     PyObject *capsule = NULL;
     bool writable = true;
-    if (watched->exchange ? watched->exchange->borrow_tensor(watched->object, &tensor) != 0
-                          : !export_array(watched->object, &tensor, &capsule, &writable)) {
-        if (!t->seen && PyErr_ExceptionMatches(PyExc_Exception))
+    if (entry->exchange ? entry->exchange->borrow_tensor(entry->object, &tensor) != 0
+                        : !export_array(entry->object, &tensor, &capsule, &writable)) {
+        if (!t->recording && PyErr_ExceptionMatches(PyExc_Exception))
             PyErr_Clear(); /* planning anew will say what is wrong with it */
         t->differs = true;
         return;
     }
-    watched->innards = tensor.shape;
+    entry->innards = tensor.shape;
     note(t, (uintptr_t)tensor.data + tensor.byte_offset);
     note(t, (uint64_t)tensor.ndim << 48 | (uint64_t)tensor.device_type << 32 |
                 (uint64_t)tensor.device_id << 16 | (uint64_t)tensor.code << 8 | tensor.bits);
@@ -89,7 +93,7 @@ static inline void note_tensor(trace *t, watched_tensor *watched) {
 }
 
 /* After a forward and a backward pass, none of these objects is in a cache. */
-static void note_tensors(trace *t, watched_tensor *tensors, Py_ssize_t count) {
+static void note_tensors(trace *t, watched *tensors, Py_ssize_t count) {
     enum { AHEAD = 6 };
     for (Py_ssize_t i = 0; !t->differs && i < count; i++) {
         if (i + AHEAD < count && tensors[i + AHEAD].innards) {
@@ -105,11 +109,12 @@ static void note_tensors(trace *t, watched_tensor *tensors, Py_ssize_t count) {
 static void walk(const watch *self, PyObject *roots, trace *t) {
     for (Py_ssize_t i = 0, size = PyList_Size(roots); !t->differs && i < size; i++)
         note_container(t, PyList_GetItem(roots, i));
-    for (Py_ssize_t i = 0, size = PyTuple_Size(self->containers); !t->differs && i < size; i++)
-        note_container(t, PyTuple_GetItem(self->containers, i));
-    note_tensors(t, self->tensors, PyTuple_Size(self->tensor_objects));
-    for (Py_ssize_t i = 0, size = PyTuple_Size(self->idle); !t->differs && i < size; i++) {
-        PyObject *grad = PyObject_GetAttr(PyTuple_GetItem(self->idle, i), grad_name);
+    for (Py_ssize_t i = 0; !t->differs && i < self->containers; i++)
+        note_container(t, self->objects[i].object);
+    note_tensors(t, self->objects + self->containers, self->tensors);
+    const watched *idle = self->objects + self->containers + self->tensors;
+    for (Py_ssize_t i = 0; !t->differs && i < self->idle; i++) {
+        PyObject *grad = PyObject_GetAttr(idle[i].object, grad_name);
         t->differs = grad != Py_None;
         Py_XDECREF(grad);
     }
@@ -122,6 +127,15 @@ static PyObject *unchanged(PyObject *object, PyObject *roots) {
     return PyErr_Occurred() ? NULL : PyBool_FromLong(!t.differs && t.length == t.capacity);
 }
 
+/* Returns the end of what it wrote. */
+static watched *list_objects(watched *next, PyObject *tuple) {
+    for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); i++) {
+        PyObject *object = PyTuple_GetItem(tuple, i);
+        *next++ = (watched){object, find_exchange(object), NULL};
+    }
+    return next;
+}
+
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     (void)kwargs;
     PyObject *roots = NULL, *containers = NULL, *tensors = NULL, *idle = NULL;
@@ -131,41 +145,24 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     watch *self = (watch *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
-    self->containers = Py_NewRef(containers);
-    self->tensor_objects = Py_NewRef(tensors);
-    self->idle = Py_NewRef(idle);
-    self->recorded.seen = PyList_New(0);
-    self->tensors = allocate(PyTuple_Size(tensors), sizeof *self->tensors);
-    for (Py_ssize_t i = 0; self->tensors && i < PyTuple_Size(tensors); i++) {
-        PyObject *tensor = PyTuple_GetItem(tensors, i);
-        self->tensors[i] = (watched_tensor){tensor, find_exchange(tensor), NULL};
-    }
-    if (self->tensors && self->recorded.seen)
+    self->containers = PyTuple_Size(containers);
+    self->tensors = PyTuple_Size(tensors);
+    self->idle = PyTuple_Size(idle);
+    self->recorded.recording = true;
+    self->objects = allocate(self->containers + self->tensors + self->idle, sizeof *self->objects);
+    if (self->objects) {
+        list_objects(list_objects(list_objects(self->objects, containers), tensors), idle);
         walk(self, roots, &self->recorded);
-    if (self->tensors && self->recorded.seen && !PyErr_Occurred())
+    }
+    if (self->objects && !PyErr_Occurred())
         return (PyObject *)self;
     Py_DECREF(self);
     return NULL;
 }
 
-/* A parameter's hook may refer to its optimizer, so the collector must see through a watch. */
-static int traverse(PyObject *object, visitproc visit, void *arg) {
-    const watch *self = (watch *)object;
-    PyObject *held[] = {(PyObject *)Py_TYPE(object), self->containers, self->tensor_objects,
-                        self->idle, self->recorded.seen};
-    for (size_t i = 0; i < sizeof held / sizeof(PyObject *); i++)
-        Py_VISIT(held[i]);
-    return 0;
-}
-
 static void destroy(PyObject *object) {
     watch *self = (watch *)object;
-    PyObject_GC_UnTrack(object);
-    Py_XDECREF(self->containers);
-    Py_XDECREF(self->tensor_objects);
-    Py_XDECREF(self->idle);
-    Py_XDECREF(self->recorded.seen);
-    PyMem_Free(self->tensors);
+    PyMem_Free(self->objects);
     PyMem_Free(self->recorded.words);
     free_instance(object);
 }
@@ -174,9 +171,8 @@ static PyMethodDef methods[] = {{"unchanged", unchanged, METH_O, NULL}, {NULL, N
 
 static PyType_Slot slots[] = {{Py_tp_new, create},
                               {Py_tp_dealloc, destroy},
-                              {Py_tp_traverse, traverse},
+
                               {Py_tp_methods, methods},
                               {0, NULL}};
 
-PyType_Spec watch_spec = {"evenstep._core.Watch", sizeof(watch), 0,
-                          Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};
+PyType_Spec watch_spec = {"evenstep._core.Watch", sizeof(watch), 0, Py_TPFLAGS_DEFAULT, slots};

@@ -19,8 +19,9 @@ static void free_newest(evs_context *context) {
     free(scratch);
 }
 
-static evs_status grow(evs_context *context, size_t bytes) {
-    if (context->scratch && !context->scratch->captured)
+static evs_status grow(evs_context *context, size_t bytes, bool capturing) {
+    /* Freeing waits for the device, which would end a capture. */
+    if (context->scratch && !context->scratch->captured && !capturing)
         free_newest(context);
     struct evs_scratch *scratch = NULL;
     EVS_HOST_ALLOC(scratch, 1);
@@ -35,11 +36,8 @@ static evs_status grow(evs_context *context, size_t bytes) {
 
 evs_status evs_get_scratch(evs_context *context, size_t bytes, char **memory) {
     const bool capturing = context->backend->capturing(context);
-    if (!context->scratch || context->scratch->bytes < bytes) {
-        EVS_REQUIRE(!capturing, "context: this call cannot be captured in a graph; first make one "
-                                "warm-up call with tensors of the same sizes");
-        EVS_TRY(grow(context, bytes));
-    }
+    if (!context->scratch || context->scratch->bytes < bytes)
+        EVS_TRY(grow(context, bytes, capturing));
     context->scratch->captured = context->scratch->captured || capturing;
     *memory = context->scratch->memory;
     return EVS_OK;

@@ -57,6 +57,7 @@ static int32_t threads(const evs_context *) {
 
 static void *allocate(evs_context *context, size_t bytes) {
     const device_scope scope(context);
+    const relaxed_capture allowed;
     void *memory = nullptr;
     return evs_gpu_status(cudaMalloc(&memory, bytes), "allocating") == EVS_OK ? memory : nullptr;
 }

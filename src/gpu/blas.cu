@@ -65,6 +65,7 @@ static evs_status blas_status(const evs_gpu_blas *blas, int status) {
 
 static evs_status start(evs_context *context, evs_gpu_blas *blas) {
     const device_scope scope(context);
+    const relaxed_capture allowed;
     int version = 0;
     EVS_TRY(find_functions(blas));
     EVS_TRY(blas_status(blas, blas->create(&blas->handle)));
@@ -76,9 +77,6 @@ static evs_status start(evs_context *context, evs_gpu_blas *blas) {
 }
 
 evs_status evs_gpu_load_blas(evs_context *context) {
-    EVS_REQUIRE(!context->backend->capturing(context),
-                "context: cuBLAS cannot be loaded while a graph is being captured; run one "
-                "product first");
     evs_gpu *gpu = gpu_of(context);
     gpu->blas = static_cast<evs_gpu_blas *>(evs_host_alloc(1, sizeof *gpu->blas));
     const evs_status status = gpu->blas ? start(context, gpu->blas) : EVS_OUT_OF_MEMORY;

@@ -44,6 +44,22 @@ class device_scope {
     int previous = -1;
 };
 
+/* Lets this thread allocate while a graph is being captured. */
+class relaxed_capture {
+  public:
+    relaxed_capture() {
+        cudaThreadExchangeStreamCaptureMode(&mode);
+    }
+    ~relaxed_capture() {
+        cudaThreadExchangeStreamCaptureMode(&mode);
+    }
+    relaxed_capture(const relaxed_capture &) = delete;
+    relaxed_capture &operator=(const relaxed_capture &) = delete;
+
+  private:
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+};
+
 /* backend.cu */
 evs_status evs_gpu_status(cudaError_t error, const char *doing);
 

@@ -22,9 +22,11 @@ EVS_INLINE vbits multiply_words(vbits a, uint32_t b, vbits *high) {
 /* Turns CHAINS counters into their random words. Each round waits for the one before it, so the
  * counters take turns. */
 EVS_INLINE void philox(evs_philox *counters, uint64_t key) {
-    const vbits zero = vbits_of(vsplat(0));
-    vbits key0 = zero + (real_bits)(uint32_t)key;
-    vbits key1 = zero + (real_bits)(key >> 32);
+    uint32_t key0 = (uint32_t)key;
+    uint32_t key1 = (uint32_t)(key >> 32);
+#if CHAINS == 1
+    EVS_UNROLL
+#endif
     for (int round = 0; round < 10; round++) {
         EVS_UNROLL
         for (int chain = 0; chain < CHAINS; chain++) {
@@ -33,13 +35,13 @@ EVS_INLINE void philox(evs_philox *counters, uint64_t key) {
             vbits high2;
             const vbits low0 = multiply_words(word[0], 0xd2511f53U, &high0);
             const vbits low2 = multiply_words(word[2], 0xcd9e8d57U, &high2);
-            word[0] = high2 ^ (word[1] ^ key0);
+            word[0] = high2 ^ (word[1] ^ (real_bits)key0);
             word[1] = low2;
-            word[2] = high0 ^ (word[3] ^ key1);
+            word[2] = high0 ^ (word[3] ^ (real_bits)key1);
             word[3] = low0;
         }
-        key0 = (key0 + 0x9e3779b9U) & 0xffffffffU;
-        key1 = (key1 + 0xbb67ae85U) & 0xffffffffU;
+        key0 += 0x9e3779b9U;
+        key1 += 0xbb67ae85U;
     }
 }
 

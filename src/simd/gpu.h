@@ -144,8 +144,13 @@ EVS_INLINE vreal vround_f16(vreal x) {
 }
 
 EVS_INLINE vbits vmul_wide(vbits a, uint32_t b, vbits *high) {
-    EVS_UNROLL for (int i = 0; i < LANES; i++)(*high)[i] = __umulhi(a[i], b);
-    return a * b;
+    vbits low;
+    EVS_UNROLL for (int i = 0; i < LANES; i++) {
+        const uint64_t product = uint64_t{a[i]} * b;
+        low[i] = (uint32_t)product;
+        (*high)[i] = (uint32_t)(product >> 32);
+    }
+    return low;
 }
 
 EVS_INLINE void vstore_columns(real *to, int64_t pitch, const vreal *rows) {

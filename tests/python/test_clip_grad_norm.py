@@ -137,3 +137,10 @@ def test_each_call_returns_its_own_norm(device):
     first, second = clip_grad_norm_(params, 0.5), clip_grad_norm_(params, 0.5)
     assert first > 1
     assert second.item() == pytest.approx(0.5)
+
+
+def test_a_norm_that_overflows_f32_is_nonfinite(device):
+    param = torch.nn.Parameter(torch.ones(4, device=device))
+    param.grad = torch.full_like(param, 3e38)
+    with pytest.raises(RuntimeError, match="non-finite"):
+        clip_grad_norm_(param, 1.0, error_if_nonfinite=True)

@@ -22,6 +22,7 @@ from training import (
     train,
 )
 
+import evenstep
 from evenstep.torch import AdamW, GradScaler, clip_grad_norm_
 
 pytestmark = pytest.mark.cuda
@@ -250,3 +251,19 @@ def test_clip_grad_norm_over_both_devices():
     torch.testing.assert_close(
         [norm, *grads_of(ours)], [expected, *grads_of(oracle)], check_device=False
     )
+
+
+def test_primitives_are_captured_on_a_stream_that_they_have_never_seen():
+    param = torch.nn.Parameter(torch.ones(4, 4, device="cuda"))
+    param.grad = torch.ones_like(param)
+    product = torch.empty_like(param)
+    clip_grad_norm_(param, 100.0)
+    evenstep.matmul(param.grad, param.grad, product)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.Stream(priority=-1)):
+        norm = clip_grad_norm_(param, 2.0)
+        evenstep.matmul(param.grad, param.grad, product)
+    param.grad.fill_(3)
+    graph.replay()
+    assert norm.item() == 12
+    torch.testing.assert_close(product, torch.ones_like(product))

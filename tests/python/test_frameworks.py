@@ -152,3 +152,19 @@ def test_accelerate(device, precision, clip):
     reference, _ = train_with_accelerate(*REFERENCE, device, precision)
     assert skips == [False, precision == "fp16", False, False, False]
     assert_same_outcome(ours, reference, TOLERANCES[precision], completed_steps(precision))
+
+
+def test_our_scaler_and_settings_reach_through_fabrics_wrapper():
+    param = torch.nn.Parameter(torch.ones(1))
+    inner = AdamW([param])
+    wrapped = lightning.Fabric(accelerator="cpu").setup_optimizers(inner)
+    wrapped.max_grad_norm = 5.0
+    scaler = GradScaler("cpu")
+    for factor in (1.0, float("inf")):
+        wrapped.zero_grad()
+        scaler.scale(factor * param.sum()).backward()
+        scaler.step(wrapped)
+        scaler.update()
+    assert inner.max_grad_norm == 5.0
+    assert inner.state[param]["exp_avg"].item() == pytest.approx(0.1)
+    assert scaler.get_scale() == 32768

@@ -1,5 +1,7 @@
 """Whatever is changed between two steps takes effect, though the optimizer keeps a plan."""
 
+import weakref
+
 import pytest
 import torch
 from training import (
@@ -221,3 +223,16 @@ def test_a_model_moved_to_another_device():
         torch.nn.ParameterList(params_of(moved)).to(device)
         train(moved, staying)
     assert_same_training(moved, staying)
+
+
+def test_dropped_state_is_freed_at_once(device):
+    param = torch.nn.Parameter(torch.ones(3, device=device))
+    param.grad = torch.ones_like(param)
+    optimizer = AdamW([param])
+    optimizer.step()
+    state = optimizer.state[param]
+    old = weakref.ref(state["exp_avg"])
+    state["exp_avg"] = state["exp_avg"].clone()
+    assert old() is None
+    optimizer.step()
+    assert state["exp_avg"].tolist() == pytest.approx([0.19] * 3)

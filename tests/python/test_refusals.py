@@ -179,3 +179,9 @@ def test_a_parameter_of_nine_dimensions(device):
     params = new_params(device, shapes=[(3,), (2,) * 9])
     with refusal_by_the_first_step(params, "dim"):
         AdamW(params).step()
+
+
+@pytest.mark.parametrize("key", ["max_grad_norm", "skip_nonfinite"])
+def test_an_option_of_the_whole_optimizer_in_a_group(key):
+    with pytest.raises(ValueError, match=f"{key}: holds for all groups"):
+        AdamW([{"params": [torch.nn.Parameter(torch.ones(1))], key: 1}])

@@ -252,3 +252,12 @@ def test_refuses_a_trainer_with_other_hooks(monkeypatch, replacement):
     monkeypatch.setattr(Stock, "_clip_grad_norm", replacement)
     with pytest.raises(RuntimeError, match=r"has no _clip_grad_norm\(self, model\)"):
         new_trainer(Trainer)
+
+
+@pytest.mark.parametrize("limit", [0, 5])
+def test_a_second_trainer_brings_its_own_limit(limit):
+    model = new_model()
+    optimizer = AdamW(model.parameters())
+    for each in (1, limit):
+        trained(Trainer, model=model, given={"optimizers": (optimizer, None)}, max_grad_norm=each)
+    assert optimizer.max_grad_norm == (limit or None)

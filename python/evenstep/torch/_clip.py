@@ -51,12 +51,12 @@ def clip_grad_norm_(
         )
 
     total = _total_norm(grads)
+    if not any(grad.dtype in (torch.float64, torch.complex128) for grad in grads):
+        total = total.float()
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(
             f"The total norm of order {float(norm_type)} for gradients from `parameters` is "
             "non-finite, so it cannot be clipped"
         )
-    if not any(grad.dtype in (torch.float64, torch.complex128) for grad in grads):
-        total = total.float()
     torch.nn.utils.clip_grads_with_norm_(params, max_norm, total, foreach)
     return total

@@ -3,6 +3,7 @@
 import functools
 import numbers
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import torch
@@ -13,6 +14,16 @@ from evenstep.torch import _checkpoint, _state
 from evenstep.torch._plans import Plans, check_hypers
 from evenstep.torch._totals import Totals
 from evenstep.torch._types import Group, Hyper, StepOptions
+
+
+@dataclass
+class _Settings:
+    """An object of their own: wrappers such as Lightning's forward reading, but not assignment."""
+
+    max_grad_norm: float | None = None
+    skip_nonfinite: bool = False
+    # A GradScaler's scale and found-inf flag, during its call of step.
+    scaling: tuple[Tensor | None, Tensor | None] = (None, None)
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -38,6 +49,7 @@ class Optimizer(torch.optim.Optimizer):
         moments: str,
         seed: int,
     ) -> None:
+        self._settings = _Settings()
         self.max_grad_norm = max_grad_norm
         self.skip_nonfinite = skip_nonfinite
         self.seed = seed
@@ -55,8 +67,6 @@ class Optimizer(torch.optim.Optimizer):
         self._totals = Totals(skipped_steps)
         # A graph replays a plan's tables long after we have moved on to another.
         self._captured: set[Plans] = getattr(self, "_captured", set())
-        # A GradScaler's scale and found-inf flag, during its call of step.
-        self._scaling: tuple[Tensor | None, Tensor | None] = (None, None)
 
     def _check_groups(self, groups: list[Group]) -> None:
         for group in groups:
@@ -64,12 +74,15 @@ class Optimizer(torch.optim.Optimizer):
                 raise ValueError(
                     "differentiable=True is not supported: the step runs outside autograd"
                 )
+            for key in ("max_grad_norm", "skip_nonfinite"):
+                if key in group:
+                    raise ValueError(f"{key}: holds for all groups; give it to the optimizer")
             _state.check_formats(group)
         check_hypers([self._hyper(group) for group in groups])
 
     @property
     def max_grad_norm(self) -> float | None:
-        return self._max_grad_norm
+        return self._settings.max_grad_norm
 
     @max_grad_norm.setter
     def max_grad_norm(self, value: float | None) -> None:
@@ -79,7 +92,15 @@ class Optimizer(torch.optim.Optimizer):
             raise ValueError(
                 f"max_grad_norm: is {value}, but must be positive, or None for no clip"
             )
-        self._max_grad_norm = value
+        self._settings.max_grad_norm = value
+
+    @property
+    def skip_nonfinite(self) -> bool:
+        return self._settings.skip_nonfinite
+
+    @skip_nonfinite.setter
+    def skip_nonfinite(self, value: bool) -> None:
+        self._settings.skip_nonfinite = value
 
     @property
     def grad_norm(self) -> Tensor:
@@ -130,7 +151,8 @@ class Optimizer(torch.optim.Optimizer):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _step(self) -> None:
         hypers = [self._hyper(group) for group in self.param_groups]
-        options = StepOptions(self._max_grad_norm, self.skip_nonfinite, *self._scaling)
+        settings = self._settings
+        options = StepOptions(settings.max_grad_norm, settings.skip_nonfinite, *settings.scaling)
         inputs = (self.param_groups, hypers, self.state, options)
         plans = self._plans
         if plans is None or not plans.step(*inputs):
@@ -181,8 +203,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {
-            "_max_grad_norm": self._max_grad_norm,
-            "skip_nonfinite": self.skip_nonfinite,
+            "_settings": replace(self._settings),
             "seed": self.seed,
             "_skipped_steps": int(self.skipped_steps),
         }

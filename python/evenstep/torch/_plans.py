@@ -84,13 +84,15 @@ def _enlist(
 
 
 class Plans:
-    """Building them changes nothing unless it succeeds."""
+    """Building them changes no value, and no state unless it succeeds."""
 
     def __init__(
         self, groups: list[Group], hypers: list[Hyper], state: dict[Tensor, State], totals: Totals
     ) -> None:
         for group in groups:
             _state.check_formats(group)
+            if not isinstance(group["params"], list):  # the watch looks into lists only
+                group["params"] = list(group["params"])
         members, states, idle = _enlist(groups, hypers, state)
         # GPUs come first: they work while the CPU does, and the first holds the totals that count.
         devices = sorted(
@@ -110,7 +112,8 @@ class Plans:
             state[param].update(new)
         self._layout = _layout(groups, hypers)
         # PyTorch describes a tensor in half the time while a second C++ reference to it exists.
-        self._references = [to_dlpack(t) for m in members for t in m.state.values()]
+        # Only the counts are small enough to be kept alive for that.
+        self._references = [to_dlpack(member.state["step"]) for member in members]
         self._watch = _core.Watch(
             _roots(groups, state),
             tuple(state.values()),

@@ -39,13 +39,13 @@ class GradScaler(torch.amp.GradScaler):
         if record["stage"] is OptState.STEPPED:
             raise RuntimeError("step() has already been called since the last update().")
         if record["stage"] is OptState.READY:
-            optimizer._scaling = (scale, None)
+            optimizer._settings.scaling = (scale, None)
         elif flags := [flag.to(scale.device) for flag in record["found_inf_per_device"].values()]:
-            optimizer._scaling = (None, sum(flags[1:], flags[0]))
+            optimizer._settings.scaling = (None, sum(flags[1:], flags[0]))
         try:
             result: float | None = optimizer.step(**kwargs)
         finally:
-            optimizer._scaling = (None, None)
+            optimizer._settings.scaling = (None, None)
         streak = optimizer._totals.main["skip_streak"]
         record["found_inf_per_device"] = {scale.device: streak.to(scale.device, torch.float32)}
         record["stage"] = OptState.STEPPED
