@@ -47,7 +47,7 @@ evs_status evs_copy(evs_context *context, void *to, const void *from, size_t byt
 
 static evs_status copy_and_wait(evs_context *context, void *to, const void *from, size_t bytes) {
     EVS_TRY(evs_copy(context, to, from, bytes));
-    return evs_synchronize(context);
+    return context->backend->synchronize(context);
 }
 
 evs_status evs_upload(evs_context *context, void *to, const void *from_host, size_t bytes) {
