@@ -155,7 +155,6 @@ static void destroy(PyObject *object) {
 }
 
 static PyMethodDef methods[] = {{"bind", bind, METH_VARARGS, NULL},
-
                                 {"measure", measure, METH_NOARGS, NULL},
                                 {"apply", apply, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};

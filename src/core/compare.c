@@ -60,7 +60,7 @@ static evs_status cut_tiles(evs_context *context, evs_compare_task *task) {
     task->tile_size = 16 * (int64_t)EVS_SUM_COLUMNS;
     while (task->tile_size * MOST_TILES < task->actual.count)
         task->tile_size *= 2;
-    task->tiles = (task->actual.count + task->tile_size - 1) / task->tile_size;
+    task->tiles = divide_up(task->actual.count, task->tile_size);
     evs_tables tables = {0};
     EVS_TRY(evs_get_scratch(context, place_results(task, tables), &tables.device));
     place_results(task, tables);

@@ -67,7 +67,7 @@ static void add_sources(request *r, evs_tables *tables) {
             source.layout = num_layouts++;
             ((evs_layout *)layouts.host)[source.layout] = view.layout;
         }
-        end += (view.count + tile_size - 1) / tile_size;
+        end += divide_up(view.count, tile_size);
         ((void **)data.host)[i] = view.data;
         ((evs_source *)sources.host)[i] = source;
         ((int64_t *)ends.host)[i] = end;
@@ -136,9 +136,7 @@ evs_status evs_norm(evs_context *context, const evs_tensor *tensors, int64_t cou
     EVS_REQUIRE_POINTER(context);
     EVS_REQUIRE_POINTER(outputs);
     EVS_REQUIRE_SIZE(outputs, "outputs.", EVS_NORM_OUTPUTS_INIT);
-    EVS_REQUIRE(count >= 0 && count <= EVS_MAX_PARAMS,
-                "count: is %" PRId64 ", but must lie between 0 and the limit of %d", count,
-                EVS_MAX_PARAMS);
+    EVS_TRY_AT(evs_check_list_length(count), "count: ");
     EVS_REQUIRE(tensors || count == 0, "tensors: is NULL");
     request r = {.tensors = tensors, .count = count, .outputs = outputs};
     EVS_HOST_ALLOC(r.sizes, count);

@@ -14,10 +14,6 @@ evs_table evs_add_table(evs_tables *tables, int64_t count, size_t size) {
     return table;
 }
 
-static int64_t divide_up(int64_t count, int64_t size) {
-    return (count + size - 1) / size;
-}
-
 evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t items,
                           int64_t tile_size) {
     evs_tiling tiling = {.tile_size = tile_size};

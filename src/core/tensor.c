@@ -109,6 +109,13 @@ evs_status evs_check_pointer(const void *pointer, evs_dtype dtype, evs_dtypes al
     return EVS_OK;
 }
 
+evs_status evs_check_list_length(int64_t count) {
+    EVS_REQUIRE(count >= 0 && count <= EVS_MAX_PARAMS,
+                "is %" PRId64 ", but must lie between 0 and the limit of %d", count,
+                EVS_MAX_PARAMS);
+    return EVS_OK;
+}
+
 evs_status evs_check_amount(double value) {
     EVS_REQUIRE(value >= 0 && isfinite(value), "is %g, but must be finite and not negative", value);
     return EVS_OK;

@@ -74,7 +74,7 @@ static evs_status run_once(evs_context *context, evs_tile_fn *run, const void *t
 
 static evs_status run_elements(evs_context *context, evs_tile_fn *run, const void *task,
                                int64_t count) {
-    evs_cpu_run(context, run, task, (count + EVS_CPU_TILE - 1) / EVS_CPU_TILE, count);
+    evs_cpu_run(context, run, task, divide_up(count, EVS_CPU_TILE), count);
     return EVS_OK;
 }
 

@@ -29,6 +29,10 @@ EVS_INLINE int64_t min_i64(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
+EVS_INLINE int64_t divide_up(int64_t count, int64_t size) {
+    return (count + size - 1) / size;
+}
+
 EVS_INLINE bool is_finite(double x) {
     return fabs(x) <= DBL_MAX;
 }

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from evenstep.torch import _state
-from evenstep.torch._plans import check_hypers, named_params
+from evenstep.torch._plans import named_params
 from evenstep.torch._types import Group, Hyper, State
 
 FORMAT_VERSION = 1
@@ -67,7 +67,10 @@ def _merge_groups(saved: list[Group], current: list[Group], options: list[str]) 
 
 
 def read(
-    saved: dict[str, Any], current: list[Group], options: list[str], hyper: Callable[[Group], Hyper]
+    saved: dict[str, Any],
+    current: list[Group],
+    options: list[str],
+    check_groups: Callable[[list[Group]], list[Hyper]],
 ) -> Loaded:
     """Checks and converts all of a state dict, and changes nothing."""
     try:
@@ -76,8 +79,7 @@ def read(
         remaining = dict(saved["state"])
     except (KeyError, TypeError) as error:
         raise ValueError(f"state_dict: is not an optimizer's state dict: {error!r}") from error
-    hypers = [hyper(group) for group in groups]
-    check_hypers(hypers)
+    hypers = check_groups(groups)
     keys = (key for group in groups for key in group["params"])
     states = {}
     for key, (index, param, name) in zip(keys, named_params(current), strict=True):

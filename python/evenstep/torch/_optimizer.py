@@ -68,7 +68,7 @@ class Optimizer(torch.optim.Optimizer):
         # A graph replays a plan's tables long after we have moved on to another.
         self._captured: set[Plans] = getattr(self, "_captured", set())
 
-    def _check_groups(self, groups: list[Group]) -> None:
+    def _check_groups(self, groups: list[Group]) -> list[Hyper]:
         for group in groups:
             if group.get("differentiable"):
                 raise ValueError(
@@ -78,7 +78,9 @@ class Optimizer(torch.optim.Optimizer):
                 if key in group:
                     raise ValueError(f"{key}: holds for all groups; give it to the optimizer")
             _state.check_formats(group)
-        check_hypers([self._hyper(group) for group in groups])
+        hypers = [self._hyper(group) for group in groups]
+        check_hypers(hypers)
+        return hypers
 
     @property
     def max_grad_norm(self) -> float | None:
@@ -186,9 +188,8 @@ class Optimizer(torch.optim.Optimizer):
         # The base class would cast the state to the parameter's type, so it gets only the groups.
         def take_state(_: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
             loaded.append(
-                _checkpoint.read(saved, self.param_groups, list(self.defaults), self._hyper)
+                _checkpoint.read(saved, self.param_groups, list(self.defaults), self._check_groups)
             )
-            self._check_groups(loaded[0].groups)
             return {"state": loaded[0].others, "param_groups": loaded[0].groups}
 
         def install_state(_: torch.optim.Optimizer) -> None:

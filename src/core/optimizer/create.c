@@ -23,9 +23,7 @@ static evs_status check_loss_scale(const evs_loss_scale *scale) {
 }
 
 static evs_status check_list(const void *list, int64_t count, const char *name) {
-    EVS_REQUIRE(count >= 0 && count <= EVS_MAX_PARAMS,
-                "num_%s: is %" PRId64 ", but must lie between 0 and the limit of %d", name, count,
-                EVS_MAX_PARAMS);
+    EVS_TRY_AT(evs_check_list_length(count), "num_%s: ", name);
     EVS_REQUIRE(list || count == 0, "%s: is NULL", name);
     return EVS_OK;
 }
