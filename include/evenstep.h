@@ -188,25 +188,36 @@ typedef struct evs_group {
     double beta1, beta2;         /* in [0, 1) */
     double eps, weight_decay;    /* >= 0 */
     double step_size; /* TransformersAdamW: replaces lr and bias correction; negative: not given */
+    uint64_t seed;    /* of stochastic rounding; the same on every replica and shard */
 } evs_group;
 
 /* The defaults of torch.optim, and of transformers.AdamW for its rule. */
 #define EVS_GROUP_INIT(rule)                                                                       \
     {                                                                                              \
         sizeof(evs_group), (rule), false, false, true, false, EVS_HOST_SCALAR(1e-3), 0.9, 0.999,   \
-            (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6 : 1e-8, (rule) == EVS_ADAMW ? 1e-2 : 0.0, -1.0 \
+            (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6 : 1e-8, (rule) == EVS_ADAMW ? 1e-2 : 0.0,      \
+            -1.0, 0                                                                                \
     }
 
+/* docs/formats.md describes the formats, and says which to choose. */
 typedef enum evs_weight_format {
-    EVS_WEIGHTS_AUTO = 0,    /* NEAREST for f32 and f64, MASTER for f16 and bf16 */
+    EVS_WEIGHTS_AUTO = 0,    /* NEAREST for f32 and f64, STOCHASTIC for bf16, MASTER for f16 */
     EVS_WEIGHTS_NEAREST = 1, /* round to nearest even; half weights stall on small updates */
-    EVS_WEIGHTS_MASTER = 2   /* an f32 weight in the state. An element of it that no longer
-                                rounds to the half weight is replaced, so loaded weights stay */
+    EVS_WEIGHTS_MASTER =
+        2, /* f16, bf16: an f32 weight in the state. An element of it that no longer
+              rounds to the half weight is replaced, so loaded weights stay */
+    EVS_WEIGHTS_STOCHASTIC = 3, /* bf16: round up or down at random, without bias */
+    EVS_WEIGHTS_SPLIT8 = 4,     /* bf16: 8 more bits in the state, rounded stochastically */
+    EVS_WEIGHTS_SPLIT16 = 5     /* bf16: 16 more bits in the state, which make an exact f32 */
 } evs_weight_format;
 
+#define EVS_INT8_GROUP 32 /* neighbours in the weight's memory order that share a scale */
+
 typedef enum evs_moment_format {
-    EVS_MOMENTS_AUTO = 0,
-    EVS_MOMENTS_F32 = 1 /* f64 for f64 weights */
+    EVS_MOMENTS_AUTO = 0, /* BF16 for a bf16 weight, but with MASTER or SPLIT16; else F32 */
+    EVS_MOMENTS_F32 = 1,  /* f64 for an f64 weight, which has no other choice */
+    EVS_MOMENTS_BF16 = 2, /* rounded stochastically, as is INT8 */
+    EVS_MOMENTS_INT8 = 3  /* BF16 for a vector, and where rows aren't whole groups */
 } evs_moment_format;
 
 typedef struct evs_named_tensor {
@@ -214,12 +225,16 @@ typedef struct evs_named_tensor {
     evs_tensor tensor;
 } evs_named_tensor;
 
-/* A parameter's state, by name:
+/* A parameter's state, by name. All but the count and the scales have the weight's shape.
  *   "step"            one i64 (or a lent i32): completed steps
- *   "exp_avg"         the weight's shape, f32 (f64 for an f64 weight)
+ *   "exp_avg"         f32, bf16 or f64
  *   "exp_avg_sq"      the same
  *   "max_exp_avg_sq"  the same, with amsgrad
- *   "master"          the weight's shape, f32, with EVS_WEIGHTS_MASTER
+ *   "master"          f32, with EVS_WEIGHTS_MASTER
+ *   "remainder"       i8 with EVS_WEIGHTS_SPLIT8, i16 with EVS_WEIGHTS_SPLIT16
+ * With EVS_MOMENTS_INT8, two tensors stand for each moment:
+ *   NAME "_codes"     i8 for the first moment and u8 for the others; dense, in the weight's order
+ *   NAME "_scales"    i16, one for each group; contiguous, of any shape
  * What is lent is used as it stands. The library allocates the rest, in the weight's memory order:
  * zeros, and a master equal to the weight. */
 typedef struct evs_param {
@@ -238,14 +253,18 @@ typedef struct evs_param {
     const evs_named_tensor *outputs;
     int64_t num_outputs;
     const evs_tensor *copy; /* f16 or bf16, only written: the new weight rounded to nearest */
-    int64_t id;     /* for shards: the same on every rank. Negative: the place in the list */
-    int64_t offset; /* for shards: of the first element within the whole parameter */
+    /* The next two key the stochastic rounding: with them, a shard gets the bits of the whole. */
+    int64_t id;     /* the same on every rank. Negative: the place in the list */
+    int64_t offset; /* of the first element within the whole parameter */
+    /* For a shard with EVS_MOMENTS_INT8: the elements in a row of the whole parameter (all of its
+     * dimensions but the outermost in memory), and 1 for a vector. 0: the weight's own. */
+    int64_t row_length;
 } evs_param;
 
 #define EVS_PARAM_INIT                                                                             \
     {                                                                                              \
         sizeof(evs_param), NULL, {NULL, EVS_F32, 0, {EVS_CPU, 0}, {0}, {0}}, 0, EVS_WEIGHTS_AUTO,  \
-            EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0                                  \
+            EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0, 0                               \
     }
 
 /* A loss scale that adapts on the device. Multiply the loss by the state "loss_scale". */
@@ -311,6 +330,28 @@ EVS_API evs_status evs_optimizer_list_state(const evs_optimizer *optimizer, int6
                                             int64_t *count);
 EVS_API evs_status evs_optimizer_get_state(const evs_optimizer *optimizer, int64_t param,
                                            const char *name, evs_tensor *tensor);
+
+/* ---- Between storage formats -------------------------------------------------------------- */
+
+/* Numbers in any format that an optimizer keeps. The two types tell the format:
+ *   values          extra
+ *   f16, bf16, f32  none (dtype 0)
+ *   f16, bf16       f32: a master
+ *   bf16            i8 or i16: a remainder
+ *   i8, u8: codes   i16: their scales. Groups follow the codes' memory order */
+typedef struct evs_stored {
+    evs_tensor values, extra;
+} evs_stored;
+
+/* Views of what stores "weight", or a moment such as "exp_avg", in whatever format. */
+EVS_API evs_status evs_optimizer_get_stored(const evs_optimizer *optimizer, int64_t param,
+                                            const char *name, evs_stored *stored);
+
+/* Copies numbers of one shape from one format to another, rounding to nearest, with no temporary.
+ * It reads or sets a weight in full precision, and converts saved state. The tensors may not
+ * overlap, with one exception: if both sides have the same half weight as their values, that stays
+ * as it is, and only the master or remainder is converted. */
+EVS_API evs_status evs_convert(evs_context *context, const evs_stored *to, const evs_stored *from);
 
 /* ---- The optimizer: one step -------------------------------------------------------------- */
 

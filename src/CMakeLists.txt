@@ -12,18 +12,19 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false>")
 
 add_library(evs_objects OBJECT
-  core/compare.c core/context.c core/error.c core/fill.c core/matmul.c core/memory.c core/norm.c
-  core/order.c core/overlap.c core/random.c core/report.c core/scratch.c core/tables.c core/tensor.c
-  core/optimizer/create.c core/optimizer/entry.c core/optimizer/grad.c core/optimizer/group.c
-  core/optimizer/param.c core/optimizer/plan.c core/optimizer/regions.c core/optimizer/state.c
-  core/optimizer/step.c
+  core/compare.c core/context.c core/convert.c core/error.c core/fill.c core/matmul.c core/memory.c
+  core/norm.c core/order.c core/overlap.c core/random.c core/report.c core/scratch.c core/tables.c
+  core/tensor.c
+  core/optimizer/create.c core/optimizer/entry.c core/optimizer/format.c core/optimizer/grad.c
+  core/optimizer/group.c core/optimizer/param.c core/optimizer/plan.c core/optimizer/regions.c
+  core/optimizer/state.c core/optimizer/step.c
   cpu/backend.c cpu/blas.c cpu/isa.c cpu/matmul.c cpu/threads.c)
 target_link_libraries(evs_objects PRIVATE OpenMP::OpenMP_C)
 set(objects $<TARGET_OBJECTS:evs_objects>)
 set(system_libraries OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # The core reads the rules' traits, which stand beside their arithmetic.
-set_source_files_properties(core/optimizer/entry.c core/optimizer/group.c core/optimizer/param.c
+set_source_files_properties(core/optimizer/entry.c core/optimizer/format.c core/optimizer/group.c
   PROPERTIES COMPILE_DEFINITIONS "EVS_REAL_BITS=32;EVS_SIMD_HEADER=\"simd/scalar.h\"")
 
 function(add_instruction_set isa)
@@ -47,7 +48,7 @@ endif()
 
 if(EVS_HAVE_CUDA)
   target_sources(evs_objects PRIVATE
-    gpu/backend.cu gpu/blas.cu gpu/kernels_f32.cu gpu/kernels_f64.cu)
+    gpu/backend.cu gpu/blas.cu gpu/kernels_f32.cu gpu/kernels_f64.cu gpu/kernels_narrow.cu)
   target_compile_definitions(evs_objects PRIVATE EVS_HAVE_CUDA)
   # No C++ runtime is needed, so C programs and old systems load the library.
   target_compile_options(evs_objects PRIVATE

@@ -52,10 +52,12 @@ bool read_group(PyObject *hyper, evs_device device, evs_group *group) {
     int flags[4];
     PyObject *lr = NULL;
     PyObject *numbers[4];
-    if (!PyArg_ParseTuple(hyper, "iOOOOOpppp", &rule, &lr, &numbers[0], &numbers[1], &numbers[2],
-                          &numbers[3], &flags[0], &flags[1], &flags[2], &flags[3]))
+    unsigned long long seed = 0;
+    if (!PyArg_ParseTuple(hyper, "iOKOOOOpppp", &rule, &lr, &seed, &numbers[0], &numbers[1],
+                          &numbers[2], &numbers[3], &flags[0], &flags[1], &flags[2], &flags[3]))
         return false;
     *group = (evs_group)EVS_GROUP_INIT((evs_rule)rule);
+    group->seed = seed;
     group->maximize = flags[0];
     group->amsgrad = flags[1];
     group->correct_bias = flags[2];

@@ -18,10 +18,10 @@ static bool call(operation *run, const array *arrays, Py_ssize_t count, void *ar
     return end_call(context, status, arrays, count);
 }
 
-/* For up to three objects, of which the first `inputs` are only read. */
+/* For up to four objects, of which the first `inputs` are only read. */
 static bool call_on(operation *run, PyObject *const *objects, const char *const *names, int inputs,
                     int count, void *arguments) {
-    array arrays[3] = {0};
+    array arrays[4] = {0};
     bool fine = true;
     for (int i = 0; fine && i < count; i++)
         fine = read_array(objects[i], names[i], i >= inputs, &arrays[i]);
@@ -64,6 +64,27 @@ static PyObject *random_numbers(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "OpddKK", &out, &d.normal, &d.first, &d.second, &d.seed, &d.offset))
         return NULL;
     return write_one(run_random, out, &d);
+}
+
+/* The arrays are the values and extra of `from`, then of `to`. Values stand in for an absent extra.
+ */
+static evs_status run_convert(evs_context *context, const array *arrays, void *objects) {
+    evs_stored sides[2] = {{.values = arrays[0].tensor}, {.values = arrays[2].tensor}};
+    for (int i = 1; i < 4; i += 2)
+        if (((PyObject **)objects)[i] != ((PyObject **)objects)[i - 1])
+            sides[i / 2].extra = arrays[i].tensor;
+    return evs_convert(context, &sides[1], &sides[0]);
+}
+
+static PyObject *convert(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *objects[4];
+    if (!PyArg_ParseTuple(args, "(OO)(OO)", &objects[2], &objects[3], &objects[0], &objects[1]))
+        return NULL;
+    for (int i = 1; i < 4; i += 2)
+        objects[i] = objects[i] == Py_None ? objects[i - 1] : objects[i];
+    const char *names[] = {"from.values", "from.extra", "to.values", "to.extra"};
+    return call_on(run_convert, objects, names, 2, 4, (void *)objects) ? Py_NewRef(Py_None) : NULL;
 }
 
 static evs_status run_matmul(evs_context *context, const array *arrays, void *options) {
@@ -207,7 +228,11 @@ static PyObject *norm(PyObject *module, PyObject *args) {
 }
 
 PyMethodDef primitive_functions[] = {
-    {"fill", fill, METH_VARARGS, NULL},     {"random", random_numbers, METH_VARARGS, NULL},
-    {"matmul", matmul, METH_VARARGS, NULL}, {"compare", compare, METH_VARARGS, NULL},
-    {"norm", norm, METH_VARARGS, NULL},     {NULL, NULL, 0, NULL},
+    {"fill", fill, METH_VARARGS, NULL},
+    {"random", random_numbers, METH_VARARGS, NULL},
+    {"matmul", matmul, METH_VARARGS, NULL},
+    {"compare", compare, METH_VARARGS, NULL},
+    {"norm", norm, METH_VARARGS, NULL},
+    {"convert", convert, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
 };

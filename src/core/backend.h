@@ -29,8 +29,6 @@ typedef struct evs_matmul_task {
 } evs_matmul_task;
 
 typedef struct evs_backend {
-    int64_t update_tile; /* elements */
-
     evs_status (*count_devices)(int32_t *count);
     evs_status (*open)(evs_context *context, const evs_context_options *options);
     void (*close)(evs_context *context);
@@ -49,12 +47,13 @@ typedef struct evs_backend {
     evs_status (*sum)(evs_context *context, const evs_sum_task *task);
     evs_status (*fold)(evs_context *context, const evs_fold_task *task);
     evs_status (*prepare)(evs_context *context, const evs_prepare_task *task);
+    int64_t (*update_tile)(evs_path path); /* elements */
     evs_status (*update)(evs_context *context, const evs_update_task *task);
 
     evs_status (*norm)(evs_context *context, const evs_norm_task *task);
     evs_status (*compare)(evs_context *context, const evs_compare_task *task);
     evs_status (*fill)(evs_context *context, const evs_fill_task *task);
-    evs_status (*widen)(evs_context *context, const evs_widen_task *task);
+    evs_status (*convert)(evs_context *context, const evs_convert_task *task);
     evs_status (*random)(evs_context *context, const evs_random_task *task);
 
     evs_status (*load_blas)(evs_context *context);

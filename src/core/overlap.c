@@ -121,3 +121,10 @@ evs_status evs_check_writable(const evs_tensor *tensor) {
                     evs_format_shape(tensor->ndim, tensor->strides).text);
     return EVS_OK;
 }
+
+bool evs_same_elements(const evs_tensor *a, const evs_tensor *b) {
+    bool same = a->data == b->data && a->dtype == b->dtype;
+    for (int32_t d = 0; d < a->ndim; d++)
+        same = same && (a->shape[d] == 1 || a->strides[d] == b->strides[d]);
+    return same;
+}

@@ -14,6 +14,9 @@ evs_extent evs_tensor_extent(const evs_tensor *tensor);
 
 bool evs_overlap(const evs_tensor *a, const evs_tensor *b);
 
+/* Whether two tensors of one shape are the same view. */
+bool evs_same_elements(const evs_tensor *a, const evs_tensor *b);
+
 /* Refuses a tensor in which two indices name the same element. */
 evs_status evs_check_writable(const evs_tensor *tensor);
 

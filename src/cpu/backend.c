@@ -92,6 +92,11 @@ static evs_status prepare(evs_context *context, const evs_prepare_task *task) {
     return run_once(context, isa_of(context)->f64->prepare, task);
 }
 
+static int64_t update_tile(evs_path path) {
+    (void)path;
+    return EVS_CPU_TILE;
+}
+
 static evs_status update(evs_context *context, const evs_update_task *task) {
     const evs_isa *isa = isa_of(context);
     evs_cpu_run(context, task->path >= EVS_PATH_DENSE_F64 ? isa->f64->update : isa->f32->update,
@@ -114,8 +119,8 @@ static evs_status fill(evs_context *context, const evs_fill_task *task) {
     return run_elements(context, isa_of(context)->f32->fill, task, task->out.count);
 }
 
-static evs_status widen(evs_context *context, const evs_widen_task *task) {
-    return run_elements(context, isa_of(context)->f32->widen, task, task->from.count);
+static evs_status convert(evs_context *context, const evs_convert_task *task) {
+    return run_elements(context, isa_of(context)->f32->convert, task, task->to.values.count);
 }
 
 static evs_status generate(evs_context *context, const evs_random_task *task) {
@@ -126,7 +131,6 @@ static evs_status generate(evs_context *context, const evs_random_task *task) {
 
 const evs_backend *evs_cpu_backend(void) {
     static const evs_backend backend = {
-        .update_tile = EVS_CPU_TILE,
         .count_devices = count_devices,
         .open = open_cpu,
         .close = close_cpu,
@@ -140,11 +144,12 @@ const evs_backend *evs_cpu_backend(void) {
         .sum = sum,
         .fold = fold,
         .prepare = prepare,
+        .update_tile = update_tile,
         .update = update,
         .norm = norm,
         .compare = compare,
         .fill = fill,
-        .widen = widen,
+        .convert = convert,
         .random = generate,
         .load_blas = evs_cpu_load_blas,
         .matmul = evs_cpu_matmul,

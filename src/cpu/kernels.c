@@ -12,8 +12,8 @@
 const evs_f32_kernels EVS_KERNELS = {.update = update_tile,
                                      .random = random_tile,
                                      .fill = fill_tile,
-                                     .widen = widen_tile,
-                                     .convert = convert_range};
+                                     .convert = convert_tile,
+                                     .cast = cast_range};
 
 #else
 

@@ -40,7 +40,7 @@ static void move_block(const evs_cpu *cpu, evs_dtype dtype, evs_matrix half, blo
         const evs_operand narrow = make_operand(
             (uint16_t *)half.data + (at.row + i) * half.row_stride + at.column, NULL, dtype);
         const evs_operand wide = make_operand((float *)panel->data + i * at.columns, NULL, EVS_F32);
-        cpu->isa->f32->convert(back ? narrow : wide, back ? wide : narrow, 0, at.columns);
+        cpu->isa->f32->cast(back ? narrow : wide, back ? wide : narrow, 0, at.columns);
     }
 }
 

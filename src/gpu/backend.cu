@@ -89,9 +89,20 @@ static bool capturing(evs_context *context) {
            status != cudaStreamCaptureStatusNone;
 }
 
+static bool is_narrow(evs_path path) {
+#define EVS_CASE(narrow, dtype, weights, moments) path == (narrow) ||
+    return EVS_NARROW_FORMATS(EVS_CASE) false;
+#undef EVS_CASE
+}
+
+static int64_t update_tile(evs_path path) {
+    return is_narrow(path) ? EVS_NARROW_LANES * EVS_BLOCK_THREADS : EVS_BLOCK_ELEMENTS;
+}
+
 static evs_status update(evs_context *context, const evs_update_task *task) {
-    return (task->path >= EVS_PATH_DENSE_F64 ? evs_gpu_update_f64 : evs_gpu_update_f32)(context,
-                                                                                        task);
+    if (task->path >= EVS_PATH_DENSE_F64)
+        return evs_gpu_update_f64(context, task);
+    return (is_narrow(task->path) ? evs_gpu_update_narrow : evs_gpu_update_f32)(context, task);
 }
 
 static evs_status generate(evs_context *context, const evs_random_task *task) {
@@ -100,7 +111,6 @@ static evs_status generate(evs_context *context, const evs_random_task *task) {
 
 const evs_backend *evs_gpu_backend(void) {
     static const evs_backend backend = {
-        .update_tile = EVS_BLOCK_ELEMENTS,
         .count_devices = count_devices,
         .open = open_gpu,
         .close = close_gpu,
@@ -114,11 +124,12 @@ const evs_backend *evs_gpu_backend(void) {
         .sum = evs_gpu_sum,
         .fold = evs_gpu_fold,
         .prepare = evs_gpu_prepare,
+        .update_tile = update_tile,
         .update = update,
         .norm = evs_gpu_norm,
         .compare = evs_gpu_compare,
         .fill = evs_gpu_fill,
-        .widen = evs_gpu_widen,
+        .convert = evs_gpu_convert,
         .random = generate,
         .load_blas = evs_gpu_load_blas,
         .matmul = evs_gpu_matmul,

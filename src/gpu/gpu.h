@@ -9,6 +9,10 @@
 /* A thread takes one vector. Small blocks without a loop keep the memory busiest. */
 enum { EVS_BLOCK_THREADS = 256, EVS_BLOCK_ELEMENTS = 4 * EVS_BLOCK_THREADS };
 
+#ifndef EVS_NARROW_LANES
+#define EVS_NARROW_LANES 8
+#endif
+
 struct evs_gpu_blas;
 
 struct evs_gpu {
@@ -90,8 +94,11 @@ evs_status evs_gpu_check_kernels(const evs_context *context, bool *chains);
 evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task);
 evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task);
 evs_status evs_gpu_fill(evs_context *context, const evs_fill_task *task);
-evs_status evs_gpu_widen(evs_context *context, const evs_widen_task *task);
+evs_status evs_gpu_convert(evs_context *context, const evs_convert_task *task);
 evs_status evs_gpu_send(evs_context *context, void *to, const void *from_host, size_t bytes);
+
+/* kernels_narrow.cu */
+evs_status evs_gpu_update_narrow(evs_context *context, const evs_update_task *task);
 
 /* kernels_f64.cu */
 evs_status evs_gpu_update_f64(evs_context *context, const evs_update_task *task);

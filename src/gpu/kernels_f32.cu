@@ -2,11 +2,11 @@
 #define EVS_REAL_BITS 32
 #define EVS_SIMD_HEADER "simd/gpu.h"
 
+#include "gpu/kernels/convert.cuh"
 #include "gpu/kernels/fill.cuh"
 #include "gpu/kernels/random.cuh"
 #include "gpu/kernels/send.cuh"
 #include "gpu/kernels/update.cuh"
-#include "gpu/kernels/widen.cuh"
 
 evs_status evs_gpu_check_kernels(const evs_context *context, bool *chains) {
     cudaFuncAttributes attributes = {};
@@ -22,10 +22,10 @@ evs_status evs_gpu_check_kernels(const evs_context *context, bool *chains) {
 }
 
 evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task) {
-#define EVS_CASE(tuned, weight, grad, weights)                                                     \
+#define EVS_CASE(tuned, dtype, weights, moments)                                                   \
     if (task->path == (tuned))                                                                     \
         return launch_update<tuned>(context, task);
-    EVS_TUNED_FORMATS(EVS_CASE)
+    EVS_WIDE_FORMATS(EVS_CASE)
 #undef EVS_CASE
     return task->path == EVS_PATH_DENSE ? launch_update<EVS_PATH_DENSE>(context, task)
                                         : launch_update<EVS_PATH_STRIDED>(context, task);

@@ -28,6 +28,19 @@ static __device__ __forceinline__ int warp_max(int x) {
 #endif
 }
 
+/* The x of the thread whose number differs by this bit. All of the warp that hasn't exited calls
+ * it. */
+static __device__ __forceinline__ unsigned warp_exchange(unsigned x, int bit) {
+    return __shfl_xor_sync(~0U, x, bit);
+}
+
+/* In one instruction. Given a cast, the compiler takes the word apart in three. */
+static __device__ __forceinline__ int signed_byte(unsigned word, int byte) {
+    int extended;
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(extended) : "r"(word), "r"(0x8880 + 0x1111 * byte));
+    return extended;
+}
+
 /* Chained launches (programmatic dependent launch, from sm_90). A kernel of a step is set up, and
  * reads its fixed tables, while the one before it still runs. Each calls let_next_start() if one
  * follows, and wait_for_previous() before it touches anything else. */

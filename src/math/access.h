@@ -1,4 +1,4 @@
-/* Vectors to and from memory of any floating type, layout and alignment. */
+/* Vectors to and from memory of any type, layout and alignment. */
 #ifndef EVS_MATH_ACCESS_H
 #define EVS_MATH_ACCESS_H
 
@@ -67,42 +67,53 @@ EVS_INLINE void store_dense(void *to, evs_dtype dtype, vreal x) {
 
 /* Tails, strides and misalignment pass through one vector's worth of dense memory. */
 typedef union __attribute__((aligned(16))) evs_staging {
+    uint8_t byte[LANES];
     uint16_t half[LANES];
     float single[LANES];
     real full[LANES];
 } evs_staging;
 
 EVS_INLINE void move_element(void *to, int64_t to_index, const void *from, int64_t from_index,
-                             evs_dtype dtype) {
-    if (dtype == REAL_DTYPE)
+                             int size) {
+    if (size == sizeof(real))
         ((real *)to)[to_index] = ((const real *)from)[from_index];
-    else if (dtype == EVS_F32)
+    else if (size == sizeof(float))
         ((float *)to)[to_index] = ((const float *)from)[from_index];
-    else
+    else if (size == sizeof(uint16_t))
         ((uint16_t *)to)[to_index] = ((const uint16_t *)from)[from_index];
+    else
+        ((uint8_t *)to)[to_index] = ((const uint8_t *)from)[from_index];
 }
 
-EVS_RARE vreal gather(evs_operand from, evs_place at) {
-    evs_staging staging;
-    store_dense(&staging, from.dtype, vsplat(0));
+EVS_INLINE void stage(evs_staging *staging, evs_operand from, evs_place at, int size) {
+    vstore(staging->full, vsplat(0));
     evs_run run = {0, 0};
     EVS_UNROLL
     for (int lane = 0; lane < LANES; lane++)
         if (lane < at.count)
-            move_element(&staging, lane, from.data, next_offset(from.layout, at.index + lane, &run),
-                         from.dtype);
+            move_element(staging, lane, from.data, next_offset(from.layout, at.index + lane, &run),
+                         size);
+}
+
+EVS_INLINE void unstage(evs_operand to, evs_place at, const evs_staging *staging, int size) {
+    evs_run run = {0, 0};
+    EVS_UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        if (lane < at.count)
+            move_element(to.data, next_offset(to.layout, at.index + lane, &run), staging, lane,
+                         size);
+}
+
+EVS_RARE vreal gather(evs_operand from, evs_place at) {
+    evs_staging staging;
+    stage(&staging, from, at, float_size(from.dtype));
     return load_dense(&staging, from.dtype);
 }
 
 EVS_RARE void scatter(evs_operand to, evs_place at, vreal x) {
     evs_staging staging;
     store_dense(&staging, to.dtype, x);
-    evs_run run = {0, 0};
-    EVS_UNROLL
-    for (int lane = 0; lane < LANES; lane++)
-        if (lane < at.count)
-            move_element(to.data, next_offset(to.layout, at.index + lane, &run), &staging, lane,
-                         to.dtype);
+    unstage(to, at, &staging, float_size(to.dtype));
 }
 
 EVS_INLINE void *dense_address(evs_operand operand, int64_t index) {
@@ -114,18 +125,19 @@ EVS_INLINE bool is_plain(evs_operand operand) {
     return !operand.layout && vector_aligned(operand.data, float_size(operand.dtype));
 }
 
-EVS_INLINE bool in_one_piece(evs_operand operand, evs_place at) {
-    return at.plain || (at.count == LANES && is_plain(operand));
+EVS_INLINE bool in_one_piece(evs_operand operand, evs_place at, int size) {
+    return at.plain || (at.count == LANES && !operand.layout && vector_aligned(operand.data, size));
 }
 
 /* at.index is a multiple of LANES. */
 EVS_INLINE vreal load(evs_operand from, evs_place at) {
-    return in_one_piece(from, at) ? load_dense(dense_address(from, at.index), from.dtype)
-                                  : gather(from, at);
+    return in_one_piece(from, at, float_size(from.dtype))
+               ? load_dense(dense_address(from, at.index), from.dtype)
+               : gather(from, at);
 }
 
 EVS_INLINE void store(evs_operand to, evs_place at, vreal x) {
-    if (in_one_piece(to, at))
+    if (in_one_piece(to, at, float_size(to.dtype)))
         store_dense(dense_address(to, at.index), to.dtype, x);
     else
         scatter(to, at, x);

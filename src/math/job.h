@@ -3,6 +3,7 @@
 #define EVS_MATH_JOB_H
 
 #include "math/layout.h"
+#include "math/noise_key.h"
 #include "math/rule.h"
 
 /* The tensors of one parameter. The output of a slot below EVS_SLOT_OUT is EVS_SLOT_OUT + slot. */
@@ -10,30 +11,47 @@ enum {
     EVS_SLOT_WEIGHT,
     EVS_SLOT_STEP,
     EVS_SLOT_MOMENT,
-    EVS_SLOT_MASTER = EVS_SLOT_MOMENT + EVS_MAX_MOMENTS,
-    EVS_SLOT_OUT,
+    EVS_SLOT_EXTRA = EVS_SLOT_MOMENT + EVS_MAX_MOMENTS, /* the master or remainder */
+    EVS_SLOT_SCALES,                                    /* of each moment */
+    EVS_SLOT_OUT = EVS_SLOT_SCALES + EVS_MAX_MOMENTS,
     EVS_SLOT_COPY = 2 * EVS_SLOT_OUT,
     EVS_SLOT_GRAD,
     EVS_SLOTS
 };
 
+/* Whether a slot has the weight's shape. */
+EVS_INLINE bool is_elementwise(int slot) {
+    return slot >= EVS_SLOT_COPY ||
+           (slot % EVS_SLOT_OUT != EVS_SLOT_STEP && slot % EVS_SLOT_OUT < EVS_SLOT_SCALES);
+}
+
 /* How a parameter is stored. Kernels take it by value: where it is constant, its branches go. */
 typedef struct evs_format {
     evs_dtype weight, grad;
     evs_weight_format weights;
-    bool extras;  /* it may have a copy or separate outputs */
+    evs_moment_format moments;
+    bool outputs; /* it may have a copy or separate outputs */
     bool strided; /* some slot may not be dense */
 } evs_format;
 
-/* The formats that have a loop of their own, in f32: weight, gradient, weight format. All others
- * share two loops for each precision that switch on the format, so code grows as a sum. */
-#define EVS_TUNED_FORMATS(X)                                                                       \
-    X(EVS_PATH_F32, EVS_F32, EVS_F32, EVS_WEIGHTS_NEAREST)                                         \
-    X(EVS_PATH_BF16_MASTER, EVS_BF16, EVS_BF16, EVS_WEIGHTS_MASTER)                                \
-    X(EVS_PATH_F16_MASTER, EVS_F16, EVS_F16, EVS_WEIGHTS_MASTER)
+/* The formats that have a loop of their own, in f32: the type of weight and gradient, and the
+ * formats of weight and moments. All others share two loops for each precision that switch on the
+ * format, so code grows as a sum. The narrow ones have no f32 tensor. */
+#define EVS_WIDE_FORMATS(X)                                                                        \
+    X(EVS_PATH_F32, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_F32)                                 \
+    X(EVS_PATH_F32_BF16, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_BF16)                           \
+    X(EVS_PATH_F32_INT8, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_INT8)                           \
+    X(EVS_PATH_BF16_MASTER, EVS_BF16, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32)                         \
+    X(EVS_PATH_F16_MASTER, EVS_F16, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32)                           \
+    X(EVS_PATH_SPLIT16, EVS_BF16, EVS_WEIGHTS_SPLIT16, EVS_MOMENTS_F32)
+#define EVS_NARROW_FORMATS(X)                                                                      \
+    X(EVS_PATH_STOCHASTIC_BF16, EVS_BF16, EVS_WEIGHTS_STOCHASTIC, EVS_MOMENTS_BF16)                \
+    X(EVS_PATH_STOCHASTIC_INT8, EVS_BF16, EVS_WEIGHTS_STOCHASTIC, EVS_MOMENTS_INT8)                \
+    X(EVS_PATH_SPLIT8_INT8, EVS_BF16, EVS_WEIGHTS_SPLIT8, EVS_MOMENTS_INT8)
+#define EVS_TUNED_FORMATS(X) EVS_WIDE_FORMATS(X) EVS_NARROW_FORMATS(X)
 
 typedef enum evs_path {
-#define EVS_ENUMERATOR(path, weight, grad, weights) path,
+#define EVS_ENUMERATOR(path, dtype, weights, moments) path,
     EVS_TUNED_FORMATS(EVS_ENUMERATOR)
 #undef EVS_ENUMERATOR
         EVS_PATH_DENSE,
@@ -45,9 +63,10 @@ typedef enum evs_path {
 
 /* What stays the same for a parameter from step to step. */
 typedef struct evs_job {
-    int64_t count;
+    int64_t count, id, offset;
     void *data[EVS_SLOT_GRAD]; /* NULL where there is no such tensor; outputs default to inputs */
     int32_t layouts[EVS_SLOTS];
+    uint8_t sizes[EVS_SLOT_OUT]; /* of an element */
     evs_format format;
     evs_dtype copy_dtype, step_dtype;
     int32_t group;
@@ -60,11 +79,12 @@ typedef struct __attribute__((aligned(16))) evs_turn {
         double f64[EVS_MAX_COEFFICIENTS + 2];
     } coefficients; /* the rule's, then the two factors of the gradient */
     void *grad;     /* NULL if absent */
+    evs_noise_key noise;
     evs_rule rule;
     uint8_t moments;
     bool update; /* false: skipped, or no gradient */
     bool zero_grad;
-    bool aligned; /* every tensor starts at a multiple of 16 bytes */
+    bool aligned; /* every tensor of the weight's shape starts at a multiple of 16 bytes */
 } evs_turn;
 
 enum { EVS_GRAD_SHIFT = EVS_MAX_COEFFICIENTS, EVS_GRAD_FACTOR };

@@ -18,11 +18,13 @@
 #define EVS_CALLED static __device__ __noinline__ __attribute__((unused))
 #define EVS_RARE EVS_INLINE
 #define EVS_UNROLL _Pragma("unroll")
+#define EVS_UNROLL_GROUP EVS_UNROLL
 #else
 #define EVS_INLINE static inline __attribute__((always_inline))
 #define EVS_CALLED static __attribute__((noinline, unused))
 #define EVS_RARE EVS_CALLED
 #define EVS_UNROLL _Pragma("GCC unroll 16")
+#define EVS_UNROLL_GROUP _Pragma("GCC unroll 4") /* over the vectors of a line or group */
 #endif
 
 EVS_INLINE int64_t min_i64(int64_t a, int64_t b) {

@@ -73,7 +73,7 @@ EVS_INLINE bool all_aligned(const evs_job *job, const void *grad) {
     uintptr_t addresses = (uintptr_t)grad;
     EVS_UNROLL
     for (int slot = 0; slot < EVS_SLOT_GRAD; slot++)
-        if (slot % EVS_SLOT_OUT != EVS_SLOT_STEP)
+        if (is_elementwise(slot))
             addresses |= (uintptr_t)job->data[slot];
     return addresses % 16 == 0;
 }
@@ -85,17 +85,19 @@ EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, 
     void *grad = task->grads[param];
     const bool update = grad && !verdict.skip;
     const int64_t own_t = count_step(job, update && task->options.step == 0);
+    const int64_t t = task->options.step ? task->options.step : own_t;
 
+    turn->noise = noise_key(group.seed, job->id, t, job->offset);
     turn->aligned = all_aligned(job, grad);
     turn->grad = grad;
     turn->rule = group.rule;
-    turn->moments = (uint8_t)(rule_traits(group.rule).moments + group.amsgrad);
+    turn->moments = (uint8_t)count_moments(&group);
     turn->update = update;
     turn->zero_grad = grad && task->options.zero_grads;
 
     double c[EVS_MAX_COEFFICIENTS + 2] = {0};
     group.lr.value = read_scalar(group.lr);
-    rule_prepare(&group, task->options.step ? task->options.step : own_t, c);
+    rule_prepare(&group, t, c);
     /* A huge norm or scale would make the factor subnormal in f32, and a tiny scale infinite, so
      * an exact power of two is split off. */
     c[EVS_GRAD_SHIFT] = verdict.factor < 0x1p-100 ? 0x1p-64 : verdict.factor > 0x1p100 ? 0x1p64 : 1;

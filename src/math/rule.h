@@ -20,12 +20,24 @@ enum {
     EVS_HAS_DECOUPLED_WEIGHT_DECAY = 8
 };
 
+typedef struct evs_moment_names {
+    const char *values, *codes, *scales;
+} evs_moment_names;
+
+#define EVS_MOMENT(name)                                                                           \
+    { name, name "_codes", name "_scales" }
+
+/* The first moment has a sign. The others are means of squares: never negative, and divided by. */
 typedef struct evs_rule_traits {
     const char *name;
     unsigned options;
     int moments;
-    const char *moment_names[EVS_MAX_MOMENTS];
+    evs_moment_names moment_names[EVS_MAX_MOMENTS];
 } evs_rule_traits;
+
+EVS_INLINE evs_dtype code_dtype(int moment) {
+    return moment == 0 ? EVS_I8 : EVS_U8;
+}
 
 /* 1 - beta^t, by squaring. It works on the complements throughout, so nothing cancels when beta
  * is near 1, and it uses only operations that give the same bits on every device. */

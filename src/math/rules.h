@@ -20,8 +20,12 @@ EVS_INLINE evs_rule_traits rule_traits(evs_rule rule) {
         return name##_traits();
     EVS_RULES(EVS_CASE)
 #undef EVS_CASE
-    const evs_rule_traits unknown = {NULL, 0, 0, {NULL}};
+    const evs_rule_traits unknown = {NULL, 0, 0, {{NULL, NULL, NULL}}};
     return unknown;
+}
+
+EVS_INLINE int count_moments(const evs_group *group) {
+    return rule_traits(group->rule).moments + group->amsgrad;
 }
 
 /* group->lr.value holds the learning rate, wherever it came from. */

@@ -1,4 +1,4 @@
-/* The tasks that write one tensor: fill, widen and random numbers. */
+/* The tasks that write one tensor: fill, convert and random numbers. */
 #ifndef EVS_MATH_WRITE_TASK_H
 #define EVS_MATH_WRITE_TASK_H
 
@@ -13,11 +13,16 @@ typedef struct evs_fill_task {
     __attribute__((aligned(16))) uint8_t pattern[EVS_PATTERN_BYTES];
 } evs_fill_task;
 
-/* A half tensor into a dense f32 one. */
-typedef struct evs_widen_task {
-    evs_view from;
-    float *to;
-} evs_widen_task;
+/* An evs_stored, with its elements numbered alike on both sides of a conversion. */
+typedef struct evs_stored_view {
+    evs_view values, extra;
+    evs_weight_format format; /* unless the values are codes */
+} evs_stored_view;
+
+typedef struct evs_convert_task {
+    evs_stored_view to, from;
+    bool same_values; /* which stay */
+} evs_convert_task;
 
 typedef struct evs_random_task {
     evs_view out;

@@ -34,9 +34,8 @@ EVS_INLINE void vstore_f16(uint16_t *to, vreal x) {
 }
 
 EVS_INLINE void vstore_high16(uint16_t *to, vbits x) {
-    const __m256i high = (__m256i)(x >> 16);
-    _mm_storeu_si128((void *)to, _mm_packus_epi32(_mm256_castsi256_si128(high),
-                                                  _mm256_extracti128_si256(high, 1)));
+    const __m256i high = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi64x(0x0f0e0b0a07060302));
+    _mm_storeu_si128((void *)to, _mm256_castsi256_si128(_mm256_permute4x64_epi64(high, 0x08)));
 }
 
 EVS_INLINE vreal vround_f16(vreal x) {
@@ -62,6 +61,42 @@ EVS_INLINE void vstore_columns(real *to, int64_t pitch, const vreal *rows) {
         _mm_storeu_ps(to + i * pitch, _mm256_castps256_ps128(columns));
         _mm_storeu_ps(to + (i + 4) * pitch, _mm256_extractf128_ps(columns, 1));
     }
+}
+
+EVS_INLINE vbits vmin_unsigned(vbits a, vbits b) {
+    return (vbits)_mm256_min_epu32((__m256i)a, (__m256i)b);
+}
+
+EVS_INLINE vbits vmin_signed(vbits a, vbits b) {
+    return (vbits)_mm256_min_epi32((__m256i)a, (__m256i)b);
+}
+
+EVS_INLINE vbits vmax_signed(vbits a, vbits b) {
+    return (vbits)_mm256_max_epi32((__m256i)a, (__m256i)b);
+}
+
+EVS_INLINE vbits vgroup_max(vbits x) {
+    x = vmax_signed(x, (vbits)_mm256_permute4x64_epi64((__m256i)x, 0x4e));
+    x = vmax_signed(x, (vbits)_mm256_shuffle_epi32((__m256i)x, 0x4e));
+    return vmax_signed(x, (vbits)_mm256_shuffle_epi32((__m256i)x, 0xb1));
+}
+
+EVS_INLINE vbits vload_u8(const uint8_t *from) {
+    return (vbits)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+}
+
+EVS_INLINE vbits vload_i8(const int8_t *from) {
+    return (vbits)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
+}
+
+EVS_INLINE vbits vload_i16(const int16_t *from) {
+    return (vbits)_mm256_cvtepi16_epi32(_mm_loadu_si128((const void *)from));
+}
+
+EVS_INLINE void vstore_low8(uint8_t *to, vbits x) {
+    const __m256i low = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    _mm_storeu_si64(
+        to, _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
 }
 
 EVS_INLINE void vstream(real *to, vreal x) {

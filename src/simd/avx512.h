@@ -64,6 +64,38 @@ EVS_INLINE void vstore_columns(real *to, int64_t pitch, const vreal *rows) {
     }
 }
 
+EVS_INLINE vbits vmin_unsigned(vbits a, vbits b) {
+    return (vbits)_mm512_min_epu32((__m512i)a, (__m512i)b);
+}
+
+EVS_INLINE vbits vmin_signed(vbits a, vbits b) {
+    return (vbits)_mm512_min_epi32((__m512i)a, (__m512i)b);
+}
+
+EVS_INLINE vbits vmax_signed(vbits a, vbits b) {
+    return (vbits)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+EVS_INLINE vbits vgroup_max(vbits x) {
+    return vsplat_bits(_mm512_reduce_max_epu32((__m512i)x));
+}
+
+EVS_INLINE vbits vload_u8(const uint8_t *from) {
+    return (vbits)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));
+}
+
+EVS_INLINE vbits vload_i8(const int8_t *from) {
+    return (vbits)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from));
+}
+
+EVS_INLINE vbits vload_i16(const int16_t *from) {
+    return (vbits)_mm512_cvtepi16_epi32(_mm256_loadu_si256((const void *)from));
+}
+
+EVS_INLINE void vstore_low8(uint8_t *to, vbits x) {
+    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)x));
+}
+
 EVS_INLINE void vstream(real *to, vreal x) {
     _mm512_stream_ps(to, x);
 }

@@ -3,6 +3,7 @@
 #define EVS_SIMD_CPU_VECTOR_H
 
 #define CHAINS 4
+#define GROUP_VECTORS (EVS_INT8_GROUP / LANES)
 
 typedef real vreal __attribute__((vector_size(LANES * sizeof(real))));
 typedef real_bits vbits __attribute__((vector_size(LANES * sizeof(real))));
@@ -47,6 +48,20 @@ EVS_INLINE vreal vpeak_quotient(vreal a, vreal b, vreal peak) {
 
 EVS_INLINE vbits vcount(vmask mask) {
     return (vbits)-mask;
+}
+
+#else
+
+EVS_INLINE vbits vsplat_bits(uint32_t x) {
+    return x + (vbits){0};
+}
+
+EVS_INLINE vbits vlane_numbers(void) {
+    vbits numbers = {0};
+    EVS_UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        numbers[lane] = (uint32_t)lane;
+    return numbers;
 }
 
 #endif

@@ -1,12 +1,16 @@
-/* A GPU thread's four neighbouring elements, as a vector: one 16-byte access in f32. */
+/* A GPU thread's neighbouring elements, as a vector. There are four, for one 16-byte access in f32,
+ * unless the source has defined LANES. */
 #ifndef EVS_SIMD_GPU_H
 #define EVS_SIMD_GPU_H
 
 #include "gpu/vendor.h"
 #include "math/half.h"
 
+#ifndef LANES
 #define LANES 4
+#endif
 #define CHAINS 1
+#define GROUP_VECTORS 1
 
 #define EVS_EACH_LANE(type, expression)                                                            \
     type result;                                                                                   \
@@ -18,12 +22,15 @@
         EVS_EACH_LANE(type, a[i] op b[i]);                                                         \
     }
 
-template <typename T>
-struct alignas(sizeof(T) < 8 ? LANES * sizeof(T) : 16) lanes {
-    T lane[LANES];
+/* N keeps apart the types of sources whose LANES differ. */
+template <typename T, int N = LANES>
+struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) lanes {
+    T lane[N];
 
     lanes() = default;
-    __device__ lanes(T x) : lane{x, x, x, x} {}
+    __device__ lanes(T x) {
+        EVS_UNROLL for (int i = 0; i < N; i++) lane[i] = x;
+    }
     __device__ T &operator[](int i) {
         return lane[i];
     }
@@ -66,8 +73,7 @@ EVS_INLINE void store_lanes(T *to, lanes<T> x) {
 }
 
 EVS_INLINE bool vector_aligned(const void *address, int element_size) {
-    return reinterpret_cast<uintptr_t>(address) % (element_size < 8 ? LANES * element_size : 16) ==
-           0;
+    return reinterpret_cast<uintptr_t>(address) % min_i64(LANES * element_size, 16) == 0;
 }
 
 EVS_INLINE vreal vsplat(real x) {
@@ -107,9 +113,18 @@ EVS_INLINE vreal vload_f16(const uint16_t *from) {
     EVS_EACH_LANE(vreal, __half2float(__ushort_as_half(half[i])));
 }
 
+/* Narrow elements travel as whole words, which takes the fewest instructions to pick apart. */
+template <typename T>
+using words = lanes<uint32_t, LANES * sizeof(T) / 4>;
+
+template <typename T>
+EVS_INLINE words<T> load_words(const T *from) {
+    return *reinterpret_cast<const words<T> *>(from);
+}
+
 EVS_INLINE vreal vload_bf16(const uint16_t *from) {
-    const lanes<uint16_t> half = load_lanes(from);
-    EVS_EACH_LANE(vreal, bf16_to_f32(half[i]));
+    const words<uint16_t> pairs = load_words(from);
+    EVS_EACH_LANE(vreal, __uint_as_float(i % 2 ? pairs[i / 2] & 0xffff0000U : pairs[i / 2] << 16));
 }
 
 EVS_INLINE vreal vload_f32(const float *from) {
@@ -134,9 +149,60 @@ EVS_INLINE void vstore_f16(uint16_t *to, vreal x) {
 }
 
 EVS_INLINE void vstore_high16(uint16_t *to, vbits x) {
-    lanes<uint16_t> high;
-    EVS_UNROLL for (int i = 0; i < LANES; i++) high[i] = (uint16_t)(x[i] >> 16);
-    store_lanes(to, high);
+    words<uint16_t> pairs;
+    EVS_UNROLL for (int i = 0; i < LANES; i += 2) pairs[i / 2] =
+        __byte_perm(x[i], x[i + 1], 0x7632);
+    *reinterpret_cast<words<uint16_t> *>(to) = pairs;
+}
+
+EVS_INLINE void vstore_low8(uint8_t *to, vbits x) {
+    words<uint8_t> quads;
+    EVS_UNROLL for (int i = 0; i < LANES; i += 4) quads[i / 4] = __byte_perm(
+        __byte_perm(x[i], x[i + 1], 0x40), __byte_perm(x[i + 2], x[i + 3], 0x40), 0x5410);
+    *reinterpret_cast<words<uint8_t> *>(to) = quads;
+}
+
+EVS_INLINE vbits vload_u8(const uint8_t *from) {
+    const words<uint8_t> quads = load_words(from);
+    EVS_EACH_LANE(vbits, __byte_perm(quads[i / 4], 0, 0x4440 + i % 4));
+}
+
+EVS_INLINE vbits vload_i8(const int8_t *from) {
+    const words<int8_t> quads = load_words(from);
+    EVS_EACH_LANE(vbits, signed_byte(quads[i / 4], i % 4));
+}
+
+EVS_INLINE vbits vload_i16(const int16_t *from) {
+    const words<int16_t> pairs = load_words(from);
+    EVS_EACH_LANE(vbits, (int16_t)(pairs[i / 2] >> i % 2 * 16));
+}
+
+EVS_INLINE vbits vsplat_bits(uint32_t x) {
+    return x;
+}
+
+EVS_INLINE vbits vlane_numbers() {
+    EVS_EACH_LANE(vbits, i);
+}
+
+EVS_INLINE vbits vmin_unsigned(vbits a, vbits b) {
+    EVS_EACH_LANE(vbits, min(a[i], b[i]));
+}
+
+EVS_INLINE vbits vmin_signed(vbits a, vbits b) {
+    EVS_EACH_LANE(vbits, min((int32_t)a[i], (int32_t)b[i]));
+}
+
+EVS_INLINE vbits vmax_signed(vbits a, vbits b) {
+    EVS_EACH_LANE(vbits, max((int32_t)a[i], (int32_t)b[i]));
+}
+
+EVS_INLINE vbits vgroup_max(vbits x) {
+    uint32_t most = x[0];
+    EVS_UNROLL for (int i = 1; i < LANES; i++) most = max(most, x[i]);
+    EVS_UNROLL for (int distance = 1; distance < EVS_INT8_GROUP / LANES; distance *= 2) most =
+        max(most, warp_exchange(most, distance));
+    return most;
 }
 
 EVS_INLINE vreal vround_f16(vreal x) {

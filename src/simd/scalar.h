@@ -52,6 +52,38 @@ EVS_INLINE void vstore_columns(real *to, int64_t pitch, const vreal *rows) {
         to[i] = rows[i][0];
 }
 
+EVS_INLINE vbits vmin_unsigned(vbits a, vbits b) {
+    return a[0] < b[0] ? a : b;
+}
+
+EVS_INLINE vbits vmin_signed(vbits a, vbits b) {
+    return (int32_t)a[0] < (int32_t)b[0] ? a : b;
+}
+
+EVS_INLINE vbits vmax_signed(vbits a, vbits b) {
+    return (int32_t)a[0] > (int32_t)b[0] ? a : b;
+}
+
+EVS_INLINE vbits vgroup_max(vbits x) {
+    return x;
+}
+
+EVS_INLINE vbits vload_u8(const uint8_t *from) {
+    return vsplat_bits(*from);
+}
+
+EVS_INLINE vbits vload_i8(const int8_t *from) {
+    return vsplat_bits((uint32_t)*from);
+}
+
+EVS_INLINE vbits vload_i16(const int16_t *from) {
+    return vsplat_bits((uint32_t)*from);
+}
+
+EVS_INLINE void vstore_low8(uint8_t *to, vbits x) {
+    *to = (uint8_t)x[0];
+}
+
 EVS_INLINE void vstream(real *to, vreal x) {
     vstore(to, x);
 }

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from evenstep.torch import _state
+from evenstep.torch import _convert, _formats, _state
 from evenstep.torch._plans import named_params
 from evenstep.torch._types import Group, Hyper, State
 
@@ -20,21 +20,31 @@ def _float_count(count: float) -> Tensor:
     )
 
 
-def export(packed: dict[str, Any], skipped_steps: Tensor) -> dict[str, Any]:
-    """From what torch.optim.Optimizer.state_dict packed. Only the counts are copied."""
-    states = {
-        key: {**state, "step": _float_count(float(state["step"]))}
-        if isinstance(state, dict) and "step" in state
-        else state
-        for key, state in packed["state"].items()
-    }
+def _without_codes(state: State, param: Tensor) -> State:
+    coded = [key.removesuffix("_codes") for key in state if str(key).endswith("_codes")]
+    dropped = {"code_order", *(key + ending for key in coded for ending in ("_codes", "_scales"))}
+    dtype = torch.bfloat16 if param.dtype == torch.bfloat16 else torch.float32
+    kept = {key: value for key, value in state.items() if key not in dropped}
+    return kept | {key: _convert.decode(state, key, dtype) for key in coded}
+
+
+def export(
+    packed: dict[str, Any], groups: list[Group], skipped_steps: Tensor, portable: bool
+) -> dict[str, Any]:
+    """From what torch.optim.Optimizer.state_dict packed. Only what changes is copied."""
+    states = dict(packed["state"])
+    keys = (key for group in packed["param_groups"] for key in group["params"])
+    for key, (_, param, _) in zip(keys, named_params(groups), strict=True):
+        if "step" in states.get(key, ()):
+            state = _without_codes(states[key], param) if portable else states[key]
+            states[key] = {**state, "step": _float_count(float(state["step"]))}
     ours = {"format": FORMAT_VERSION, "skipped_steps": int(skipped_steps)}
     return {**packed, "state": states, "evenstep": ours}
 
 
 class Loaded(NamedTuple):
     groups: list[Group]
-    states: dict[Tensor, State]
+    states: dict[Tensor, tuple[State, _formats.Storage]]  # checked, but not yet converted
     others: dict[Any, Any]  # entries of the state that belong to no parameter
     skipped_steps: int
 
@@ -72,7 +82,7 @@ def read(
     options: list[str],
     check_groups: Callable[[list[Group]], list[Hyper]],
 ) -> Loaded:
-    """Checks and converts all of a state dict, and changes nothing."""
+    """Checks all of a state dict, and changes nothing."""
     try:
         skipped_steps = _read_skipped_steps(saved)
         groups = _merge_groups(saved["param_groups"], current, options)
@@ -87,8 +97,19 @@ def read(
         if not isinstance(state, dict):
             raise ValueError(f"state_dict: {name}: its state is {type(state).__name__}, not a dict")
         if state:
-            types = _state.tensor_types(param, groups[index], hypers[index])
-            states[param] = _state.conform(state, param, types, f"state_dict: {name}", loading=True)
+            storage = _formats.choose(param, groups[index], hypers[index], name)
+            _state.check(state, param, storage, f"state_dict: {name}", loading=True)
+            states[param] = (state, storage)
     if strays := [key for key in remaining if isinstance(key, int)]:
         raise ValueError(f"state_dict: has state for parameters {strays} that no group lists")
     return Loaded(groups, states, remaining, skipped_steps)
+
+
+def install(loaded: Loaded, live: dict[Tensor, State]) -> None:
+    """The old state is gone by now, so the new one needs no more memory than a step does."""
+    try:
+        for param, (state, storage) in loaded.states.items():
+            live[param] = _state.conform(state, param, storage, copy=True)
+    except BaseException:
+        live.clear()  # out of memory, say: a part of a checkpoint must not pass for the whole
+        raise

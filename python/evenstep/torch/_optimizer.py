@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from evenstep.torch import _checkpoint, _state
-from evenstep.torch._plans import Plans, check_hypers
+from evenstep.torch import _checkpoint, _convert, _formats, _state
+from evenstep.torch._plans import Plans, check_hypers, named_params
 from evenstep.torch._totals import Totals
 from evenstep.torch._types import Group, Hyper, StepOptions
 
@@ -33,9 +33,13 @@ class Optimizer(torch.optim.Optimizer):
 
     max_grad_norm: clips the L2 norm of all gradients, inside the step. `.grad` stays as it is.
     skip_nonfinite: skips a step whose gradients hold inf or NaN, as a clip always does.
-    weights: for f16 and bf16, "master" ("auto") keeps an f32 weight, and "nearest" doesn't.
-    moments: "f32" ("auto"); f64 parameters get f64.
-    seed: of stochastic rounding, which none of these formats uses.
+    weights: for bf16, "stochastic" ("auto"), "split8", "split16", "master" or "nearest"; for f16,
+        "master" ("auto") or "nearest".
+    moments: "f32", "bf16" or "int8". "auto" is "bf16" for a bf16 weight, unless that is kept
+        exactly ("split16", "master"), and otherwise "f32". f64 parameters get f64.
+    seed: of stochastic rounding. Replicas need the same one; torch's generator is not used.
+
+    The last three can differ by group. docs/formats.md says which formats to choose.
     """
 
     def __init__(
@@ -52,9 +56,8 @@ class Optimizer(torch.optim.Optimizer):
         self._settings = _Settings()
         self.max_grad_norm = max_grad_norm
         self.skip_nonfinite = skip_nonfinite
-        self.seed = seed
         self._start_afresh()
-        defaults = {**defaults, "weights": weights, "moments": moments}
+        defaults = {**defaults, "weights": weights, "moments": moments, "seed": seed}
         self._check_groups([defaults])
         super().__init__(params, defaults)
 
@@ -77,7 +80,7 @@ class Optimizer(torch.optim.Optimizer):
             for key in ("max_grad_norm", "skip_nonfinite"):
                 if key in group:
                     raise ValueError(f"{key}: holds for all groups; give it to the optimizer")
-            _state.check_formats(group)
+            _formats.check_options(group)
         hypers = [self._hyper(group) for group in groups]
         check_hypers(hypers)
         return hypers
@@ -118,6 +121,38 @@ class Optimizer(torch.optim.Optimizer):
         if isinstance(param_group, dict):
             self._check_groups([self.defaults | param_group])
         super().add_param_group(param_group)
+        group = self.param_groups[-1]
+        hyper = self._hyper(group)
+        try:
+            for _, param, name in named_params(self.param_groups, start=len(self.param_groups) - 1):
+                _formats.choose(param, group, hyper, name)
+        except ValueError:
+            self.param_groups.pop()
+            raise
+
+    def _find(self, param: Tensor) -> tuple[Group, str]:
+        for index, candidate, name in named_params(self.param_groups):
+            if candidate is param:
+                return self.param_groups[index], name
+        raise ValueError("param: is not a parameter of this optimizer")
+
+    def full_weight(self, param: Tensor) -> Tensor:
+        """A copy of the weight in all the precision that is kept: f32 for a half parameter."""
+        if param not in self.state:
+            self._find(param)
+        return _convert.read_full_weight(self.state.get(param, {}), param)
+
+    def set_full_weight(self, param: Tensor, value: Tensor) -> None:
+        """Sets the parameter, and its master or remainder, to the nearest that they can hold."""
+        group, name = self._find(param)
+        _state.check_param(param, name)
+        _state.check_tensor(value, param.shape, param.dtype, "value:")
+        storage = _formats.choose(param, group, self._hyper(group), name)
+        state = self.state.get(param, {})
+        if state or storage.weights in _formats.EXTRAS:
+            _state.check(state, param, storage, name, loading=False)
+            state = self.state[param] = _state.conform(state, param, storage, copy=False)
+        _convert.write_full_weight(state, param, value)
 
     @staticmethod
     def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -174,9 +209,11 @@ class Optimizer(torch.optim.Optimizer):
             self._plans = Plans(self.param_groups, hypers, self.state, self._totals)
         return self._plans
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, *, portable: bool = False) -> dict[str, Any]:
+        """With `portable`, 8-bit moments come as the floats that torch.optim can load."""
+
         def export(_: torch.optim.Optimizer, packed: dict[str, Any]) -> dict[str, Any]:
-            return _checkpoint.export(packed, self.skipped_steps)
+            return _checkpoint.export(packed, self.param_groups, self.skipped_steps, portable)
 
         with self.register_state_dict_post_hook(export, prepend=True):
             return super().state_dict()
@@ -193,8 +230,8 @@ class Optimizer(torch.optim.Optimizer):
             return {"state": loaded[0].others, "param_groups": loaded[0].groups}
 
         def install_state(_: torch.optim.Optimizer) -> None:
-            self.state.update(loaded[0].states)
             self._start_afresh(loaded[0].skipped_steps)
+            _checkpoint.install(loaded[0], self.state)
 
         with (
             self.register_load_state_dict_pre_hook(take_state),
@@ -205,7 +242,6 @@ class Optimizer(torch.optim.Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {
             "_settings": replace(self._settings),
-            "seed": self.seed,
             "_skipped_steps": int(self.skipped_steps),
         }
 

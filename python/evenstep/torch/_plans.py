@@ -8,16 +8,16 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from evenstep import _core
-from evenstep.torch import _state
+from evenstep.torch import _formats, _state
 from evenstep.torch._totals import Totals
 from evenstep.torch._types import Group, Hyper, Member, State, StepOptions
 
 _CPU = (0, 0)
 
 
-def named_params(groups: list[Group]) -> Iterator[tuple[int, Tensor, str]]:
+def named_params(groups: list[Group], start: int = 0) -> Iterator[tuple[int, Tensor, str]]:
     """Each parameter, with its group's index and a name for messages."""
-    for index, group in enumerate(groups):
+    for index, group in enumerate(groups[start:], start):
         names = group.get("param_names", ())
         for place, param in enumerate(group["params"]):
             name = names[place] if place < len(names) else f"parameter {place} of group {index}"
@@ -73,12 +73,12 @@ def _enlist(
         _state.check_param(param, name)
         if param.data_ptr() % param.element_size():  # mapped from an older safetensors file
             param.data = param.data.clone()
-        group = groups[index]
-        types = _state.tensor_types(param, group, hypers[index])
-        new = states[param] = _state.conform(old, param, types, name, loading=False)
-        weights = _state.WEIGHT_FORMATS.index(group["weights"])
-        moments = _state.MOMENT_FORMATS.index(group["moments"])
-        lent = {key: new[key] for key in ("step", *types)}
+        storage = _formats.choose(param, groups[index], hypers[index], name)
+        _state.check(old, param, storage, name, loading=False)
+        new = states[param] = _state.conform(old, param, storage, copy=False)
+        weights = _formats.WEIGHT_FORMATS.index(storage.weights)
+        moments = _formats.MOMENT_FORMATS.index(storage.moments)
+        lent = {key: new[key] for key in storage.keys}
         members.append(Member(param, name, place, index, weights, moments, lent))
     return members, states, idle
 
@@ -90,7 +90,7 @@ class Plans:
         self, groups: list[Group], hypers: list[Hyper], state: dict[Tensor, State], totals: Totals
     ) -> None:
         for group in groups:
-            _state.check_formats(group)
+            _formats.check_options(group)
             if not isinstance(group["params"], list):  # the watch looks into lists only
                 group["params"] = list(group["params"])
         members, states, idle = _enlist(groups, hypers, state)
@@ -107,8 +107,7 @@ class Plans:
 
         totals.adopt(sets)
         for param, new in states.items():
-            if "master" not in new:
-                state[param].pop("master", None)
+            state[param].clear()
             state[param].update(new)
         self._layout = _layout(groups, hypers)
         # PyTorch describes a tensor in half the time while a second C++ reference to it exists.

@@ -16,7 +16,16 @@ def _adam_hyper(rule: Rule, group: Group, **options: bool) -> Hyper:
         beta1, beta2 = group["betas"]
     except (TypeError, ValueError) as error:
         raise type(error)(f"betas: must be two numbers, not {group['betas']!r}") from None
-    return Hyper(rule, group["lr"], beta1, beta2, group["eps"], group["weight_decay"], **options)
+    return Hyper(
+        rule,
+        group["lr"],
+        int(group["seed"]),
+        beta1,
+        beta2,
+        group["eps"],
+        group["weight_decay"],
+        **options,
+    )
 
 
 class Adam(Optimizer):

@@ -1,24 +1,24 @@
-"""The state of one parameter: which tensors it has, and how others are brought into that form."""
+"""The state of one parameter: whether it is sound, and how it is brought into the step's form."""
 
 import numbers
 
 import torch
 from torch import Tensor
 
-from evenstep.torch._types import Group, Hyper, State
-
-# In the order of evs_weight_format and evs_moment_format.
-WEIGHT_FORMATS = ("auto", "nearest", "master")
-MOMENT_FORMATS = ("auto", "f32")
+from evenstep.torch import _convert
+from evenstep.torch._formats import (
+    EXTRAS,
+    INT8_GROUP,
+    Storage,
+    code_dtype,
+    memory_order,
+    row_length,
+    scales_shape,
+)
+from evenstep.torch._types import State
 
 _HALVES = (torch.float16, torch.bfloat16)
 _FULL = (torch.float32, torch.float64, torch.complex64, torch.complex128)
-
-
-def check_formats(group: Group) -> None:
-    for key, choices in (("weights", WEIGHT_FORMATS), ("moments", MOMENT_FORMATS)):
-        if group[key] not in choices:
-            raise ValueError(f"{key}: is {group[key]!r}, but must be one of {choices}")
 
 
 def check_param(param: Tensor, name: str) -> None:
@@ -36,61 +36,79 @@ def check_param(param: Tensor, name: str) -> None:
         raise ValueError(f"{name}: is a conjugated or negated view, which cannot be written")
 
 
-def tensor_types(param: Tensor, group: Group, hyper: Hyper) -> dict[str, torch.dtype]:
-    """The state that has the parameter's shape."""
-    half = param.dtype in _HALVES
-    names = ["exp_avg", "exp_avg_sq"]
-    if hyper.amsgrad:
-        names.append("max_exp_avg_sq")
-    if half and group["weights"] != "nearest":
-        names.append("master")
-    return dict.fromkeys(names, torch.float32 if half else param.dtype)
-
-
-def _count(value: object, param: Tensor, name: str, copy: bool) -> Tensor:
+def _check_count(value: object, name: str) -> None:
     if isinstance(value, Tensor) and value.numel() == 1:
-        if not copy and value.dtype == torch.int64 and value.device == param.device:
-            return value
         value = value.item()
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < 2**63 or value % 1:
         raise ValueError(f"{name}: its step is {value!r}, but must be a whole number, 0 or more")
-    return torch.full((), int(value), dtype=torch.int64, device=param.device)  # type: ignore[call-overload]
 
 
-def _like(value: object, param: Tensor, dtype: torch.dtype, name: str, copy: bool) -> Tensor:
-    if not isinstance(value, Tensor) or value.layout != torch.strided:
-        raise ValueError(f"{name} must be a dense tensor, not {type(value).__name__}")
-    if value.shape != param.shape:
-        raise ValueError(f"{name} has shape {list(value.shape)}, not {list(param.shape)}")
-    if value.is_complex() != dtype.is_complex or not (
-        dtype.is_complex or value.is_floating_point()
+def check_tensor(value: object, shape: tuple[int, ...], like: torch.dtype, name: str) -> None:
+    """Any floating type stands for another, and likewise a complex one."""
+    if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
+        raise ValueError(f"{name} must be a dense tensor with data, not {type(value).__name__}")
+    if value.shape != shape:
+        raise ValueError(f"{name} has shape {list(value.shape)}, not {list(shape)}")
+    floats = value.is_floating_point() and like.is_floating_point
+    if not (value.dtype == like or floats or (value.is_complex() and like.is_complex)):
+        raise ValueError(f"{name} has dtype {value.dtype}, which cannot stand for {like}")
+
+
+def _check_codes(state: State, key: str, moment: int, param: Tensor, name: str) -> None:
+    order = _convert.code_order(state, param)
+    if sorted(order) != list(range(param.ndim)):
+        raise ValueError(f"{name}: its code_order {order} doesn't list its dimensions")
+    if param.is_complex() or row_length(param.shape, order) % INT8_GROUP:
+        raise ValueError(f"{name}: has {key}_codes, but no rows of real numbers in whole groups")
+    for ending, shape, dtype in (
+        ("_codes", param.shape, code_dtype(moment)),
+        ("_scales", scales_shape(param.shape, order), torch.int16),
     ):
-        raise ValueError(f"{name} has dtype {value.dtype}, which cannot stand for {dtype}")
-    if not copy and value.dtype == dtype and value.device == param.device:
-        return value
-    return torch.empty_like(param, dtype=dtype).copy_(value)
+        check_tensor(state.get(key + ending), shape, dtype, f"{name}: its {key}{ending}")
+
+
+def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: bool) -> None:
+    """Refuses all that `conform` couldn't take. What is loaded must be complete."""
+    present = [key for key in storage.moment_names if key in state or f"{key}_codes" in state]
+    missing = [key for key in ("step", *storage.moment_names) if key not in (*state, *present)]
+    if not loading and "max_exp_avg_sq" in missing:
+        missing.remove("max_exp_avg_sq")
+    if missing and (loading or present or "step" in state):
+        raise ValueError(f"{name}: its state lacks {missing}; it has {list(state)}")
+    step = state.get("step", 0)
+    if loading or not _convert.is_live_count(step, param):  # reading it would wait for the GPU
+        _check_count(step, name)
+    for moment, key in enumerate(storage.moment_names):
+        if f"{key}_codes" in state:
+            _check_codes(state, key, moment, param, name)
+        elif key in state:
+            check_tensor(state[key], param.shape, param.dtype, f"{name}: its {key}")
+    if storage.weights in EXTRAS and (extra := _convert.extra_key(state, param)):
+        narrow = getattr(state[extra], "dtype", None) == torch.int8
+        like = torch.float32 if extra == "master" else torch.int8 if narrow else torch.int16
+        check_tensor(state[extra], param.shape, like, f"{name}: its {extra}")
 
 
 @torch.no_grad()
-def conform(
-    state: State, param: Tensor, types: dict[str, torch.dtype], name: str, *, loading: bool
-) -> State:
-    """The state as the step needs it, with any keys of the user's. `state` is left as it is.
+def conform(state: State, param: Tensor, storage: Storage, *, copy: bool) -> State:
+    """A checked state as the step needs it, with any keys of the user's. `state` is left as it is.
 
-    What is loaded is copied and must be complete. Live state keeps the tensors that fit.
+    Without `copy`, it shares the tensors that fit.
     """
-    begun = loading or "step" in state or "exp_avg" in state
-    optional = {"master"} if loading else {"master", "max_exp_avg_sq"}
-    missing = [key for key in ("step", *types) if key not in state and key not in optional]
-    if begun and missing:
-        raise ValueError(f"{name}: its state lacks {missing}; it has {list(state)}")
-    result = {key: value for key, value in state.items() if key != "master"}
-    result["step"] = _count(state.get("step", 0), param, name, loading)
-    for key, dtype in types.items():
-        if key in state:
-            result[key] = _like(state[key], param, dtype, f"{name}: its {key}", loading)
-        elif key == "master":
-            result[key] = param.detach().to(dtype)
+    ours = {"master", "remainder", "code_order"}
+    ours.update(key + end for key in storage.moment_names for end in ("", "_codes", "_scales"))
+    result = {key: value for key, value in state.items() if key not in ours}
+    result["step"] = _convert.count(state.get("step", 0), param, copy)
+    for moment, key in enumerate(storage.moment_names):
+        if storage.moments == "int8":
+            codes = _convert.to_codes(state, key, code_dtype(moment), param, copy)
+            result[f"{key}_codes"], result[f"{key}_scales"] = codes
         else:
-            result[key] = torch.zeros_like(param, dtype=dtype)
+            result[key] = _convert.to_floats(state, key, storage.moments, param, copy)
+    # Some file formats don't keep strides, which would otherwise tell the groups.
+    if storage.moments == "int8" and memory_order(param) != tuple(range(param.ndim)):
+        result["code_order"] = memory_order(param)
+    if storage.weights in EXTRAS:
+        key, dtype = EXTRAS[storage.weights]
+        result[key] = _convert.to_extra(state, dtype, param, copy)
     return result

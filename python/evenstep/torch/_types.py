@@ -24,6 +24,7 @@ class Hyper(NamedTuple):
 
     rule: Rule
     lr: Number
+    seed: int
     beta1: Number
     beta2: Number
     eps: float
@@ -32,6 +33,10 @@ class Hyper(NamedTuple):
     amsgrad: bool = False
     correct_bias: bool = True
     decoupled_weight_decay: bool = False
+
+    @property
+    def moment_names(self) -> tuple[str, ...]:
+        return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 2 + bool(self.amsgrad)]
 
 
 class Member(NamedTuple):

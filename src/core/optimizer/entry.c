@@ -40,6 +40,10 @@ evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int sl
     tensor.dtype = (evs_dtype)entry->dtypes[slot];
     if (slot == EVS_SLOT_STEP || slot == EVS_SLOT_OUT + EVS_SLOT_STEP)
         return tensor;
+    if (!is_elementwise(slot)) {
+        const int64_t groups = entry->count / EVS_INT8_GROUP;
+        return evs_tensor_view(tensor.device, tensor.data, tensor.dtype, 1, &groups);
+    }
     tensor.ndim = entry->ndim;
     memcpy(tensor.shape, entry->shape, sizeof tensor.shape);
     const int64_t *strides = evs_strides_of(entry, slot);
@@ -60,7 +64,7 @@ evs_status evs_bind_slot(evs_entry *entry, int slot, const evs_tensor *tensor) {
     evs_slot_strides **link = &entry->strided;
     while (*link && (*link)->slot != slot)
         link = &(*link)->next;
-    if (evs_count(tensor) > 1 && !evs_is_dense(tensor, entry->order)) {
+    if (is_elementwise(slot) && evs_count(tensor) > 1 && !evs_is_dense(tensor, entry->order)) {
         if (!*link)
             EVS_HOST_ALLOC(*link, 1);
         (*link)->slot = slot;
@@ -85,22 +89,26 @@ void evs_release_entry(evs_entry *entry) {
     free(entry->name);
 }
 
+evs_moment_names evs_moment_names_of(const evs_optimizer *optimizer, int64_t param, int moment) {
+    return rule_traits(optimizer->groups[optimizer->entries[param].group].rule)
+        .moment_names[moment];
+}
+
 const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot) {
     if (param == EVS_WHOLE_OPTIMIZER)
         return TOTALS[slot].name;
     if (slot >= EVS_SLOT_COPY)
         return slot == EVS_SLOT_COPY ? "copy" : "grad";
-    switch (slot % EVS_SLOT_OUT) {
-    case EVS_SLOT_WEIGHT:
-        return "weight";
-    case EVS_SLOT_STEP:
-        return "step";
-    case EVS_SLOT_MASTER:
-        return "master";
-    default:
-        return rule_traits(optimizer->groups[optimizer->entries[param].group].rule)
-            .moment_names[slot % EVS_SLOT_OUT - EVS_SLOT_MOMENT];
-    }
+    const evs_entry *entry = &optimizer->entries[param];
+    slot %= EVS_SLOT_OUT;
+    if (slot < EVS_SLOT_MOMENT)
+        return slot == EVS_SLOT_WEIGHT ? "weight" : "step";
+    if (slot == EVS_SLOT_EXTRA)
+        return entry->weights == EVS_WEIGHTS_MASTER ? "master" : "remainder";
+    if (slot >= EVS_SLOT_SCALES)
+        return evs_moment_names_of(optimizer, param, slot - EVS_SLOT_SCALES).scales;
+    const evs_moment_names names = evs_moment_names_of(optimizer, param, slot - EVS_SLOT_MOMENT);
+    return entry->moments == EVS_MOMENTS_INT8 ? names.codes : names.values;
 }
 
 evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot) {

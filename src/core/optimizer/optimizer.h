@@ -29,6 +29,7 @@ typedef struct evs_entry {
     int64_t count, id, offset;
     int32_t group;
     evs_weight_format weights;
+    evs_moment_format moments;
     uint32_t owned; /* a bit for each slot that the library allocates */
     void *data[EVS_SLOT_GRAD];
     evs_slot_strides *strided;
@@ -90,6 +91,7 @@ evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_entry *
                                const evs_tensor *tensor, evs_dtypes allowed);
 evs_status evs_bind_slot(evs_entry *entry, int slot, const evs_tensor *tensor);
 void evs_release_entry(evs_entry *entry);
+evs_moment_names evs_moment_names_of(const evs_optimizer *optimizer, int64_t param, int moment);
 const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot);
 
 typedef struct evs_slot_path {
@@ -98,6 +100,9 @@ typedef struct evs_slot_path {
 
 /* As in `params[3] ("fc.bias").state["exp_avg"]`. A negative slot gives the parameter alone. */
 evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot);
+
+/* format.c */
+evs_status evs_choose_formats(evs_entry *entry, const evs_param *param, const evs_group *group);
 
 /* param.c */
 evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param *param);

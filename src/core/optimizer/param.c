@@ -2,28 +2,6 @@
 #include <inttypes.h>
 
 #include "core/optimizer/optimizer.h"
-#include "math/rules.h"
-
-static evs_status choose_formats(evs_entry *entry, const evs_param *param) {
-    const bool half = evs_is(param->weight.dtype, EVS_HALVES);
-    EVS_REQUIRE((unsigned)param->weights <= EVS_WEIGHTS_MASTER, "weights: %d is an unknown format",
-                (int)param->weights);
-    EVS_REQUIRE((unsigned)param->moments <= EVS_MOMENTS_F32, "moments: %d is an unknown format",
-                (int)param->moments);
-    EVS_REQUIRE(half || param->weights != EVS_WEIGHTS_MASTER,
-                "weights: a master is for f16 and bf16; an %s weight takes nearest or auto",
-                evs_dtype_name(param->weight.dtype));
-    entry->weights = param->weights;
-    if (param->weights == EVS_WEIGHTS_AUTO)
-        entry->weights = half ? EVS_WEIGHTS_MASTER : EVS_WEIGHTS_NEAREST;
-    return EVS_OK;
-}
-
-/* All state counts as owned until it is lent. */
-static void declare_state(evs_entry *entry, int slot, evs_dtype dtype) {
-    entry->dtypes[slot] = (uint8_t)dtype;
-    entry->owned |= 1U << slot;
-}
 
 static evs_status read_fields(evs_optimizer *optimizer, evs_entry *entry, const evs_param *param) {
     const evs_tensor *weight = &param->weight;
@@ -33,7 +11,7 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_entry *entry, const 
                 optimizer->num_groups);
     EVS_REQUIRE((uint64_t)param->offset <= EVS_MAX_BYTES,
                 "offset: %" PRId64 " is negative or too large", param->offset);
-    EVS_TRY(choose_formats(entry, param));
+    EVS_REQUIRE(param->row_length >= 0, "row_length: %" PRId64 " is negative", param->row_length);
 
     entry->count = evs_count(weight);
     entry->ndim = weight->ndim;
@@ -44,13 +22,20 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_entry *entry, const 
     entry->offset = param->offset;
     entry->dtypes[EVS_SLOT_GRAD] = (uint8_t)weight->dtype;
     EVS_TRY(evs_bind_slot(entry, EVS_SLOT_WEIGHT, weight));
+    return evs_choose_formats(entry, param, &optimizer->groups[param->group]);
+}
 
-    const evs_group *group = &optimizer->groups[param->group];
-    declare_state(entry, EVS_SLOT_STEP, EVS_I64);
-    for (int i = 0; i < rule_traits(group->rule).moments + group->amsgrad; i++)
-        declare_state(entry, EVS_SLOT_MOMENT + i, weight->dtype == EVS_F64 ? EVS_F64 : EVS_F32);
-    if (entry->weights == EVS_WEIGHTS_MASTER)
-        declare_state(entry, EVS_SLOT_MASTER, EVS_F32);
+/* Codes mean nothing without their scales. */
+static evs_status check_code_outputs(const evs_optimizer *optimizer, int64_t index) {
+    const evs_entry *entry = &optimizer->entries[index];
+    for (int i = 0; entry->moments == EVS_MOMENTS_INT8 && entry->count && i < EVS_MAX_MOMENTS;
+         i++) {
+        const int codes = EVS_SLOT_OUT + EVS_SLOT_MOMENT + i;
+        const int scales = EVS_SLOT_OUT + EVS_SLOT_SCALES + i;
+        EVS_REQUIRE(!entry->dtypes[codes] == !entry->dtypes[scales],
+                    "%s: is missing; codes and their scales both have an output, or neither",
+                    evs_path_of(optimizer, index, entry->dtypes[codes] ? scales : codes).text);
+    }
     return EVS_OK;
 }
 
@@ -68,6 +53,7 @@ evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_par
     EVS_TRY_AT(read_fields(optimizer, entry, param), "%s.", evs_path_of(optimizer, index, -1).text);
     EVS_TRY(evs_lend_state(optimizer, index, param->state, param->num_state, false));
     EVS_TRY(evs_lend_state(optimizer, index, param->outputs, param->num_outputs, true));
+    EVS_TRY(check_code_outputs(optimizer, index));
     if (!param->copy)
         return EVS_OK;
     EVS_TRY_AT(evs_check_companion(optimizer, entry, param->copy, EVS_HALVES),

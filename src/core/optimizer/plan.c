@@ -6,10 +6,13 @@
 
 static evs_format entry_format(const evs_entry *entry) {
     evs_format format = {(evs_dtype)entry->dtypes[EVS_SLOT_WEIGHT],
-                         (evs_dtype)entry->dtypes[EVS_SLOT_GRAD], entry->weights, false,
+                         (evs_dtype)entry->dtypes[EVS_SLOT_GRAD],
+                         entry->weights,
+                         entry->moments,
+                         false,
                          entry->strided != NULL};
     for (int slot = EVS_SLOT_OUT; slot <= EVS_SLOT_COPY; slot++)
-        format.extras = format.extras || entry->dtypes[slot];
+        format.outputs = format.outputs || entry->dtypes[slot];
     return format;
 }
 
@@ -18,9 +21,9 @@ static evs_path choose_path(evs_format format) {
         return format.strided ? EVS_PATH_STRIDED_F64 : EVS_PATH_DENSE_F64;
     if (format.strided)
         return EVS_PATH_STRIDED;
-#define EVS_CASE(path, weight_dtype, grad_dtype, weight_format)                                    \
-    if (format.weight == (weight_dtype) && format.grad == (grad_dtype) &&                          \
-        format.weights == (weight_format) && !format.extras)                                       \
+#define EVS_CASE(path, dtype, weight_format, moment_format)                                        \
+    if (format.weight == (dtype) && format.grad == (dtype) && format.weights == (weight_format) && \
+        format.moments == (moment_format) && !format.outputs)                                      \
         return path;
     EVS_TUNED_FORMATS(EVS_CASE)
 #undef EVS_CASE
@@ -31,6 +34,8 @@ static evs_job make_job(const evs_optimizer *optimizer, int64_t param, evs_layou
                         int32_t *num_layouts) {
     const evs_entry *entry = &optimizer->entries[param];
     evs_job job = {.count = entry->count,
+                   .id = entry->id,
+                   .offset = entry->offset,
                    .format = entry_format(entry),
                    .copy_dtype = (evs_dtype)entry->dtypes[EVS_SLOT_COPY],
                    .step_dtype = (evs_dtype)entry->dtypes[EVS_SLOT_STEP],
@@ -44,11 +49,13 @@ static evs_job make_job(const evs_optimizer *optimizer, int64_t param, evs_layou
         layouts[*num_layouts] = evs_make_view(&tensor, entry->order).layout;
         job.layouts[slot] = (*num_layouts)++;
     }
-    for (int slot = 0; slot < EVS_SLOT_OUT; slot++)
+    for (int slot = 0; slot < EVS_SLOT_OUT; slot++) {
+        job.sizes[slot] = (uint8_t)evs_dtype_size((evs_dtype)entry->dtypes[slot]);
         if (!entry->dtypes[EVS_SLOT_OUT + slot]) {
             job.data[EVS_SLOT_OUT + slot] = job.data[slot];
             job.layouts[EVS_SLOT_OUT + slot] = job.layouts[slot];
         }
+    }
     return job;
 }
 
@@ -87,8 +94,8 @@ static void add_tilings(const evs_optimizer *optimizer, evs_plan *plan, evs_tabl
             const evs_entry *entry = &optimizer->entries[i];
             counts[i] = choose_path(entry_format(entry)) == (evs_path)path ? entry->count : 0;
         }
-        plan->updates[path].tiling =
-            evs_add_tiling(tables, counts, num_params, optimizer->context->backend->update_tile);
+        plan->updates[path].tiling = evs_add_tiling(
+            tables, counts, num_params, optimizer->context->backend->update_tile((evs_path)path));
     }
 }
 

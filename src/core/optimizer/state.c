@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "core/optimizer/optimizer.h"
+#include "core/stored.h"
 
 static int slot_limit(int64_t param) {
     return param == EVS_WHOLE_OPTIMIZER ? EVS_TOTALS : EVS_SLOT_OUT;
@@ -41,11 +42,16 @@ static evs_status check_like(const evs_tensor *tensor, const evs_tensor *model, 
     return EVS_OK;
 }
 
-static bool same_elements(const evs_tensor *a, const evs_tensor *b) {
-    bool same = a->data == b->data;
-    for (int32_t d = 0; d < a->ndim; d++)
-        same = same && (a->shape[d] == 1 || a->strides[d] == b->strides[d]);
-    return same;
+static evs_status check_lent(const evs_entry *entry, int slot, bool output,
+                             const evs_tensor *tensor, const evs_tensor *model) {
+    if (slot == EVS_SLOT_STEP)
+        return check_like(tensor, model, true,
+                          EVS_ONLY(model->dtype) | (output ? 0 : EVS_ONLY(EVS_I32)));
+    if (slot >= EVS_SLOT_SCALES)
+        return evs_check_scales(model->device, tensor, entry->count);
+    EVS_TRY(check_like(tensor, model, false, EVS_ONLY(model->dtype)));
+    const bool codes = slot != EVS_SLOT_EXTRA && evs_is(model->dtype, EVS_CODES);
+    return codes ? evs_check_codes(tensor, entry->order) : EVS_OK;
 }
 
 static evs_status lend_slot(evs_optimizer *optimizer, int64_t param, int slot, bool output,
@@ -56,13 +62,11 @@ static evs_status lend_slot(evs_optimizer *optimizer, int64_t param, int slot, b
         optimizer->totals[slot] = tensor->data;
         return EVS_OK;
     }
-    const bool count = slot == EVS_SLOT_STEP;
-    EVS_TRY(check_like(tensor, &model, count,
-                       EVS_ONLY(model.dtype) | (count && !output ? EVS_ONLY(EVS_I32) : 0)));
     evs_entry *entry = &optimizer->entries[param];
+    EVS_TRY(check_lent(entry, slot, output, tensor, &model));
     if (!output)
         entry->owned &= ~(1U << slot);
-    else if (same_elements(tensor, &model))
+    else if (is_elementwise(slot) ? evs_same_elements(tensor, &model) : tensor->data == model.data)
         return EVS_OK; /* in place after all */
     return evs_bind_slot(entry, output ? EVS_SLOT_OUT + slot : slot, tensor);
 }
@@ -133,12 +137,11 @@ evs_status evs_allocate_state(evs_optimizer *optimizer) {
     }
     for (int64_t i = 0; i < optimizer->num_params; i++) {
         const evs_entry *entry = &optimizer->entries[i];
-        if (!(entry->owned >> EVS_SLOT_MASTER & 1) || entry->count == 0)
+        if (entry->weights != EVS_WEIGHTS_MASTER || !(entry->owned >> EVS_SLOT_EXTRA & 1))
             continue;
-        const evs_tensor weight = evs_slot_tensor(optimizer, i, EVS_SLOT_WEIGHT);
-        const evs_widen_task task = {evs_make_view(&weight, entry->order),
-                                     entry->data[EVS_SLOT_MASTER]};
-        EVS_TRY(context->backend->widen(context, &task));
+        const evs_stored master = {.values = evs_slot_tensor(optimizer, i, EVS_SLOT_EXTRA)};
+        const evs_stored weight = {.values = evs_slot_tensor(optimizer, i, EVS_SLOT_WEIGHT)};
+        EVS_TRY(evs_convert(context, &master, &weight));
     }
     return EVS_OK;
 }
@@ -175,4 +178,28 @@ evs_status evs_optimizer_get_state(const evs_optimizer *optimizer, int64_t param
     EVS_TRY_AT(find_slot(optimizer, param, first_state_slot(param), name, &slot), "name: ");
     *tensor = evs_slot_tensor(optimizer, param, slot);
     return EVS_OK;
+}
+
+static evs_stored stored_in(const evs_optimizer *optimizer, int64_t param, int values, int extra) {
+    return (evs_stored){evs_slot_tensor(optimizer, param, values),
+                        evs_slot_tensor(optimizer, param, extra)};
+}
+
+evs_status evs_optimizer_get_stored(const evs_optimizer *optimizer, int64_t param, const char *name,
+                                    evs_stored *stored) {
+    EVS_TRY(check_owner(optimizer, param));
+    EVS_REQUIRE(param != EVS_WHOLE_OPTIMIZER, "param: the whole optimizer has no weight or moment");
+    EVS_REQUIRE_POINTER(name);
+    EVS_REQUIRE_POINTER(stored);
+    if (strcmp(name, "weight") == 0) {
+        *stored = stored_in(optimizer, param, EVS_SLOT_WEIGHT, EVS_SLOT_EXTRA);
+        return EVS_OK;
+    }
+    for (int i = 0; i < EVS_MAX_MOMENTS && has_slot(optimizer, param, EVS_SLOT_MOMENT + i); i++)
+        if (strcmp(name, evs_moment_names_of(optimizer, param, i).values) == 0) {
+            *stored = stored_in(optimizer, param, EVS_SLOT_MOMENT + i, EVS_SLOT_SCALES + i);
+            return EVS_OK;
+        }
+    return EVS_REFUSE("name: \"%.100s\" is neither \"weight\" nor a moment of %s", name,
+                      evs_path_of(optimizer, param, -1).text);
 }

@@ -21,7 +21,11 @@ enum {
 enum { ADAM_M, ADAM_V, ADAM_MAX_V };
 
 EVS_INLINE evs_rule_traits adam_family_traits(const char *name, unsigned options) {
-    const evs_rule_traits traits = {name, options, 2, {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}};
+    const evs_rule_traits traits = {
+        name,
+        options,
+        2,
+        {EVS_MOMENT("exp_avg"), EVS_MOMENT("exp_avg_sq"), EVS_MOMENT("max_exp_avg_sq")}};
     return traits;
 }
 

@@ -1,0 +1,142 @@
+"""Single tensors of a checked state, from any format and device to those that a parameter needs.
+
+A conversion runs where its source lies, so the parameter's device holds only the result. With
+`copy`, the result never shares memory with the state.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from evenstep import _core
+from evenstep.torch._formats import Order, float_dtype, memory_order, scales_shape
+from evenstep.torch._types import State
+
+_CONVERTIBLE = (torch.float16, torch.bfloat16, torch.float32)
+
+
+def is_live_count(value: object, param: Tensor) -> bool:
+    return isinstance(value, Tensor) and (value.numel(), value.dtype, value.device) == (
+        1,
+        torch.int64,
+        param.device,
+    )
+
+
+def count(value: Any, param: Tensor, copy: bool) -> Tensor:
+    if not copy and is_live_count(value, param):
+        return value  # type: ignore[no-any-return]
+    return torch.full((), int(value), dtype=torch.int64, device=param.device)
+
+
+def code_order(state: State, param: Tensor) -> Order:
+    return tuple(state.get("code_order", range(param.ndim)))
+
+
+def extra_key(state: State, param: Tensor) -> str | None:
+    """What the state adds to the half weight. torch.optim turns a remainder into floats, and then
+    trains on without it."""
+    if "master" in state:
+        return "master" if param.dtype in (torch.float16, torch.bfloat16) else None
+    spoiled = getattr(state.get("remainder"), "dtype", torch.int8).is_floating_point
+    usable = "remainder" in state and param.dtype == torch.bfloat16 and not spoiled
+    return "remainder" if usable else None
+
+
+def _like(value: Tensor, param: Tensor, dtype: torch.dtype, copy: bool) -> Tensor:
+    if not copy and value.dtype == dtype and value.device == param.device:
+        return value
+    return torch.empty_like(param, dtype=dtype).copy_(value)
+
+
+def _laid_out(value: Tensor, order: Order, device: torch.device, copy: bool) -> Tensor:
+    if not copy and value.device == device and value.permute(order).is_contiguous():
+        return value
+    return torch.empty_permuted(value.shape, order, dtype=value.dtype, device=device).copy_(value)
+
+
+def _codes(state: State, key: str, device: torch.device, copy: bool) -> tuple[Tensor, Tensor]:
+    codes, scales = state[f"{key}_codes"], state[f"{key}_scales"]
+    return (
+        _laid_out(codes, code_order(state, codes), device, copy),
+        _laid_out(scales, tuple(range(scales.ndim)), device, copy),
+    )
+
+
+def _readable(value: Tensor) -> Tensor:
+    return (value if value.dtype in _CONVERTIBLE else value.float()).detach().resolve_neg()
+
+
+def decode(state: State, key: str, dtype: torch.dtype) -> Tensor:
+    """Both bf16 and f32 hold what codes stand for exactly."""
+    codes, scales = _codes(state, key, state[f"{key}_codes"].device, copy=False)
+    values = torch.empty_like(codes, dtype=dtype)
+    _core.convert((values, None), (codes, scales))
+    return values
+
+
+def to_floats(state: State, key: str, moments: str, param: Tensor, copy: bool) -> Tensor:
+    dtype = float_dtype(param, moments)
+    if f"{key}_codes" in state:
+        values = decode(state, key, dtype if dtype in _CONVERTIBLE else torch.float32)
+        return _like(values, param, dtype, copy=values.stride() != param.stride())
+    if key in state:
+        return _like(state[key], param, dtype, copy)
+    return torch.zeros_like(param, dtype=dtype)
+
+
+def to_codes(
+    state: State, key: str, dtype: torch.dtype, param: Tensor, copy: bool
+) -> tuple[Tensor, Tensor]:
+    order = memory_order(param)
+    coded = f"{key}_codes" in state
+    if coded and code_order(state, param) == order:
+        return _codes(state, key, param.device, copy)
+    source = decode(state, key, torch.bfloat16) if coded else state.get(key)
+    device = param.device if source is None else source.device
+    codes = torch.empty_permuted(param.shape, order, dtype=dtype, device=device)
+    scales = torch.zeros(scales_shape(param.shape, order), dtype=torch.int16, device=device)
+    if source is None:
+        return codes.zero_(), scales
+    _core.convert((codes, scales), (_readable(source), None))
+    return codes.to(param.device), scales.to(param.device)
+
+
+def _extra_of(state: State, key: str) -> Tensor:
+    return _readable(state[key].float()) if key == "master" else state[key]
+
+
+def to_extra(state: State, dtype: torch.dtype, param: Tensor, copy: bool) -> Tensor:
+    """A master or a remainder. The parameter stays as it is."""
+    key = extra_key(state, param)
+    if key is None:
+        master = dtype == torch.float32
+        return param.detach().float() if master else torch.zeros_like(param, dtype=dtype)
+    if state[key].dtype == dtype or (key == "master" and dtype == torch.float32):
+        return _like(state[key], param, dtype, copy)
+    weight = param.detach().to(state[key].device)
+    extra = torch.empty_like(weight, dtype=dtype)
+    _core.convert((weight, extra), (weight, _extra_of(state, key)))
+    return extra.to(param.device)
+
+
+def read_full_weight(state: State, param: Tensor) -> Tensor:
+    key = extra_key(state, param)
+    if key is None:
+        return param.detach().to(float_dtype(param, "f32"), copy=True)
+    full = torch.empty_like(param, dtype=torch.float32)
+    _core.convert((full, None), (param.detach(), _extra_of(state, key).to(param.device)))
+    return full
+
+
+@torch.no_grad()
+def write_full_weight(state: State, param: Tensor, value: Tensor) -> None:
+    """The state is conformed."""
+    key = extra_key(state, param)
+    if key is None:
+        param.copy_(value)
+        return
+    full = value.detach().to(param.device, torch.float32).resolve_neg()
+    _core.convert((param.detach(), state[key]), (full, None))
+    torch.autograd.graph.increment_version(param)

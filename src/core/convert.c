@@ -1,0 +1,81 @@
+#include "core/backend.h"
+#include "core/error.h"
+#include "core/order.h"
+#include "core/overlap.h"
+#include "core/stored.h"
+
+static bool holds_codes(const evs_stored *stored) {
+    return evs_is(stored->values.dtype, EVS_CODES);
+}
+
+static evs_status check_extra(evs_device device, const evs_stored *stored) {
+    const evs_tensor *values = &stored->values;
+    const evs_tensor *extra = &stored->extra;
+    if (holds_codes(stored)) {
+        EVS_REQUIRE(extra->dtype, "is absent, but codes need their scales");
+        return evs_check_scales(device, extra, evs_count(values));
+    }
+    if (!extra->dtype)
+        return EVS_OK;
+    EVS_REQUIRE(values->dtype != EVS_F32, "is given, but f32 values have no master or remainder");
+    const evs_dtypes remainders =
+        values->dtype == EVS_BF16 ? EVS_ONLY(EVS_I8) | EVS_ONLY(EVS_I16) : 0;
+    EVS_TRY(evs_check_tensor(device, extra, EVS_ONLY(EVS_F32) | remainders));
+    return evs_check_same_shape(extra, values->ndim, values->shape, "the values");
+}
+
+static evs_status check_stored(evs_device device, const evs_stored *stored) {
+    const evs_tensor *values = &stored->values;
+    EVS_TRY_AT(evs_check_tensor(device, values, EVS_HALVES | EVS_ONLY(EVS_F32) | EVS_CODES),
+               "values: ");
+    if (holds_codes(stored))
+        EVS_TRY_AT(evs_check_codes(values, evs_memory_order(values)), "values: ");
+    EVS_TRY_AT(check_extra(device, stored), "extra: ");
+    return EVS_OK;
+}
+
+static evs_status check_apart(const evs_stored *to, const evs_stored *from, bool same_values) {
+    const evs_tensor *tensors[] = {&to->extra, &to->values, &from->values, &from->extra};
+    const char *names[] = {"to.extra", "to.values", "from.values", "from.extra"};
+    for (int i = 0; i < (same_values ? 1 : 2); i++) {
+        if (!tensors[i]->dtype)
+            continue;
+        EVS_TRY_AT(evs_check_writable(tensors[i]), "%s: ", names[i]);
+        for (int j = i + 1; j < 4; j++)
+            EVS_REQUIRE(!tensors[j]->dtype || !evs_overlap(tensors[i], tensors[j]),
+                        "%s: overlaps %s", names[i], names[j]);
+    }
+    return EVS_OK;
+}
+
+static evs_stored_view make_view(const evs_stored *stored, evs_order order) {
+    const evs_dtype extra = stored->extra.dtype;
+    evs_stored_view view = {evs_make_view(&stored->values, order),
+                            {.data = stored->extra.data},
+                            extra == EVS_F32   ? EVS_WEIGHTS_MASTER
+                            : extra == EVS_I16 ? EVS_WEIGHTS_SPLIT16
+                            : extra == EVS_I8  ? EVS_WEIGHTS_SPLIT8
+                                               : EVS_WEIGHTS_NEAREST};
+    if (extra && !holds_codes(stored))
+        view.extra = evs_make_view(&stored->extra, order);
+    return view;
+}
+
+evs_status evs_convert(evs_context *context, const evs_stored *to, const evs_stored *from) {
+    EVS_REQUIRE_POINTER(context);
+    EVS_REQUIRE_POINTER(to);
+    EVS_REQUIRE_POINTER(from);
+    EVS_TRY_AT(check_stored(context->device, to), "to.");
+    EVS_TRY_AT(check_stored(context->device, from), "from.");
+    EVS_TRY_AT(evs_check_same_shape(&to->values, from->values.ndim, from->values.shape, "from"),
+               "to.values: ");
+    const evs_order order = evs_memory_order(holds_codes(from) ? &from->values : &to->values);
+    EVS_REQUIRE(!holds_codes(to) || evs_is_dense(&to->values, order),
+                "to.values: has other groups than from, whose memory order differs; convert to "
+                "bf16 first, which loses nothing");
+    const bool same_values = to->extra.dtype && evs_is(to->values.dtype, EVS_HALVES) &&
+                             evs_same_elements(&to->values, &from->values);
+    EVS_TRY(check_apart(to, from, same_values));
+    const evs_convert_task task = {make_view(to, order), make_view(from, order), same_values};
+    return task.to.values.count ? context->backend->convert(context, &task) : EVS_OK;
+}

@@ -1,0 +1,67 @@
+/* 8-bit moments: a window on the float's own bits.
+ *
+ * A number's level is its exponent and three bits of mantissa, rounded stochastically. Its code is
+ * the level less an offset, which its group shares, and which gives the group's largest number the
+ * top code. The levels themselves never move, so encoding twice changes nothing. Code 0 is zero.
+ *
+ * i8 codes are a sign and 7 bits, and span a ratio of 2^16; what lies below becomes zero. u8 codes
+ * span 2^32, and what lies below gets code 1: an update is divided by it, and must not grow. */
+#ifndef EVS_MATH_CODES_H
+#define EVS_MATH_CODES_H
+
+#include "math/bit_access.h"
+#include "math/rounding.h"
+
+enum {
+    BITS_BELOW_LEVEL = 20,
+    LEAST_OFFSET = 7 /* keeps the subnormals out of the window. A scale is the offset less this */
+};
+
+EVS_INLINE uint32_t load_offset(const void *scales, int64_t index) {
+    return ((const uint16_t *)scales)[(uint64_t)index / EVS_INT8_GROUP] + (uint32_t)LEAST_OFFSET;
+}
+
+EVS_INLINE vreal load_codes(evs_operand codes, uint32_t offset, evs_place at) {
+    const bool has_sign = codes.dtype == EVS_I8;
+    const vbits code = load_bits(codes, at);
+    const vbits magnitude = has_sign ? code & 0x7fU : code;
+    const vbits in_window = (magnitude << BITS_BELOW_LEVEL) + (offset << BITS_BELOW_LEVEL);
+    const vbits bits = vmin_unsigned(in_window, -magnitude); /* only -0 is the smaller */
+    return vfrom_bits(has_sign ? bits | (code & REAL_SIGN) : bits);
+}
+
+/* The k-th of a thread's vectors in the group that starts at `first`. */
+EVS_INLINE evs_place place_in_group(evs_place first, int k) {
+    first.index += (int64_t)k * LANES;
+    return first;
+}
+
+/* This thread's GROUP_VECTORS of one group. NaNs are quiet. For u8, nothing else has a sign. */
+EVS_INLINE void store_codes(evs_operand codes, void *scales, evs_place first, const vreal *x,
+                            const vbits *noise) {
+    const bool has_sign = codes.dtype == EVS_I8;
+    vbits levels[GROUP_VECTORS];
+    vbits peak = vsplat_bits(0);
+    EVS_UNROLL_GROUP
+    for (int k = 0; k < GROUP_VECTORS; k++) {
+        const vbits bits = vbits_of(x[k]);
+        const vbits magnitude =
+            vmin_unsigned(has_sign ? bits & ~REAL_SIGN : bits, vsplat_bits(QUIET_NAN));
+        levels[k] = add_noise(magnitude, noise[k], BITS_BELOW_LEVEL) >> BITS_BELOW_LEVEL;
+        peak = k ? vmax_signed(peak, levels[k]) : levels[k];
+    }
+    const vbits offset =
+        vmax_signed(vgroup_max(peak) - (has_sign ? 127U : 255U), vsplat_bits(LEAST_OFFSET));
+    if ((uint64_t)first.index % EVS_INT8_GROUP == 0)
+        ((uint16_t *)scales)[(uint64_t)first.index / EVS_INT8_GROUP] =
+            (uint16_t)(offset[0] - LEAST_OFFSET);
+    EVS_UNROLL_GROUP
+    for (int k = 0; k < GROUP_VECTORS; k++) {
+        const vbits code = vmax_signed(levels[k] - offset, vsplat_bits(has_sign ? 0 : 1));
+        store_bits(codes, place_in_group(first, k),
+                   has_sign ? code | (vbits_of(x[k]) >> 24 & 0x80U)
+                            : vbits_of(vselect(x[k] < REAL_MIN, vsplat(0), vfrom_bits(code))));
+    }
+}
+
+#endif

@@ -1,0 +1,49 @@
+/* Stochastic rounding of f32: add noise below the bits that stay, and cut the others off. The
+ * chance of rounding away from zero is then the fraction that is cut, so the mean is exact. */
+#ifndef EVS_MATH_ROUNDING_H
+#define EVS_MATH_ROUNDING_H
+
+#include "math/noise_key.h"
+#include "simd/simd.h"
+
+#define QUIET_NAN 0x7fc00000U
+
+typedef enum evs_noise_use { NOISE_WEIGHT, NOISE_FIRST_MOMENT, NOISE_SQUARES } evs_noise_use;
+
+/* Random top bits. A strong hash draws the key anew in each step, so an element's draws are uniform
+ * and independent, whatever follows. Mixing only has to hide the pattern among the elements of one
+ * step, and one round does. AMSGrad's maximum shares its noise with v, and so stays above it. */
+EVS_INLINE vbits draw_noise(evs_noise_key key, int64_t index, evs_noise_use use) {
+    const vbits counter = vlane_numbers() * key.stride + (key.start + (uint32_t)index * key.stride);
+    const uint32_t multiplier = use == NOISE_WEIGHT         ? 0x9e3779b1U
+                                : use == NOISE_FIRST_MOMENT ? 0x85ebca77U
+                                                            : 0xc2b2ae3dU;
+    return (counter ^ counter >> 15) * multiplier;
+}
+
+EVS_INLINE evs_noise_use moment_noise(int moment) {
+    return moment == 0 ? NOISE_FIRST_MOMENT : NOISE_SQUARES;
+}
+
+/* In place of noise, it rounds to nearest, with ties away from zero. */
+EVS_INLINE vbits no_noise(void) {
+    return vsplat_bits(0x80000000U);
+}
+
+/* The caller ignores the result's low `cut` bits. */
+EVS_INLINE vbits add_noise(vbits bits, vbits noise, uint32_t cut) {
+    return bits + (noise >> (32 - cut));
+}
+
+/* A quiet NaN loses its payload, from which a carry could run into the sign and leave zero. */
+EVS_INLINE vbits roundable_bits(vreal x) {
+    return vmin_unsigned(vmin_signed(vbits_of(x), vsplat_bits(QUIET_NAN)),
+                         vsplat_bits(QUIET_NAN | REAL_SIGN));
+}
+
+/* The high half of the result is a bf16 number. */
+EVS_INLINE vbits round_to_bf16(vreal x, vbits noise) {
+    return add_noise(roundable_bits(x), noise, 16);
+}
+
+#endif
