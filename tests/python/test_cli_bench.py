@@ -11,7 +11,7 @@ from evenstep.cli.bench import runner, steps, timing
 from evenstep.cli.bench.jobs import JOBS
 from evenstep.cli.bench.workloads import WORKLOADS, Workload
 
-TINY = Workload("tiny", [(8, 16), (16,)])
+TINY = Workload("tiny", [(8, 32), (16,)])
 HUGE = Workload("huge", [(2**25, 2**25)])
 QUICK = ["bench", "--device", "cpu", "--seconds", "0"]
 
@@ -59,7 +59,10 @@ def test_both_sides_do_the_same_work(job):
             other.grad.copy_(mine.grad)
         our_step.run()
         their_step.run()
-    torch.testing.assert_close(ours, theirs)
+    if job.dtype == "float32":
+        torch.testing.assert_close(ours, theirs)
+    else:  # each side rounds in its own way
+        assert (ours[0] - theirs[0]).norm() < 0.1 * (theirs[0] - before).norm()
     assert not torch.allclose(ours[0], before)
 
 
@@ -94,10 +97,17 @@ def test_the_default_run_on_a_cpu(capsys):
     assert main([*QUICK, "--threads", "1", "--json"]) == 0
     results = json.loads(capsys.readouterr().out)
     assert results["hardware"].endswith("1 thread)")
-    assert [cell["job"] for cell in results["cells"]] == ["clip-adamw", "adamw", "radam"]
+    jobs = [cell["job"] for cell in results["cells"]]
+    assert jobs == ["clip-adamw", "adamw", "radam", "stochastic-bf16", "split8-int8"]
     for cell in results["cells"]:
         assert cell["workload"] == "tiny"
         assert cell["evenstep"]["single_calls"] == cell["pytorch"]["single_calls"] == 5
+
+
+def test_all_names_every_job(capsys):
+    assert main([*QUICK, "--jobs", "all", "--json"]) == 0
+    cells = json.loads(capsys.readouterr().out)["cells"]
+    assert [cell["job"] for cell in cells if not cell["skipped"]] == [job.name for job in JOBS]
 
 
 def test_what_does_not_fit_is_skipped_and_saved_results_load(capsys, tmp_path):

@@ -14,6 +14,7 @@ from evenstep.cli.options import non_negative_number, positive_integer
 
 SUMMARY = "time the optimizer step against PyTorch's on this machine"
 
+_ALL = "all"
 _DEFAULT_SECONDS = 1.0
 _CHART_SUFFIXES = (".svg", ".png", ".pdf")
 
@@ -35,12 +36,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for flag, table, default in (
         ("--workloads", WORKLOADS, "all on a GPU, the first on a CPU"),
-        ("--jobs", JOBS, "all, but no loss scaling on a CPU"),
+        ("--jobs", JOBS, "the commonest"),
     ):
         parser.add_argument(
             flag,
             nargs="+",
-            choices=[row.name for row in table],
+            choices=[*(row.name for row in table), _ALL],
             metavar="NAME",
             help=f"any of %(choices)s (default: {default})",
         )
@@ -69,10 +70,10 @@ def _measure(arguments: argparse.Namespace) -> Results:
     on_gpu = device.device != "cpu"
     workloads = WORKLOADS if on_gpu else WORKLOADS[:1]
     if arguments.workloads:
-        workloads = [workload for workload in WORKLOADS if workload.name in arguments.workloads]
-    jobs = [job for job in JOBS if on_gpu or not job.loss_scaling]
+        workloads = [each for each in WORKLOADS if {each.name, _ALL} & {*arguments.workloads}]
+    jobs = [job for job in JOBS if ("cuda" if on_gpu else "cpu") in job.default_on]
     if arguments.jobs:
-        jobs = [job for job in JOBS if job.name in arguments.jobs]
+        jobs = [job for job in JOBS if {job.name, _ALL} & {*arguments.jobs}]
     seconds = _DEFAULT_SECONDS if arguments.seconds is None else arguments.seconds
     return measure_all(device, workloads, jobs, seconds)
 

@@ -67,7 +67,24 @@ def evenstep_step(job: Job, parameters: list[torch.Tensor]) -> Step:
     return Step(scaled_step, was_ever_skipped)
 
 
-def pytorch_step(job: Job, parameters: list[torch.Tensor]) -> Step:
+def _through_masters(job: Job, parameters: list[torch.Tensor]) -> Step:
+    masters = [parameter.detach().float() for parameter in parameters]
+    grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    master_grads = [grad.float() for grad in grads]
+    for master, grad in zip(masters, master_grads, strict=True):
+        master.grad = grad
+    inner = _plain_pytorch_step(job, masters)
+
+    def step() -> None:
+        with torch.no_grad():
+            torch._foreach_copy_(master_grads, grads)
+            inner.run()
+            torch._foreach_copy_(parameters, masters)
+
+    return Step(step, inner.was_ever_skipped)
+
+
+def _plain_pytorch_step(job: Job, parameters: list[torch.Tensor]) -> Step:
     optimizer = getattr(torch.optim, job.optimizer)(parameters, **job.pytorch_options)
 
     def step() -> None:
@@ -88,3 +105,7 @@ def pytorch_step(job: Job, parameters: list[torch.Tensor]) -> Step:
         scaler.update()
 
     return Step(scaled_step, lambda: bool(scaler.get_scale() < initial_scale))
+
+
+def pytorch_step(job: Job, parameters: list[torch.Tensor]) -> Step:
+    return (_through_masters if job.pytorch_masters else _plain_pytorch_step)(job, parameters)
