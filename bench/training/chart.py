@@ -35,8 +35,8 @@ def draw(results: Results, path: Path) -> None:
         for axes in grid.flat:
             axes.spines[["top", "right"]].set_visible(False)
             axes.locator_params(nbins=5)
-        grid[0, 0].set_ylabel("held-out loss, mean of the seeds")
-        grid[1, 0].set_ylabel("above torch.optim in f32, %")
+        grid[0, 0].set_ylabel("mean held-out loss")
+        grid[1, 0].set_ylabel("above torch in f32, %")
         figure.legend(
             lines.values(), lines, loc="outside lower center", ncols=len(lines), frameon=False
         )

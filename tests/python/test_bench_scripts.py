@@ -1,0 +1,87 @@
+"""The scripts in bench/, at sizes that take no time. No test judges a speed."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+BENCH = Path(__file__).parents[2] / "bench"
+
+
+def run_script(name, *arguments, **environment):
+    return subprocess.run(
+        [sys.executable, BENCH / name, *arguments],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "OMP_NUM_THREADS": "1", **environment},
+    )
+
+
+def table_of(finished):
+    assert finished.returncode == 0, finished.stderr
+    lines = [line for line in finished.stdout.splitlines() if line.startswith("|")]
+    return [[cell.strip() for cell in line[1:-1].split("|")] for line in lines[2:]]
+
+
+def save_runs(path, setting, losses, conditions="the same"):
+    runs = [
+        {"setting": setting, "arm": arm, "seed": seed, "seconds": 1, "curve": [[9, loss, loss]]}
+        for arm, by_seed in losses.items()
+        for seed, loss in enumerate(by_seed)
+    ]
+    path.write_text(json.dumps({"conditions": conditions, "machine": "Z80", "runs": runs}))
+    return path
+
+
+def test_every_arm_trains(device, tmp_path):
+    text, output = tmp_path / "text", tmp_path / "runs.json"
+    text.write_text(50 * "To be, or not to be. ")
+    flags = ["--device", device, "--size", "tiny", "--seeds", "0", "--settings", "b2-0.95"]
+    rows = table_of(run_script("train_formats.py", "run", text, output, *flags))
+    runs = json.loads(output.read_text())["runs"]
+    assert len(rows) == len(runs) == 6
+    for run in runs:
+        assert run["curve"][-1][1] < run["curve"][0][1] - 0.2
+        assert run["curve"][-1] == pytest.approx(runs[0]["curve"][-1], rel=0.05)
+
+
+def test_the_report_merges_judges_and_draws(tmp_path):
+    adamw = {"split8-int8": [2.008, 2.008], "nearest-bf16": [2.02, 2.02]}
+    muon = {"torch": [1.999, 2.001], "f32": [2.001, 2.001], "stochastic-int8": [1.992, 1.992]}
+    files = [
+        save_runs(tmp_path / "a.json", "low-lr", {"torch": [2, 2, 9]}),
+        save_runs(tmp_path / "b.json", "low-lr", adamw),
+        save_runs(tmp_path / "c.json", "muon", muon),
+    ]
+    chart = tmp_path / "curves.svg"
+    rows = table_of(run_script("train_formats.py", "report", *files, "--plot", chart))
+    assert [(row[1], row[4], row[-1]) for row in rows if row[1] != "torch"] == [
+        ("split8-int8", "+0.40%", "matches"),
+        ("nearest-bf16", "+1.00%", "training higher, held-out higher"),
+        ("f32", "+0.05%", "matches"),
+        ("stochastic-int8", "-0.40%", "training lower, held-out lower"),
+    ]
+    assert "nearest-bf16" in chart.read_text(encoding="utf-8")
+
+
+def test_the_report_refuses_unlike_runs(tmp_path):
+    files = [save_runs(tmp_path / name, "muon", {"torch": [2]}, name) for name in ("long", "short")]
+    finished = run_script("train_formats.py", "report", *files)
+    assert finished.returncode == 2
+    assert "long against short" in finished.stderr
+
+
+def test_a_broken_peer_costs_only_its_own_rows(tmp_path):
+    (tmp_path / "torchao.py").write_text("raise ImportError('too old')")
+    (tmp_path / "bitsandbytes.py").write_text("import os; os._exit(7)")
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    flags = ["--device", "cpu", "--workloads", "tiny", "--libraries"]
+    libraries = ["torchao", "bitsandbytes", "evenstep"]
+    missing, crashed, *ours = table_of(run_script("peers.py", *flags, *libraries, PYTHONPATH=path))
+    assert missing[3] == "did not run: ImportError: too old"
+    assert crashed[3].endswith("status 7")
+    assert len(ours) == 4
+    assert all(float(time) >= 0 for row in ours for time in row[4:])
