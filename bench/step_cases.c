@@ -1,48 +1,69 @@
 #include "step_cases.h"
 
+#include "require.h"
+
+#include <string.h>
+
 const step_rule step_rules[] = {
     {"adamw", EVS_ADAMW, false}, {"amsgrad", EVS_ADAMW, true},
     {"adam", EVS_ADAM, false},   {"transformers", EVS_TRANSFORMERS_ADAMW, false},
     {"radam", EVS_RADAM, false}, {0}};
 
+#define FORMAT(label, weight_type, grad_type, weight_format, moment_format)                        \
+    .name = (label), .weight = EVS_##weight_type, .grad = EVS_##grad_type,                         \
+    .weights = EVS_WEIGHTS_##weight_format, .moments = EVS_MOMENTS_##moment_format
+
 /* Neighbours that share a type share their tensors, which saves generating them again. */
 const step_format step_formats[] = {
-    {.name = "f32", .weight = EVS_F32, .grad = EVS_F32, .every_rule = true},
-    {.name = "f32-odd-offset", .weight = EVS_F32, .grad = EVS_F32, .layout = GRAD_ODD_OFFSET},
-    {.name = "f32-transposed", .weight = EVS_F32, .grad = EVS_F32, .layout = GRAD_TRANSPOSED},
-    {.name = "f32-f16-grad-copy", .weight = EVS_F32, .grad = EVS_F16, .copy = EVS_F16},
-    {.name = "f16-master-loss-scale",
-     .weight = EVS_F16,
-     .grad = EVS_F16,
-     .master = true,
-     .loss_scale = true},
-    {.name = "bf16-master",
-     .weight = EVS_BF16,
-     .grad = EVS_BF16,
-     .master = true,
-     .every_rule = true},
-    {.name = "bf16-nearest", .weight = EVS_BF16, .grad = EVS_BF16},
-    {.name = "f64", .weight = EVS_F64, .grad = EVS_F64},
+    {FORMAT("f32", F32, F32, NEAREST, F32), .rows = EVERY_RULE_AND_CLIP},
+    {FORMAT("f32-nearest-bf16", F32, F32, NEAREST, BF16), .rows = ADAMW_AND_CLIP},
+    {FORMAT("f32-nearest-int8", F32, F32, NEAREST, INT8), .rows = ADAMW_AND_CLIP},
+    {FORMAT("f32-odd-offset", F32, F32, NEAREST, F32), .layout = GRAD_ODD_OFFSET},
+    {FORMAT("f32-transposed", F32, F32, NEAREST, F32), .layout = GRAD_TRANSPOSED},
+    {FORMAT("f32-f16-grad-copy", F32, F16, NEAREST, F32), .copy = EVS_F16},
+    {FORMAT("f16-master-loss-scale", F16, F16, MASTER, F32), .loss_scale = true},
+    {FORMAT("bf16-master", BF16, BF16, MASTER, F32), .rows = EVERY_RULE_AND_CLIP},
+    {FORMAT("bf16-nearest", BF16, BF16, NEAREST, F32)},
+    {FORMAT("bf16-split16-f32", BF16, BF16, SPLIT16, F32), .rows = ADAMW_AND_CLIP},
+    {FORMAT("bf16-stochastic-bf16", BF16, BF16, STOCHASTIC, BF16), .rows = ADAMW_AND_CLIP},
+    {FORMAT("bf16-split8-int8", BF16, BF16, SPLIT8, INT8), .rows = ADAMW_AND_CLIP},
+    {FORMAT("bf16-stochastic-int8", BF16, BF16, STOCHASTIC, INT8), .rows = ADAMW_AND_CLIP},
+    {FORMAT("f64", F64, F64, NEAREST, F32)},
     {0}};
 
 static int64_t size_of(evs_dtype dtype) {
     return (int64_t)evs_dtype_size(dtype);
 }
 
-int64_t step_state_bytes(const step_rule *rule, const step_format *format) {
+int64_t step_most_stored_bytes(const step_rule *rule, const step_format *format) {
     int64_t moment = size_of(format->weight == EVS_F64 ? EVS_F64 : EVS_F32);
-    return moment * (rule->amsgrad ? 3 : 2) + (format->master ? size_of(EVS_F32) : 0);
+    int64_t master = format->weights == EVS_WEIGHTS_NEAREST ? 0 : size_of(EVS_F32);
+    return moment * (rule->amsgrad ? 3 : 2) + master + size_of(format->weight) +
+           size_of(format->grad) + size_of(format->copy);
 }
 
-int64_t step_stored_bytes(const step_rule *rule, const step_format *format) {
-    return step_state_bytes(rule, format) + size_of(format->weight) + size_of(format->grad) +
-           size_of(format->copy);
+static int64_t bytes_of(const evs_tensor *tensor) {
+    int64_t bytes = size_of(tensor->dtype);
+    for (int i = 0; i < tensor->ndim; i++)
+        bytes *= tensor->shape[i];
+    return bytes;
 }
 
-/* Everything is touched once. Weight and state are also written back, and a norm reads the
- * gradient a second time. */
-int64_t step_moved_bytes(const step_rule *rule, const step_format *format, bool clip) {
-    int64_t written_back = size_of(format->weight) + step_state_bytes(rule, format);
-    int64_t norm = clip || format->loss_scale ? size_of(format->grad) : 0;
-    return step_stored_bytes(rule, format) + written_back + norm;
+int64_t step_state_bytes(const evs_optimizer *optimizer, int tensors) {
+    int64_t bytes = 0;
+    for (int param = 0; param < tensors; param++) {
+        evs_named_tensor state[EVS_MAX_STATE];
+        int64_t count = 0;
+        require(evs_optimizer_list_state(optimizer, param, state, EVS_MAX_STATE, &count));
+        for (int64_t i = 0; i < count; i++)
+            if (strcmp(state[i].name, "step") != 0)
+                bytes += bytes_of(&state[i].tensor);
+    }
+    return bytes;
+}
+
+/* Weight and state are read and written back, and a norm reads the gradient a second time. */
+int64_t step_moved_bytes(const step_format *format, int64_t parameters, int64_t state, bool clip) {
+    int64_t grad = size_of(format->grad) * (clip || format->loss_scale ? 2 : 1);
+    return (2 * size_of(format->weight) + grad + size_of(format->copy)) * parameters + 2 * state;
 }

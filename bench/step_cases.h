@@ -12,24 +12,32 @@ typedef struct step_rule {
 
 typedef enum grad_layout { GRAD_PLAIN, GRAD_ODD_OFFSET, GRAD_TRANSPOSED } grad_layout;
 
+/* Which rows a format gets. */
+typedef enum step_rows { ADAMW_ALONE, ADAMW_AND_CLIP, EVERY_RULE_AND_CLIP } step_rows;
+
 typedef struct step_format {
     const char *name;
     evs_dtype weight, grad;
+    evs_weight_format weights;
+    evs_moment_format moments;
+    step_rows rows;
     evs_dtype copy; /* 0: none */
     grad_layout layout;
-    bool master;
     bool loss_scale;
-    bool every_rule; /* with and without clip; otherwise only AdamW, without */
 } step_format;
 
-/* Each list ends with an entry that has no name. AdamW is the first rule. */
+/* Each list ends with an entry that has no name. AdamW is the first rule, and f32 the first format.
+ */
 extern const step_rule step_rules[];
 extern const step_format step_formats[];
 
-/* Bytes per parameter: of the optimizer's state; of that and the caller's tensors; and those that
- * one step must read and write. */
-int64_t step_state_bytes(const step_rule *rule, const step_format *format);
-int64_t step_stored_bytes(const step_rule *rule, const step_format *format);
-int64_t step_moved_bytes(const step_rule *rule, const step_format *format, bool clip);
+/* Bytes per parameter of the caller's tensors and the state, at most. */
+int64_t step_most_stored_bytes(const step_rule *rule, const step_format *format);
+
+/* Bytes of all parameters' state, without the counts of steps. */
+int64_t step_state_bytes(const evs_optimizer *optimizer, int tensors);
+
+/* Bytes that one step must read and write. */
+int64_t step_moved_bytes(const step_format *format, int64_t parameters, int64_t state, bool clip);
 
 #endif

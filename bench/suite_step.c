@@ -18,6 +18,8 @@ typedef struct fixture {
     const step_rule *rule;
     const step_format *format;
     evs_optimizer *optimizer;
+    int64_t state_bytes;
+    double f32_seconds[2]; /* AdamW's on this workload, without and with clip; 0 if not timed */
     evs_step_options options;
     bool grads_moved;
     evs_param params[MAX_TENSORS];
@@ -55,7 +57,8 @@ static bool host_has_room(const fixture *f) {
     const double for_the_rest = 1.5e9; /* the bandwidth's arrays and the program */
     size_t held = evs_dtype_size(f->weights.dtype) + evs_dtype_size(f->grads.dtype) +
                   evs_dtype_size(f->copies.dtype);
-    int64_t more = (step_stored_bytes(f->rule, f->format) - (int64_t)held) * f->model.parameters;
+    int64_t more =
+        (step_most_stored_bytes(f->rule, f->format) - (int64_t)held) * f->model.parameters;
     return (double)more + for_the_rest < memory_host_available();
 }
 
@@ -80,8 +83,8 @@ static bool create_optimizer(fixture *f) {
         evs_param *param = &f->params[i];
         *param = (evs_param)EVS_PARAM_INIT;
         param->weight = f->weights.tensors[i];
-        param->weights = f->format->master ? EVS_WEIGHTS_MASTER : EVS_WEIGHTS_NEAREST;
-        param->moments = EVS_MOMENTS_F32;
+        param->weights = f->format->weights;
+        param->moments = f->format->moments;
         param->copy = f->format->copy ? &f->copies.tensors[i] : NULL;
     }
     evs_group group = EVS_GROUP_INIT(f->rule->rule);
@@ -98,6 +101,7 @@ static bool create_optimizer(fixture *f) {
     if (!fits(evs_optimizer_create(f->run->context, &options, &f->optimizer)))
         return false;
 
+    f->state_bytes = step_state_bytes(f->optimizer, f->model.tensors);
     for (int i = 0; i < f->model.tensors; i++) {
         evs_tensor count = state_of(f, i, "step");
         require(evs_fill(f->run->context, &count, STEPS_ALREADY_DONE));
@@ -105,11 +109,22 @@ static bool create_optimizer(fixture *f) {
     return true;
 }
 
+/* A CPU may be limited by arithmetic, so there a smaller format isn't always a faster one. */
+static void compare_with_f32(fixture *f, bool clip, result *row) {
+    if (f->format == step_formats && f->rule == step_rules) {
+        f->f32_seconds[clip] = row->timed.single;
+    } else if (f->run->chosen.device.type == EVS_CPU && f->f32_seconds[clip] > 0) {
+        row->baseline = clip ? "adamw/f32/clip" : "adamw/f32";
+        row->baseline_seconds = f->f32_seconds[clip];
+    }
+}
+
 static void time_row(fixture *f, bool clip, result *row) {
     f->options = (evs_step_options)EVS_STEP_OPTIONS_INIT;
     f->options.max_grad_norm = clip ? 1 : INFINITY; /* every workload's norm is larger */
     row->timed = time_job(f->run, (job){bind_and_step, f}, READS_AND_WRITES);
-    row->bytes = step_moved_bytes(f->rule, f->format, clip) * f->model.parameters;
+    row->bytes = step_moved_bytes(f->format, f->model.parameters, f->state_bytes, clip);
+    compare_with_f32(f, clip, row);
 
     /* A skipped step moves almost nothing, and would look wonderful. */
     int64_t skipped = 0;
@@ -131,10 +146,10 @@ static bool measure_case(fixture *f, result rows[2]) {
         if (rows[clip].row)
             time_row(f, clip, &rows[clip]);
 
-    int64_t state = step_state_bytes(f->rule, f->format) * f->model.parameters;
     int64_t weights = (int64_t)evs_dtype_size(f->format->weight) * f->model.parameters;
     int64_t heap = memory_meter_destroy_optimizer(meter, f->optimizer);
-    rows[0].extra_bytes = rows[1].extra_bytes = meter->allocated - allocated_before - state + heap;
+    rows[0].extra_bytes = rows[1].extra_bytes =
+        meter->allocated - allocated_before - f->state_bytes + heap;
     rows[0].extra_bound = rows[1].extra_bound = weights / 1000 + INT64_C(1024) * f->model.tensors;
     return true;
 }
@@ -142,7 +157,7 @@ static bool measure_case(fixture *f, result rows[2]) {
 static void run_case(fixture *f) {
     char names[2][64];
     result rows[2] = {{.workload = f->model.name}, {.workload = f->model.name}};
-    for (int clip = 0; clip < (f->format->every_rule ? 2 : 1); clip++) {
+    for (int clip = 0; clip < (f->format->rows == ADAMW_ALONE ? 1 : 2); clip++) {
         snprintf(names[clip], sizeof names[clip], "%s/%s%s", f->rule->name, f->format->name,
                  clip ? "/clip" : "");
         if (bench_wants(f->run, f->model.name, names[clip]))
@@ -162,9 +177,10 @@ void suite_step(bench *run) {
     f.run = run;
     for (int i = 0; i < WORKLOADS; i++) {
         f.model = workload_get(i);
+        f.f32_seconds[0] = f.f32_seconds[1] = 0;
         for (f.format = step_formats; f.format->name; f.format++)
             for (f.rule = step_rules; f.rule->name; f.rule++)
-                if (f.format->every_rule || f.rule == step_rules)
+                if (f.format->rows == EVERY_RULE_AND_CLIP || f.rule == step_rules)
                     run_case(&f);
         release_tensors(&f);
     }
