@@ -1,5 +1,6 @@
 """Between live state and state dicts, which torch.optim can write and read too."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -105,11 +106,22 @@ def read(
     return Loaded(groups, states, remaining, skipped_steps)
 
 
+def _own_state(saved: State, param: Tensor, storage: _formats.Storage) -> State:
+    state = _state.conform(saved, param, storage, copy=True)
+    for key, value in state.items():
+        passed_through = value is saved.get(key)  # the step has no use for it
+        if passed_through and isinstance(value, Tensor):
+            state[key] = value.detach().to(param.device, copy=True)
+        elif passed_through:
+            state[key] = copy.deepcopy(value)
+    return state
+
+
 def install(loaded: Loaded, live: dict[Tensor, State]) -> None:
     """The old state is gone by now, so the new one needs no more memory than a step does."""
     try:
         for param, (state, storage) in loaded.states.items():
-            live[param] = _state.conform(state, param, storage, copy=True)
+            live[param] = _own_state(state, param, storage)
     except BaseException:
         live.clear()  # out of memory, say: a part of a checkpoint must not pass for the whole
         raise
