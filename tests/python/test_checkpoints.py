@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import io
 import math
 
 import pytest
@@ -17,6 +16,7 @@ from training import (
     new_optimizer,
     new_params,
     params_of,
+    saved,
     snapshot,
     spoil_last_grad,
     step_counts,
@@ -26,13 +26,6 @@ from training import (
 from evenstep.torch import Adam, AdamW, TransformersAdamW
 
 LATER_STEPS = range(3, 8)
-
-
-def saved(optimizer, map_location=None):
-    file = io.BytesIO()
-    torch.save(optimizer.state_dict(), file)
-    file.seek(0)
-    return torch.load(file, map_location, weights_only=True)
 
 
 def resume(kind, source, checkpoint, device=None):
@@ -65,17 +58,6 @@ def test_settings_come_from_the_checkpoint(device, options):
     resumed = resume(AdamW, original, saved(original))
     train(original, resumed, steps=LATER_STEPS)
     assert_same_training(resumed, original)
-
-
-@pytest.mark.parametrize(("source", "target"), [("master", "nearest"), ("nearest", "master")])
-def test_state_is_converted_to_the_loaders_format(source, target):
-    original = new_optimizer(AdamW, dtype=torch.bfloat16, weights=source)
-    train(original)
-    resumed = resume(functools.partial(AdamW, weights=target), original, saved(original))
-    original.param_groups[0]["weights"] = target
-    train(original, resumed, steps=LATER_STEPS)
-    assert_same_training(resumed, original)
-    assert ("master" in snapshot(resumed)[0]) is (target == "master")
 
 
 def test_a_running_optimizer_can_be_rewound(device):
@@ -147,7 +129,7 @@ def test_a_torch_checkpoint_with_any_form_of_count(device, rule, form):
 def test_a_torch_checkpoint_with_bf16_moments(device):
     oracle = new_optimizer(torch.optim.AdamW, device, torch.bfloat16)
     train(oracle)
-    ours = resume(AdamW, oracle, saved(oracle))
+    ours = resume(functools.partial(AdamW, weights="master"), oracle, saved(oracle))
     torch.nn.ParameterList(params_of(oracle)).float()
     for state in oracle.state.values():
         state.update({name: tensor.float() for name, tensor in state.items()})

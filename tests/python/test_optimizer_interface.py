@@ -75,7 +75,7 @@ def test_torchs_choice_of_kernel_changes_nothing(flag):
 
 
 def test_state_is_ordinary_tensors_under_torchs_keys(device):
-    optimizer = new_optimizer(AdamW, device, torch.bfloat16, amsgrad=True)
+    optimizer = new_optimizer(AdamW, device, torch.bfloat16, amsgrad=True, weights="master")
     train(optimizer)
     for param in params_of(optimizer):
         like_weight = (torch.float32, param.shape, param.device)

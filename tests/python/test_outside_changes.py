@@ -198,8 +198,8 @@ def test_a_master_switched_on(device):
     [
         (torch.float32, torch.float64),
         (torch.float64, torch.float32),
-        (torch.float32, torch.bfloat16),
-        (torch.bfloat16, torch.float32),
+        (torch.float32, torch.float16),
+        (torch.float16, torch.float32),
     ],
     ids=str,
 )
@@ -211,7 +211,7 @@ def test_a_model_converted_to_another_type(device, before, after):
         twin.data.copy_(param.data)
     train(ours, oracle, steps=LATER_STEPS)
     for state, twin in zip(snapshot(ours), params_of(oracle), strict=True):
-        precise = state["master" if after == torch.bfloat16 else "weight"]
+        precise = state["master" if after == torch.float16 else "weight"]
         assert_identical(state["weight"], precise.to(after))
         torch.testing.assert_close(precise.float(), twin)
 

@@ -30,7 +30,7 @@ def ones_with_grad(dtype, device, grad):
 @every_rule
 @every_half
 def test_a_master_takes_the_path_of_an_f32_weight(device, rule, half):
-    ours, full = new_optimizer(rule, device, half), new_optimizer(rule, device)
+    ours, full = new_optimizer(rule, device, half, weights="master"), new_optimizer(rule, device)
     train(ours, full, steps=range(8))
     expected = [
         state | {"master": state["weight"], "weight": state["weight"].to(half)}

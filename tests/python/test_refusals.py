@@ -35,7 +35,11 @@ BAD_GROUP_SETTINGS = [
     ("eps", None),
     ("weight_decay", -0.1),
     ("weights", "exact"),
+    ("weights", "split16"),
     ("moments", "f8"),
+    ("seed", -1),
+    ("seed", 2**64),
+    ("seed", 0.5),
 ]
 every_bad_group_setting = pytest.mark.parametrize(("name", "value"), BAD_GROUP_SETTINGS, ids=str)
 every_bad_limit = pytest.mark.parametrize("limit", [0.0, -1.0, math.nan, "1"])

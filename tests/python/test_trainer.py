@@ -21,6 +21,7 @@ from frameworks import (
     overflow_once,
     prepare_scaler,
 )
+from training import assert_same_training
 
 from evenstep.torch import AdamW, RAdam
 from evenstep.transformers import Trainer
@@ -164,6 +165,22 @@ def test_resume_is_exact(device, precision, dtype):
 
     whole = run(save_strategy="steps", save_steps=3)
     assert_same_run(run("run/checkpoint-3"), whole, tolerance=0)
+
+
+def test_a_bf16_model_with_8_bit_moments_resumes_exactly(device):
+    def run(checkpoint=None, **arguments):
+        given = {"optimizer_cls_and_kwargs": (AdamW, SETTINGS | {"moments": "int8"})}
+        model = new_model().bfloat16()
+        trainer = new_trainer(Trainer, device, model=model, given=given, **arguments)
+        trainer.train(resume_from_checkpoint=checkpoint)
+        return trainer
+
+    whole, resumed = run(save_strategy="steps", save_steps=3), run("run/checkpoint-3")
+    assert (
+        "exp_avg_codes" in whole.optimizer.state[whole.model.model.layers[0].mlp.down_proj.weight]
+    )
+    assert_same_training(resumed.optimizer, whole.optimizer)
+    assert logged(whole, "loss") == pytest.approx(logged(trained(Stock, device), "loss"), rel=0.01)
 
 
 @pytest.mark.parametrize(("first", "second"), [(Stock, Trainer), (Trainer, Stock)])

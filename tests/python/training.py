@@ -1,6 +1,7 @@
 """Reproducible parameters and gradients, and comparisons between optimizers."""
 
 import copy
+import io
 
 import torch
 from oracles import ORACLES
@@ -79,6 +80,13 @@ def snapshot(optimizer):
         copy.deepcopy({"weight": param.detach(), **optimizer.state.get(param, {})})
         for param in params_of(optimizer)
     ]
+
+
+def saved(optimizer, map_location=None, **options):
+    file = io.BytesIO()
+    torch.save(optimizer.state_dict(**options), file)
+    file.seek(0)
+    return torch.load(file, map_location, weights_only=True)
 
 
 def assert_identical(actual, expected):
