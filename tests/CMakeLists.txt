@@ -38,6 +38,7 @@ add_executable(evenstep_tests
     ${suites}
     optimizer/model.c
     optimizer/reference.c
+    optimizer/storage.c
     primitives/inputs.c
     primitives/report.c
     support/check.c

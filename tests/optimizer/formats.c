@@ -55,9 +55,10 @@ static void compare_every_gradient_type(evs_dtype weight_type, evs_weight_format
     }
 }
 
-TEST(the_automatic_format) {
+TEST(the_automatic_format_of_all_but_bf16) {
     for (evs_dtype dtype = EVS_F16; dtype <= EVS_F64; dtype++)
-        compare_every_gradient_type(dtype, EVS_WEIGHTS_AUTO);
+        if (dtype != EVS_BF16)
+            compare_every_gradient_type(dtype, EVS_WEIGHTS_AUTO);
 }
 
 TEST(weights_rounded_to_nearest) {
@@ -83,6 +84,7 @@ TEST(one_optimizer_mixes_types_and_rules) {
         alone[i] = one_param_model(groups[variant], (evs_dtype)(EVS_F16 + i % 4),
                                    (evs_dtype)(EVS_F16 + i % 3));
         alone[i]->step = mixed->step;
+        alone[i]->params[0].id = i;
         add_param(mixed, new_clone(alone[i]->params[0].weight), alone[i]->grads[0])->group =
             variant;
     }
@@ -112,6 +114,7 @@ TEST(a_master_follows_a_weight_overwritten_from_outside) {
     enum { OVERWRITTEN = 21 };
     for (int i = 0; i < COUNT_OF(half_types); i++) {
         model *m = random_model(lively_group(EVS_ADAMW), half_types[i], EVS_F32);
+        with_formats(m, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32);
         train(m, 2);
         evs_tensor expected_master = new_clone(state_of(m, 0, "master"));
         write_all(slice(expected_master, 3, OVERWRITTEN), 5);
@@ -126,6 +129,7 @@ TEST(a_master_follows_a_weight_overwritten_from_outside) {
 
 TEST(a_skipped_step_keeps_a_weight_overwritten_from_outside) {
     model *m = random_model(lively_group(EVS_ADAMW), EVS_BF16, EVS_BF16);
+    with_formats(m, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32);
     evs_tensor copy = add_copy(m, 0, new_tensor(EVS_BF16, shape_of(m->params[0].weight)));
     train(m, 1);
     write_all(m->params[0].weight, 5);

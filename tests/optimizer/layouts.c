@@ -25,10 +25,16 @@ static evs_tensor new_laid_out(evs_dtype dtype, dims shape, layout kind) {
     return new_strided(dtype, shape, strides[kind]);
 }
 
+/* Noise follows the weight's memory order, so a row-major twin needs formats without any. */
+static model *without_noise(model *m) {
+    bool is_bf16 = m->params[0].weight.dtype == EVS_BF16;
+    return with_formats(m, is_bf16 ? EVS_WEIGHTS_MASTER : EVS_WEIGHTS_AUTO, EVS_MOMENTS_F32);
+}
+
 static model *model_of(evs_tensor weight, evs_tensor grad) {
     model *m = new_model(lively_group(EVS_ADAMW));
     add_random_param(m, weight, grad);
-    return m;
+    return without_noise(m);
 }
 
 static model *row_major_twin(const model *m) {
@@ -36,7 +42,7 @@ static model *row_major_twin(const model *m) {
     twin->step = m->step;
     for (int64_t p = 0; p < m->num_params; p++)
         add_param(twin, new_clone(m->params[p].weight), new_clone(m->grads[p]));
-    return twin;
+    return without_noise(twin);
 }
 
 static void assert_steps_like_row_major(model *m) {
@@ -202,7 +208,7 @@ static void check_misaligned(evs_dtype dtype, int offset, int spread) {
         if (dtype == EVS_F32 && spread)
             add_copy(m, m->num_params - 1, new_misaligned(EVS_F16, count, offsets[4]));
     }
-    assert_steps_like_row_major(m);
+    assert_steps_like_row_major(without_noise(m));
 }
 
 TEST(any_alignment_and_length_gives_the_bits_of_aligned_data) {

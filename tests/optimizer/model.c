@@ -3,8 +3,19 @@
 #include <stdio.h>
 #include <string.h>
 
-const char *const tensor_names[NUM_TENSOR_NAMES] = {"weight",     "step",           "exp_avg",
-                                                    "exp_avg_sq", "max_exp_avg_sq", "master"};
+const char *const tensor_names[NUM_TENSOR_NAMES] = {"weight",
+                                                    "step",
+                                                    "exp_avg",
+                                                    "exp_avg_sq",
+                                                    "max_exp_avg_sq",
+                                                    "master",
+                                                    "remainder",
+                                                    "exp_avg_codes",
+                                                    "exp_avg_scales",
+                                                    "exp_avg_sq_codes",
+                                                    "exp_avg_sq_scales",
+                                                    "max_exp_avg_sq_codes",
+                                                    "max_exp_avg_sq_scales"};
 
 static const struct {
     const char *name;
@@ -83,6 +94,14 @@ model *clipped_model(void) {
 model *constant_model(evs_rule rule, double weight, double grad) {
     model *m = new_model((evs_group)EVS_GROUP_INIT(rule));
     add_param(m, new_filled(EVS_F32, DIMS(37), weight), new_filled(EVS_F32, DIMS(37), grad));
+    return m;
+}
+
+model *with_formats(model *m, evs_weight_format weights, evs_moment_format moments) {
+    for (int64_t i = 0; i < m->num_params; i++) {
+        m->params[i].weights = weights;
+        m->params[i].moments = moments;
+    }
     return m;
 }
 

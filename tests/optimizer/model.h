@@ -39,6 +39,9 @@ model *clipped_model(void); /* the same, with a clip that bites */
 /* One f32 parameter, with all elements alike and the rule's default hyperparameters. */
 model *constant_model(evs_rule rule, double weight, double grad);
 
+/* Asks for these formats for all parameters so far, and returns the model. */
+model *with_formats(model *m, evs_weight_format weights, evs_moment_format moments);
+
 /* The pointer lasts until the next parameter is added. */
 evs_param *add_param(model *m, evs_tensor weight, evs_tensor grad);
 evs_param *add_random_param(model *m, evs_tensor weight, evs_tensor grad);
@@ -68,7 +71,7 @@ bool has_state(model *m, int64_t param, const char *name);
 double state_value(model *m, int64_t param, const char *name);
 
 /* "weight" and every name of a parameter's state. */
-enum { NUM_TENSOR_NAMES = 6 };
+enum { NUM_TENSOR_NAMES = 13 };
 extern const char *const tensor_names[NUM_TENSOR_NAMES];
 
 /* Over the weights and the state of all parameters. */

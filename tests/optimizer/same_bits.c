@@ -1,14 +1,15 @@
 /* Every target and thread count gives the recorded bits. */
-#include "model.h"
+#include "storage.h"
 
-typedef struct storage {
+typedef struct setup {
     const char *name;
     evs_dtype weight, grad;
     evs_weight_format format;
     evs_dtype copy; /* or 0 */
-} storage;
+} setup;
 
-static const storage storages[] = {
+/* These have f32 moments, and a hash for each variant of a rule. */
+static const setup setups[] = {
     {"f32", EVS_F32, EVS_F32, EVS_WEIGHTS_NEAREST, 0},
     {"f32 with f16 gradient and copy", EVS_F32, EVS_F16, EVS_WEIGHTS_NEAREST, EVS_F16},
     {"f64", EVS_F64, EVS_F64, EVS_WEIGHTS_NEAREST, 0},
@@ -19,14 +20,20 @@ static const storage storages[] = {
     {"bf16 nearest with f32 gradient", EVS_BF16, EVS_F32, EVS_WEIGHTS_NEAREST, 0},
 };
 
+enum { NUM_PARAMS = 6, STEPS = 3 };
+
 /* Enough tiles for seven threads, and odd tails. */
-static const int64_t sizes[] = {7 * TILE + 13, 1, TILE, 1029, 0, 31};
+static const dims vectors[NUM_PARAMS] = {{1, {7 * TILE + 13}}, {1, {1}}, {1, {TILE}},
+                                         {1, {1029}},          {1, {0}}, {1, {31}}};
 
-enum { NUM_PARAMS = COUNT_OF(sizes), STEPS = 3 };
+/* Whole groups that end within a tile and a warp, and odd rows and a vector that keep bf16. */
+static const dims matrices[NUM_PARAMS] = {{2, {347, 96}}, {2, {1, 32}}, {2, {5, 64}},
+                                          {2, {21, 49}},  {2, {0, 32}}, {1, {31}}};
 
-/* The inputs of one storage, made once for all its cases. */
+/* The inputs of one setup, made once for all its cases. */
 typedef struct inputs {
-    const storage *types;
+    setup types;
+    evs_moment_format moments;
     evs_tensor weights[NUM_PARAMS], copies[NUM_PARAMS], grads[STEPS][NUM_PARAMS];
     const void *initial_weights[NUM_PARAMS];
 } inputs;
@@ -37,19 +44,19 @@ static void plant_tiny_values(evs_tensor tensor, int64_t first) {
     write_values(slice(tensor, first, COUNT_OF(tiny)), tiny);
 }
 
-static inputs new_inputs(const storage *types) {
+static inputs new_inputs(setup types, evs_moment_format moments, const dims *shapes) {
     const double amplitudes[STEPS] = {1, 0.001, 0.25};
-    inputs in = {.types = types};
+    inputs in = {.types = types, .moments = moments};
     for (int p = 0; p < NUM_PARAMS; p++) {
-        in.weights[p] = new_tensor(types->weight, DIMS(sizes[p]));
+        in.weights[p] = new_tensor(types.weight, shapes[p]);
         write_random(in.weights[p], (uint64_t)p, 1);
         if (p == 0)
             plant_tiny_values(in.weights[p], 0);
         in.initial_weights[p] = read_bytes(in.weights[p]);
-        if (types->copy)
-            in.copies[p] = new_tensor(types->copy, DIMS(sizes[p]));
+        if (types.copy)
+            in.copies[p] = new_tensor(types.copy, shapes[p]);
         for (int t = 0; t < STEPS; t++) {
-            in.grads[t][p] = new_tensor(types->grad, DIMS(sizes[p]));
+            in.grads[t][p] = new_tensor(types.grad, shapes[p]);
             write_random(in.grads[t][p], (uint64_t)(t + 1) << 32 | (uint64_t)p, amplitudes[t]);
         }
     }
@@ -70,10 +77,11 @@ static uint64_t hash_of_run(const inputs *in, int variant, bool clip, int32_t th
     }
     for (int p = 0; p < NUM_PARAMS; p++) {
         write_bytes(in->weights[p], in->initial_weights[p]);
-        add_param(m, in->weights[p], NO_GRAD)->weights = in->types->format;
-        if (in->types->copy)
+        add_param(m, in->weights[p], NO_GRAD);
+        if (in->types.copy)
             add_copy(m, p, in->copies[p]);
     }
+    with_formats(m, in->types.format, in->moments);
     /* The first parameter crosses RAdam's switch, and the others lie at their own steps. */
     const double counts[NUM_PARAMS] = {4, 0, 1000, 0, 0, 123456};
     for (int p = 0; p < NUM_PARAMS; p++)
@@ -86,7 +94,7 @@ static uint64_t hash_of_run(const inputs *in, int variant, bool clip, int32_t th
         take_step(m);
         hash = hash_tensor(hash, state_of(m, WHOLE, "grad_norm"));
     }
-    for (int p = 0; p < NUM_PARAMS && in->types->copy; p++)
+    for (int p = 0; p < NUM_PARAMS && in->types.copy; p++)
         hash = hash_tensor(hash, in->copies[p]);
     hash ^= hash_params(m);
     end_scope(of_run);
@@ -94,19 +102,19 @@ static uint64_t hash_of_run(const inputs *in, int variant, bool clip, int32_t th
 }
 
 static void check_recorded_hashes(int32_t threads) {
-    for (int s = 0; s < COUNT_OF(storages); s++) {
-        scope of_storage = begin_scope();
-        inputs in = new_inputs(&storages[s]);
+    for (int s = 0; s < COUNT_OF(setups); s++) {
+        scope of_setup = begin_scope();
+        inputs in = new_inputs(setups[s], EVS_MOMENTS_F32, vectors);
         for (int variant = 0; variant < NUM_VARIANTS; variant++) {
             for (int clip = 0; clip <= 1; clip++) {
-                if (is_quick_run() && (variant % COUNT_OF(storages) != s || clip == s % 2))
+                if (is_quick_run() && (variant % COUNT_OF(setups) != s || clip == s % 2))
                     continue;
-                name_case("step: %s, %s%s", storages[s].name, variant_name(variant),
+                name_case("step: %s, %s%s", setups[s].name, variant_name(variant),
                           clip ? ", clipped" : "");
                 assert_recorded_hash(hash_of_run(&in, variant, clip, threads));
             }
         }
-        end_scope(of_storage);
+        end_scope(of_setup);
     }
 }
 
@@ -124,6 +132,54 @@ TEST_ON(CPUS, recorded_hashes_with_3_threads) {
 
 TEST_ON(CPUS, recorded_hashes_with_7_threads) {
     check_recorded_hashes(7);
+}
+
+/* One hash for every `stride`-th variant of a rule, with and without a clip in turn. */
+static uint64_t hash_of_variants(const inputs *in, int stride, int32_t threads) {
+    uint64_t hash = 0;
+    for (int variant = 0; variant < NUM_VARIANTS; variant += stride)
+        hash = scramble(hash) ^ hash_of_run(in, variant, variant / stride % 2, threads);
+    return hash;
+}
+
+/* A gradient of the weight's type and no copy take the tuned kernels; the rest, the general one. */
+static void check_storage(storage kept, int32_t threads) {
+    setup types = {.weight = kept.dtype, .grad = kept.dtype, .format = kept.weights};
+    inputs in = new_inputs(types, kept.moments, matrices);
+    uint64_t adamw = hash_of_run(&in, 0, true, threads);
+    name_case("storage: %s", storage_name(kept));
+    assert_recorded_hash(scramble(adamw) ^ hash_of_variants(&in, 4, threads));
+}
+
+static void check_every_variant(storage kept, int32_t threads) {
+    setup types = {.weight = kept.dtype, .grad = kept.dtype, .format = kept.weights};
+    inputs in = new_inputs(types, kept.moments, matrices);
+    name_case("storage: %s, every variant", storage_name(kept));
+    assert_recorded_hash(hash_of_variants(&in, 1, threads));
+
+    types.grad = EVS_F32;
+    types.copy = EVS_F16;
+    in = new_inputs(types, kept.moments, matrices);
+    name_case("storage: %s, f32 gradient and f16 copy", storage_name(kept));
+    assert_recorded_hash(hash_of_variants(&in, 4, threads));
+}
+
+static void check_storage_hashes(int32_t threads) {
+    for (int i = 0; i < NUM_STORAGES; i += is_quick_run() ? 5 : 1) {
+        scope of_storage = begin_scope();
+        check_storage(storage_at(i), threads);
+        end_scope(of_storage);
+    }
+    check_every_variant(STOCHASTIC_BF16, threads);
+    check_every_variant(SPLIT8_INT8, threads);
+}
+
+TEST(recorded_hashes_of_every_storage) {
+    check_storage_hashes(1);
+}
+
+TEST_ON(CPUS, recorded_hashes_of_every_storage_with_3_threads) {
+    check_storage_hashes(3);
 }
 
 /* More partial sums than one block of threads, or one vector, adds in a single round. */

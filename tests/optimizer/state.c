@@ -7,6 +7,7 @@
 /* A model that has every kind of state. */
 static model *stateful_model(void) {
     model *m = random_model(lively_group(EVS_ADAMW), EVS_BF16, EVS_BF16);
+    with_formats(m, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32);
     m->group.amsgrad = true;
     m->step.max_grad_norm = 1;
     evs_loss_scale *loss_scale = add_loss_scale(m);
