@@ -6,18 +6,26 @@ set(suites
     optimizer/allocator.c
     optimizer/bad_calls.c
     optimizer/bad_plans.c
+    optimizer/bad_storage.c
     optimizer/clipping.c
     optimizer/formats.c
     optimizer/host_threads.c
     optimizer/layouts.c
+    optimizer/long_runs.c
     optimizer/outputs.c
+    optimizer/rounding.c
     optimizer/rules.c
     optimizer/same_bits.c
+    optimizer/shards.c
     optimizer/sizes.c
     optimizer/skipping.c
     optimizer/state.c
+    optimizer/stored_layouts.c
+    optimizer/stored_steps.c
     primitives/compare.c
     primitives/compare_cases.c
+    primitives/convert.c
+    primitives/convert_errors.c
     primitives/distributions.c
     primitives/fill.c
     primitives/large.c

@@ -1,5 +1,5 @@
 /* Separate outputs, and the half-precision copy. */
-#include "model.h"
+#include "storage.h"
 
 #include <math.h>
 
@@ -10,17 +10,21 @@ typedef struct separate {
     evs_tensor copy;
 } separate;
 
-static model *amsgrad_model(evs_dtype dtype) {
-    model *m = random_model(lively_group(EVS_ADAMW), dtype, dtype);
+static model *amsgrad_model(storage kept) {
+    bool crosses_tiles = kept.dtype == EVS_F32 || kept.weights == EVS_WEIGHTS_SPLIT8;
+    int64_t groups = crosses_tiles ? TILE / GROUP + 3 : 35;
+    dims shape = kept.moments == EVS_MOMENTS_INT8 ? DIMS(groups, GROUP) : DIMS(groups * GROUP + 3);
+    model *m = stored_model(lively_group(EVS_ADAMW), kept, shape);
+    add_random_param(m, new_tensor(kept.dtype, DIMS(1)), new_tensor(kept.dtype, DIMS(1)));
     m->group.amsgrad = true;
     return m;
 }
 
 /* A model two steps into training. Its first parameter has a copy, and an output for each of
  * tensor_names whose bit is set in `chosen`. */
-static separate new_separate(evs_dtype dtype, int chosen) {
-    name_case("%s, outputs %#x", evs_dtype_name(dtype), (unsigned)chosen);
-    separate s = {.m = amsgrad_model(dtype), .in_place = amsgrad_model(dtype)};
+static separate new_separate(storage kept, int chosen) {
+    name_case("%s, outputs %#x", storage_name(kept), (unsigned)chosen);
+    separate s = {.m = amsgrad_model(kept), .in_place = amsgrad_model(kept)};
     train(s.in_place, 2);
     for (int n = 0; n < NUM_TENSOR_NAMES; n++) {
         if (!has_state(s.in_place, 0, tensor_names[n]))
@@ -36,7 +40,8 @@ static separate new_separate(evs_dtype dtype, int chosen) {
     }
     s.m->grads[0] = s.in_place->grads[0];
     s.copy = add_copy(
-        s.m, 0, new_filled(dtype == EVS_F16 ? EVS_F16 : EVS_BF16, shape_of(s.m->grads[0]), NAN));
+        s.m, 0,
+        new_filled(kept.dtype == EVS_F16 ? EVS_F16 : EVS_BF16, shape_of(s.m->grads[0]), NAN));
     return s;
 }
 
@@ -57,21 +62,32 @@ static void assert_step_gives_the_twin(const separate *s) {
         if (s->outputs[n].data)
             check_holds(HERE, name, input, before[n]);
     }
-    assert_holds(s->copy, s->in_place->params[0].weight);
+    evs_stored weight = stored_of(s->in_place, 0, "weight");
+    assert_holds(s->copy, weight.extra.dtype ? new_decoded(weight) : weight.values);
 }
 
-/* For each weight type: no output, each one alone, and all of them. */
+static void check_choice(storage kept, int chosen, void (*prepare)(separate *s)) {
+    scope of_case = begin_scope();
+    separate s = new_separate(kept, chosen);
+    prepare(&s);
+    assert_step_gives_the_twin(&s);
+    end_scope(of_case);
+}
+
+/* All outputs in every storage. In some also none, and each alone; codes go with their scales. */
 static void for_each_choice(void (*prepare)(separate *s)) {
-    const int choices[] = {0x3f, 0, 1, 2, 4, 8, 16, 32};
-    for (evs_dtype dtype = EVS_F16; dtype <= EVS_F64; dtype++) {
-        for (int i = 0; i < (is_quick_run() ? 1 : COUNT_OF(choices)); i++) {
-            scope of_case = begin_scope();
-            separate s = new_separate(dtype, choices[i]);
-            prepare(&s);
-            assert_step_gives_the_twin(&s);
-            end_scope(of_case);
-        }
-    }
+    enum { ALL = (1 << NUM_TENSOR_NAMES) - 1 };
+    for (int i = 0; i < NUM_STORAGES; i += is_quick_run() ? 5 : 1)
+        check_choice(storage_at(i), ALL, prepare);
+    const int choices[] = {ALL, 0, 1, 2, 4 | 3 << 7, 8 | 3 << 9, 16 | 3 << 11, 32 | 64};
+    const storage some[] = {ALL_F32,
+                            STOCHASTIC_BF16,
+                            SPLIT8_INT8,
+                            {EVS_F16, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32},
+                            {EVS_F64, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_F32}};
+    for (int k = 0; k < COUNT_OF(some); k++)
+        for (int i = 0; i < (is_quick_run() ? 1 : COUNT_OF(choices)); i++)
+            check_choice(some[k], choices[i], prepare);
 }
 
 static void step_the_twin(separate *s) {
@@ -84,7 +100,7 @@ static void raise_the_host_flag(separate *s) {
 
 static void overflow_another_parameter(separate *s) {
     s->m->step.skip_nonfinite = true;
-    write_value(s->m->grads[2], 0, INFINITY);
+    write_value(s->m->grads[1], 0, INFINITY);
 }
 
 static void take_the_gradient_away(separate *s) {

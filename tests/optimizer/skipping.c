@@ -1,5 +1,5 @@
 /* Gradient scales, overflow, the found-inf flag, the dynamic loss scale and zeroed gradients. */
-#include "model.h"
+#include "storage.h"
 
 #include <math.h>
 
@@ -184,6 +184,23 @@ TEST(gradients_are_zeroed_only_on_request) {
         assert_grads_are_zero(m);
         assert_holds(twin->grads[0], original);
     }
+}
+
+static void check_skip_leaves_no_trace(storage kept) {
+    model *m = stored_model(variant_group(1), kept, DIMS(35, GROUP));
+    model *twin = stored_model(m->group, kept, DIMS(35, GROUP));
+    m->step.skip_nonfinite = m->step.zero_grads = true;
+    train(m, 2);
+    write_all(m->grads[0], NAN);
+    assert_step_skips(m);
+    assert_grads_are_zero(m);
+    train(m, 2);
+    train(twin, 4);
+    assert_same_params(m, twin);
+}
+
+TEST(a_skipped_step_leaves_no_trace_in_any_storage_or_its_noise) {
+    for_each_storage(check_skip_leaves_no_trace);
 }
 
 TEST(gradients_are_zeroed_in_a_skipped_step_too) {

@@ -1,13 +1,16 @@
 /* State that is owned or lent, listed, saved and restored. */
-#include "model.h"
+#include "storage.h"
 
 #include <math.h>
 #include <string.h>
 
-/* A model that has every kind of state. */
-static model *stateful_model(void) {
-    model *m = random_model(lively_group(EVS_ADAMW), EVS_BF16, EVS_BF16);
-    with_formats(m, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32);
+#define MASTER_F32 ((storage){EVS_BF16, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32})
+
+/* A model that has all the state of its storage. Only the second parameter has whole groups. */
+static model *stateful_model(storage kept) {
+    model *m = stored_model(lively_group(EVS_ADAMW), kept, DIMS(1061));
+    add_random_param(m, new_tensor(kept.dtype, DIMS(3, 64)), new_tensor(kept.dtype, DIMS(3, 64)));
+    with_formats(m, kept.weights, kept.moments);
     m->group.amsgrad = true;
     m->step.max_grad_norm = 1;
     evs_loss_scale *loss_scale = add_loss_scale(m);
@@ -43,7 +46,7 @@ static void assert_listed(model *m, int64_t param, const char *name, evs_dtype d
 }
 
 TEST(all_state_is_listed_by_name) {
-    model *m = stateful_model();
+    model *m = stateful_model(MASTER_F32);
     int64_t count = count_elements(m->params[1].weight);
     assert_int_equal(list_state(m, 1).count, 5);
     assert_listed(m, 1, "step", EVS_I64, 1);
@@ -58,6 +61,23 @@ TEST(all_state_is_listed_by_name) {
     assert_listed(m, WHOLE, "skip_streak", EVS_I64, 1);
     assert_listed(m, WHOLE, "loss_scale", EVS_F32, 1);
     assert_listed(m, WHOLE, "good_steps", EVS_I64, 1);
+}
+
+TEST(remainders_codes_and_scales_are_listed_and_stored_in_pairs) {
+    model *m = stateful_model(SPLIT8_INT8);
+    assert_int_equal(list_state(m, 1).count, 8);
+    assert_listed(m, 1, "remainder", EVS_I8, 192);
+    assert_listed(m, 1, "exp_avg_codes", EVS_I8, 192);
+    assert_listed(m, 1, "exp_avg_sq_codes", EVS_U8, 192);
+    assert_listed(m, 1, "max_exp_avg_sq_codes", EVS_U8, 192);
+    assert_listed(m, 1, "exp_avg_scales", EVS_I16, 6);
+    assert_listed(m, 1, "exp_avg_sq_scales", EVS_I16, 6);
+    assert_listed(m, 1, "max_exp_avg_sq_scales", EVS_I16, 6);
+    assert_ptr_equal(stored_of(m, 1, "weight").extra.data, state_of(m, 1, "remainder").data);
+    evs_stored moment = stored_of(m, 1, "exp_avg_sq");
+    assert_ptr_equal(moment.values.data, state_of(m, 1, "exp_avg_sq_codes").data);
+    assert_ptr_equal(moment.extra.data, state_of(m, 1, "exp_avg_sq_scales").data);
+    assert_int_equal(stored_of(m, 0, "exp_avg").extra.dtype, 0);
 }
 
 TEST(only_state_in_use_is_listed) {
@@ -78,7 +98,7 @@ TEST(a_short_list_is_not_overrun) {
 }
 
 TEST(owned_state_starts_as_zeros_and_a_master_as_the_weight) {
-    model *m = stateful_model();
+    model *m = stateful_model(MASTER_F32);
     for (int64_t p = 0; p < m->num_params; p++) {
         assert_all(state_of(m, p, "step"), 0);
         assert_all(state_of(m, p, "exp_avg"), 0);
@@ -94,13 +114,13 @@ TEST(owned_state_starts_as_zeros_and_a_master_as_the_weight) {
 
 /* Stops a run after a skip and between two growths of the loss scale, hands its state to a new
  * optimizer entry by entry, and runs both on. */
-static void resume(void (*restore)(model *m, int64_t param, evs_named_tensor saved)) {
-    model *original = stateful_model();
+static void resume(storage kept, void (*restore)(model *m, int64_t param, evs_named_tensor saved)) {
+    model *original = stateful_model(kept);
     write_value(original->grads[0], 0, INFINITY);
     assert_step_skips(original);
     train(original, 3);
 
-    model *resumed = stateful_model();
+    model *resumed = stateful_model(kept);
     resumed->batch = original->batch;
     for (int64_t p = 0; p < original->num_params; p++)
         write_bytes(resumed->params[p].weight, read_bytes(original->params[p].weight));
@@ -115,8 +135,8 @@ static void resume(void (*restore)(model *m, int64_t param, evs_named_tensor sav
     assert_same_params(resumed, original);
     listing whole = list_state(original, WHOLE);
     for (int64_t i = 0; i < whole.count; i++) {
-        name_case("%s", whole.entries[i].name);
-        assert_holds(state_of(resumed, WHOLE, whole.entries[i].name), whole.entries[i].tensor);
+        const char *name = whole.entries[i].name;
+        check_holds(HERE, name, state_of(resumed, WHOLE, name), whole.entries[i].tensor);
     }
 }
 
@@ -128,12 +148,13 @@ static void lend_a_clone(model *m, int64_t param, evs_named_tensor saved) {
     lend_state(m, param, saved.name, new_clone(saved.tensor));
 }
 
-TEST(a_run_resumes_exactly_from_overwritten_state) {
-    resume(overwrite_owned);
+static void resume_both_ways(storage kept) {
+    resume(kept, overwrite_owned);
+    resume(kept, lend_a_clone);
 }
 
-TEST(a_run_resumes_exactly_from_lent_state) {
-    resume(lend_a_clone);
+TEST(a_run_resumes_exactly_from_overwritten_or_lent_state) {
+    for_each_storage(resume_both_ways);
 }
 
 TEST(lent_and_owned_state_mix) {
@@ -204,21 +225,4 @@ TEST(the_structs_passed_in_are_copied) {
     take_step(twin);
     assert_same_params(m, twin);
     assert_holds(copy, twin->params[0].weight);
-}
-
-TEST(shards_give_the_bits_of_the_whole) {
-    model *whole = plain_model();
-    model *shards = new_model(whole->group);
-    evs_tensor weight = new_clone(whole->params[0].weight);
-    const int64_t cuts[] = {0, 1001, 1001, count_elements(weight)};
-    for (int i = 0; i + 1 < COUNT_OF(cuts); i++) {
-        int64_t count = cuts[i + 1] - cuts[i];
-        evs_param *shard = add_param(shards, slice(weight, cuts[i], count),
-                                     slice(whole->grads[0], cuts[i], count));
-        shard->id = 7;
-        shard->offset = cuts[i];
-    }
-    take_step(whole);
-    take_step(shards);
-    assert_holds(weight, whole->params[0].weight);
 }

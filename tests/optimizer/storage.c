@@ -39,6 +39,13 @@ void for_each_storage(void (*check)(storage kept)) {
     }
 }
 
+evs_group transparent_group(void) {
+    evs_group group = EVS_GROUP_INIT(EVS_RADAM);
+    group.lr.value = 1;
+    group.beta1 = group.beta2 = 0;
+    return group;
+}
+
 model *stored_model(evs_group group, storage kept, dims shape) {
     model *m = new_model(group);
     add_random_param(m, new_tensor(kept.dtype, shape), new_tensor(kept.dtype, shape));
@@ -71,9 +78,8 @@ static double decode_code(evs_dtype dtype, int code, int scale) {
 }
 
 static double decode_split(double weight, int remainder, int cut) {
-    if (isnan(weight))
-        return weight;
-    return f32_from_bits(f32_bits(weight) + ((uint32_t)remainder << cut));
+    double joined = f32_from_bits(f32_bits(weight) + ((uint32_t)remainder << cut));
+    return isnan(weight) || isnan(joined) ? weight : joined; /* a stale remainder makes no NaN */
 }
 
 double *decode(evs_stored stored) {
@@ -115,4 +121,75 @@ double toward_zero(double value, int cut) {
 
 double away_from_zero(double value, int cut) {
     return isnan(value) ? value : f32_from_bits((f32_bits(value) + (1U << cut) - 1) >> cut << cut);
+}
+
+static bool is_rounded(double found, double exact, int cut, rounding mode) {
+    double inner = toward_zero(exact, cut);
+    double outer = away_from_zero(exact, cut);
+    /* Infinity counts as the number after the largest. */
+    uint32_t lost = f32_bits(exact) & ((1U << cut) - 1);
+    bool may_go_in = mode == EITHER_WAY || 2 * lost <= 1U << cut;
+    bool may_go_out = mode == EITHER_WAY || 2 * lost >= 1U << cut;
+    if (isnan(exact))
+        return isnan(found);
+    return (may_go_in && is_same_number(found, inner)) ||
+           (may_go_out && is_same_number(found, outer));
+}
+
+static bool is_encoded(double found, double exact, evs_dtype dtype, int scale, rounding mode) {
+    double least = decode_code(dtype, 1, scale);
+    if (exact == 0)
+        return found == 0;
+    if (!(fabs(exact) < least))
+        return is_rounded(found, exact, CUT_INT8, mode);
+    if (dtype == EVS_U8)
+        return found == least;
+    return found == 0 || (fabs(found) == least && is_rounded(found, exact, CUT_INT8, mode));
+}
+
+static void check_top_codes(location where, const char *name, evs_stored stored) {
+    const double *codes = read_values(stored.values);
+    const double *scales = read_values(stored.extra);
+    int top = stored.values.dtype == EVS_I8 ? 127 : 255;
+    for (int64_t group = 0; group < count_elements(stored.extra); group++) {
+        bool has_top = false;
+        for (int i = 0; i < GROUP; i++)
+            has_top |= ((int)codes[group * GROUP + i] & top) == top;
+        if (!has_top && scales[group] != 0)
+            fail_at(where, "group %lld of %s lacks the top code", (long long)group, name);
+    }
+}
+
+/* The half weight beside a master or a remainder. */
+static double half_of(evs_stored stored, double full) {
+    if (stored.extra.dtype == EVS_F32 || isnan(full))
+        return round_to(stored.values.dtype, full);
+    return f32_from_bits((f32_bits(full) + 0x8000) & 0xffff0000);
+}
+
+void check_stores(location where, const char *name, evs_stored stored, const double *exact,
+                  rounding mode) {
+    scope temporaries = begin_scope();
+    evs_dtype dtype = stored.values.dtype;
+    int cut = bits_cut(stored);
+    const double *found = decode(stored);
+    const double *values = read_values(stored.values);
+    const double *scales = cut == CUT_INT8 ? read_values(stored.extra) : NULL;
+    for (int64_t i = 0, count = count_elements(stored.values); i < count; i++) {
+        bool fits = false;
+        if (scales)
+            fits = is_encoded(found[i], exact[i], dtype, (int)scales[i / GROUP], mode);
+        else if (!stored.extra.dtype && mode == TO_NEAREST)
+            fits = is_same_number(found[i], round_to(dtype, exact[i]));
+        else
+            fits = is_rounded(found[i], exact[i], cut, mode);
+        if (!fits)
+            fail_at(where, "%s[%lld] is %a, for %a", name, (long long)i, found[i], exact[i]);
+        if (!scales && stored.extra.dtype && !is_same_number(values[i], half_of(stored, found[i])))
+            fail_at(where, "%s[%lld] is %a, but %a in full", name, (long long)i, values[i],
+                    found[i]);
+    }
+    if (scales)
+        check_top_codes(where, name, stored);
+    end_scope(temporaries);
 }

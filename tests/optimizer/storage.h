@@ -24,6 +24,9 @@ const char *storage_name(storage kept);
 /* Each in a scope and a case of its own. */
 void for_each_storage(void (*check)(storage kept));
 
+/* RAdam that never rectifies or remembers: a step subtracts g, and the moments become g and g^2. */
+evs_group transparent_group(void);
+
 /* One random parameter, with a gradient of the weight's type. */
 model *stored_model(evs_group group, storage kept, dims shape);
 
@@ -50,5 +53,11 @@ int bits_cut(evs_stored stored);
 /* The neighbours of an f32 number among those whose low `cut` bits are zero. */
 double toward_zero(double value, int cut);
 double away_from_zero(double value, int cut);
+
+typedef enum rounding { TO_NEAREST, EITHER_WAY } rounding;
+
+/* `stored` is well formed, and holds the f32 numbers `exact` as closely as its format can. */
+void check_stores(location where, const char *name, evs_stored stored, const double *exact,
+                  rounding mode);
 
 #endif

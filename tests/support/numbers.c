@@ -113,6 +113,10 @@ double round_to(evs_dtype dtype, double value) {
     return dtype == EVS_F32 ? (double)(float)value : value;
 }
 
+bool is_same_number(double a, double b) {
+    return isnan(a) ? isnan(b) : a == b && !signbit(a) == !signbit(b);
+}
+
 double epsilon_of(evs_dtype dtype) {
     if (dtype == EVS_F16 || dtype == EVS_BF16)
         return power_of_two(dtype == EVS_F16 ? -F16_FRACTION : -BF16_FRACTION);

@@ -12,6 +12,9 @@ double load_number(evs_dtype dtype, const void *array, int64_t index);
 void store_number(evs_dtype dtype, void *array, int64_t index, double value);
 double round_to(evs_dtype dtype, double value);
 
+/* Zeros must agree in sign, and any NaN equals any other. */
+bool is_same_number(double a, double b);
+
 /* The distance from 1 to the next number of a floating type. */
 double epsilon_of(evs_dtype dtype);
 

@@ -257,10 +257,6 @@ void write_random(evs_tensor tensor, uint64_t seed, double amplitude) {
     write_generated(tensor, 0, seed, amplitude);
 }
 
-static bool is_same_number(double a, double b) {
-    return isnan(a) ? isnan(b) : a == b && !signbit(a) == !signbit(b);
-}
-
 void check_holds(location where, const char *name, evs_tensor actual, evs_tensor source) {
     int64_t count = count_elements(actual);
     if (count != count_elements(source))
