@@ -4,10 +4,15 @@
 
 #include <string.h>
 
-const step_rule step_rules[] = {
-    {"adamw", EVS_ADAMW, false}, {"amsgrad", EVS_ADAMW, true},
-    {"adam", EVS_ADAM, false},   {"transformers", EVS_TRANSFORMERS_ADAMW, false},
-    {"radam", EVS_RADAM, false}, {0}};
+const step_rule step_rules[] = {{.name = "adamw", .rule = EVS_ADAMW},
+                                {.name = "amsgrad", .rule = EVS_ADAMW, .amsgrad = true},
+                                {.name = "adam", .rule = EVS_ADAM},
+                                {.name = "transformers", .rule = EVS_TRANSFORMERS_ADAMW},
+                                {.name = "radam", .rule = EVS_RADAM},
+                                {.name = "sgd", .rule = EVS_SGD},
+                                {.name = "sgd-momentum", .rule = EVS_SGD, .momentum = 0.9},
+                                {.name = "lion", .rule = EVS_LION},
+                                {0}};
 
 #define FORMAT(label, weight_type, grad_type, weight_format, moment_format)                        \
     .name = (label), .weight = EVS_##weight_type, .grad = EVS_##grad_type,                         \

@@ -8,6 +8,7 @@ typedef struct step_rule {
     const char *name;
     evs_rule rule;
     bool amsgrad;
+    double momentum; /* SGD's */
 } step_rule;
 
 typedef enum grad_layout { GRAD_PLAIN, GRAD_ODD_OFFSET, GRAD_TRANSPOSED } grad_layout;

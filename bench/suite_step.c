@@ -89,6 +89,8 @@ static bool create_optimizer(fixture *f) {
     }
     evs_group group = EVS_GROUP_INIT(f->rule->rule);
     group.amsgrad = f->rule->amsgrad;
+    if (f->rule->rule == EVS_SGD)
+        group.momentum = f->rule->momentum;
     group.lr.value = 1e-5; /* the weights stay random over many steps with one gradient */
     group.weight_decay = 0.01;
     evs_loss_scale loss_scale = EVS_LOSS_SCALE_INIT;

@@ -173,8 +173,18 @@ typedef enum evs_rule {
     EVS_ADAMW = 0,
     EVS_ADAM = 1,
     EVS_TRANSFORMERS_ADAMW = 2,
-    EVS_RADAM = 3
+    EVS_RADAM = 3,
+    EVS_SGD = 4,
+    EVS_LION = 5,
+    EVS_MUON = 6 /* docs/muon.md; it needs the BLAS of evs_matmul */
 } evs_rule;
+
+/* What Muon multiplies the update of an r x c matrix by. */
+typedef enum evs_lr_adjustment {
+    EVS_ADJUST_ORIGINAL = 0,          /* sqrt(max(1, r / c)) */
+    EVS_ADJUST_MATCH_RMS_ADAMW = 1,   /* 0.2 sqrt(max(r, c)) */
+    EVS_ADJUST_SPECTRAL_UNCLAMPED = 2 /* sqrt(r / c) */
+} evs_lr_adjustment;
 
 /* A rule and its hyperparameters. An option that the rule lacks must keep its default. */
 typedef struct evs_group {
@@ -185,18 +195,38 @@ typedef struct evs_group {
     bool correct_bias;           /* TransformersAdamW */
     bool decoupled_weight_decay; /* RAdam: decay as AdamW does, not as Adam */
     evs_scalar lr;               /* >= 0. On the device: f32 or f64 */
-    double beta1, beta2;         /* in [0, 1) */
-    double eps, weight_decay;    /* >= 0 */
+    double beta1, beta2;         /* in [0, 1). Not SGD or Muon */
+    double eps;                  /* >= 0. Not SGD or Lion */
+    double weight_decay;         /* >= 0 */
     double step_size; /* TransformersAdamW: replaces lr and bias correction; negative: not given */
     uint64_t seed;    /* of stochastic rounding; the same on every replica and shard */
+    double momentum;  /* SGD, Muon: >= 0. With 0 there is no buffer */
+    double dampening; /* SGD: in [0, 1] */
+    bool nesterov;    /* SGD, with a momentum and no dampening; Muon */
+    /* The rest is Muon's. A weight of three dimensions is a stack of matrices, unless `flatten`
+     * makes it one matrix of shape[0] rows, as those with more dimensions always are. */
+    bool flatten;
+    evs_lr_adjustment adjust_lr;
+    int32_t ns_steps;          /* Newton-Schulz iterations: 0 to 99 */
+    double ns_coefficients[3]; /* X = a X + b (X X^T) X + c (X X^T)^2 X; each within +-64 */
 } evs_group;
 
-/* The defaults of torch.optim, and of transformers.AdamW for its rule. */
+/* The defaults of torch.optim; for their rules, those of transformers.AdamW and of Lion's paper. */
 #define EVS_GROUP_INIT(rule)                                                                       \
     {                                                                                              \
-        sizeof(evs_group), (rule), false, false, true, false, EVS_HOST_SCALAR(1e-3), 0.9, 0.999,   \
-            (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6 : 1e-8, (rule) == EVS_ADAMW ? 1e-2 : 0.0,      \
-            -1.0, 0                                                                                \
+        sizeof(evs_group), (rule), false, false, true, false,                                      \
+            EVS_HOST_SCALAR((rule) == EVS_LION ? 1e-4 : 1e-3), 0.9,                                \
+            (rule) == EVS_LION ? 0.99 : 0.999,                                                     \
+            (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6                                                \
+            : (rule) == EVS_MUON             ? 1e-7                                                \
+                                             : 1e-8,                                                           \
+            (rule) == EVS_ADAMW  ? 1e-2                                                            \
+            : (rule) == EVS_MUON ? 0.1                                                             \
+                                 : 0.0,                                                            \
+            -1.0, 0, (rule) == EVS_MUON ? 0.95 : 0.0, 0.0, (rule) == EVS_MUON, false,              \
+            EVS_ADJUST_ORIGINAL, 5, {                                                              \
+            3.4445, -4.7750, 2.0315                                                                \
+        }                                                                                          \
     }
 
 /* docs/formats.md describes the formats, and says which to choose. */
@@ -227,9 +257,10 @@ typedef struct evs_named_tensor {
 
 /* A parameter's state, by name. All but the count and the scales have the weight's shape.
  *   "step"            one i64 (or a lent i32): completed steps
- *   "exp_avg"         f32, bf16 or f64
- *   "exp_avg_sq"      the same
- *   "max_exp_avg_sq"  the same, with amsgrad
+ *   "exp_avg"         a moment, in f32, bf16 or f64: of Adam's family and Lion
+ *   "exp_avg_sq"      a moment of Adam's family
+ *   "max_exp_avg_sq"  a moment, with amsgrad
+ *   "momentum_buffer" the moment of SGD and Muon
  *   "master"          f32, with EVS_WEIGHTS_MASTER
  *   "remainder"       i8 with EVS_WEIGHTS_SPLIT8, i16 with EVS_WEIGHTS_SPLIT16
  * With EVS_MOMENTS_INT8, two tensors stand for each moment:
@@ -296,10 +327,11 @@ typedef struct evs_optimizer_options {
     const evs_loss_scale *loss_scale; /* may be NULL */
     const evs_named_tensor *state;    /* lent state, used as it stands: any of the names above */
     int64_t num_state;
+    size_t workspace_limit; /* bytes for Muon, which takes more if one matrix needs it */
 } evs_optimizer_options;
 
 #define EVS_OPTIMIZER_OPTIONS_INIT                                                                 \
-    { sizeof(evs_optimizer_options), NULL, 0, NULL, 0, NULL, NULL, 0 }
+    { sizeof(evs_optimizer_options), NULL, 0, NULL, 0, NULL, NULL, 0, 1000000000 }
 
 typedef struct evs_optimizer evs_optimizer;
 
@@ -310,7 +342,8 @@ EVS_API evs_status evs_optimizer_create(evs_context *context, const evs_optimize
 /* Frees the state that the library allocated. NULL is ignored. */
 EVS_API void evs_optimizer_destroy(evs_optimizer *optimizer);
 
-/* Changes a group from the next step on. Its rule and amsgrad decide the state and must stay. */
+/* Changes a group from the next step on. What decides the state must stay: the rule, amsgrad,
+ * flatten, and whether the momentum is 0. */
 EVS_API evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
                                            const evs_group *group);
 
@@ -350,7 +383,8 @@ EVS_API evs_status evs_optimizer_get_stored(const evs_optimizer *optimizer, int6
 /* Copies numbers of one shape from one format to another, rounding to nearest, with no temporary.
  * It reads or sets a weight in full precision, and converts saved state. The tensors may not
  * overlap, with one exception: if both sides have the same half weight as their values, that stays
- * as it is, and only the master or remainder is converted. */
+ * as it is, and only the master or remainder is converted. u8 codes take a negative number as NaN.
+ */
 EVS_API evs_status evs_convert(evs_context *context, const evs_stored *to, const evs_stored *from);
 
 /* ---- The optimizer: one step -------------------------------------------------------------- */

@@ -16,8 +16,9 @@ add_library(evs_objects OBJECT
   core/norm.c core/order.c core/overlap.c core/random.c core/report.c core/scratch.c core/tables.c
   core/tensor.c
   core/optimizer/create.c core/optimizer/entry.c core/optimizer/format.c core/optimizer/grad.c
-  core/optimizer/group.c core/optimizer/param.c core/optimizer/plan.c core/optimizer/regions.c
-  core/optimizer/state.c core/optimizer/step.c
+  core/optimizer/group.c core/optimizer/matrix_plan.c core/optimizer/matrix_shapes.c
+  core/optimizer/matrix_step.c core/optimizer/newton_schulz.c core/optimizer/param.c
+  core/optimizer/plan.c core/optimizer/regions.c core/optimizer/state.c core/optimizer/step.c
   cpu/backend.c cpu/blas.c cpu/isa.c cpu/matmul.c cpu/threads.c)
 target_link_libraries(evs_objects PRIVATE OpenMP::OpenMP_C)
 set(objects $<TARGET_OBJECTS:evs_objects>)

@@ -48,6 +48,7 @@ class Plan:
         members: list[Any],
         totals: dict[str, Any],
         is_neg: Callable[[Any], bool],
+        workspace_limit: int,
         /,
     ) -> None: ...
     def bind(

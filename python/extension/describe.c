@@ -47,26 +47,62 @@ bool read_number(PyObject *object, const char *name, double *number) {
     return false;
 }
 
+typedef enum field_kind { NUMBER, FLAG, INTEGER } field_kind;
+
+/* Hyper's fields after the rule, the learning rate and the seed. */
+#define FIELD(name, member, kind)                                                                  \
+    { name, offsetof(evs_group, member), kind }
+static const struct field {
+    const char *name;
+    size_t offset;
+    field_kind kind;
+} FIELDS[] = {
+    FIELD("weight_decay", weight_decay, NUMBER),
+    FIELD("maximize", maximize, FLAG),
+    FIELD("betas[0]", beta1, NUMBER),
+    FIELD("betas[1]", beta2, NUMBER),
+    FIELD("eps", eps, NUMBER),
+    FIELD("amsgrad", amsgrad, FLAG),
+    FIELD("correct_bias", correct_bias, FLAG),
+    FIELD("decoupled_weight_decay", decoupled_weight_decay, FLAG),
+    FIELD("momentum", momentum, NUMBER),
+    FIELD("dampening", dampening, NUMBER),
+    FIELD("nesterov", nesterov, FLAG),
+    FIELD("flatten", flatten, FLAG),
+    FIELD("adjust_lr_fn", adjust_lr, INTEGER),
+    FIELD("ns_steps", ns_steps, INTEGER),
+    FIELD("ns_coefficients[0]", ns_coefficients[0], NUMBER),
+    FIELD("ns_coefficients[1]", ns_coefficients[1], NUMBER),
+    FIELD("ns_coefficients[2]", ns_coefficients[2], NUMBER),
+};
+
+static bool read_field(PyObject *value, const struct field *field, void *to) {
+    if (field->kind == NUMBER)
+        return read_number(value, field->name, to);
+    if (field->kind == FLAG) {
+        const int truth = PyObject_IsTrue(value);
+        *(bool *)to = truth > 0;
+        return truth >= 0;
+    }
+    if (PyIndex_Check(value) && PyArg_Parse(value, "i", to))
+        return true;
+    PyErr_Clear();
+    return PyErr_Format(PyExc_TypeError, "%s: must be a small integer, not %R", field->name, value);
+}
+
 bool read_group(PyObject *hyper, evs_device device, evs_group *group) {
-    int rule = 0;
-    int flags[4];
-    PyObject *lr = NULL;
-    PyObject *numbers[4];
-    unsigned long long seed = 0;
-    if (!PyArg_ParseTuple(hyper, "iOKOOOOpppp", &rule, &lr, &seed, &numbers[0], &numbers[1],
-                          &numbers[2], &numbers[3], &flags[0], &flags[1], &flags[2], &flags[3]))
+    const evs_rule rule = (evs_rule)PyLong_AsLong(PyTuple_GetItem(hyper, 0));
+    *group = (evs_group)EVS_GROUP_INIT(rule);
+    group->seed = PyLong_AsUnsignedLongLongMask(PyTuple_GetItem(hyper, 2));
+    if (PyErr_Occurred() || !read_scalar(PyTuple_GetItem(hyper, 1), "lr", device, &group->lr))
         return false;
-    *group = (evs_group)EVS_GROUP_INIT((evs_rule)rule);
-    group->seed = seed;
-    group->maximize = flags[0];
-    group->amsgrad = flags[1];
-    group->correct_bias = flags[2];
-    group->decoupled_weight_decay = flags[3];
-    return read_scalar(lr, "lr", device, &group->lr) &&
-           read_number(numbers[0], "betas[0]", &group->beta1) &&
-           read_number(numbers[1], "betas[1]", &group->beta2) &&
-           read_number(numbers[2], "eps", &group->eps) &&
-           read_number(numbers[3], "weight_decay", &group->weight_decay);
+    for (size_t i = 0; i < sizeof FIELDS / sizeof *FIELDS; i++) {
+        PyObject *value = PyTuple_GetItem(hyper, 3 + (Py_ssize_t)i);
+        if (value != Py_Ellipsis &&
+            !read_field(value, &FIELDS[i], (char *)group + FIELDS[i].offset))
+            return false;
+    }
+    return true;
 }
 
 /* The list is allocated here, and the names belong to the dict. */
@@ -101,8 +137,9 @@ static bool read_param(PyObject *member, evs_param *param) {
 }
 
 evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObject *hypers,
-                                PyObject *members, PyObject *totals) {
+                                PyObject *members, PyObject *totals, size_t workspace_limit) {
     evs_optimizer_options options = EVS_OPTIMIZER_OPTIONS_INIT;
+    options.workspace_limit = workspace_limit;
     options.num_groups = PyList_Size(hypers);
     options.num_params = PyList_Size(members);
     evs_group *groups = allocate(options.num_groups, sizeof *groups);

@@ -16,6 +16,6 @@ bool read_scalar(PyObject *object, const char *name, evs_device device, evs_scal
 bool read_group(PyObject *hyper, evs_device device, evs_group *group);
 
 evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObject *hypers,
-                                PyObject *members, PyObject *totals);
+                                PyObject *members, PyObject *totals, size_t workspace_limit);
 
 #endif

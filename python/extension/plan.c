@@ -130,8 +130,10 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     (void)kwargs;
     evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
     PyObject *stream = NULL, *hypers = NULL, *members = NULL, *totals = NULL, *is_neg = NULL;
-    if (!PyArg_ParseTuple(args, "O&OO!O!O!O", parse_device, &options.device, &stream, &PyList_Type,
-                          &hypers, &PyList_Type, &members, &PyDict_Type, &totals, &is_neg))
+    Py_ssize_t workspace_limit = 0;
+    if (!PyArg_ParseTuple(args, "O&OO!O!O!On", parse_device, &options.device, &stream, &PyList_Type,
+                          &hypers, &PyList_Type, &members, &PyDict_Type, &totals, &is_neg,
+                          &workspace_limit))
         return NULL;
     plan *self = (plan *)PyType_GenericAlloc(type, 0);
     if (!self)
@@ -139,7 +141,8 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     self->device = options.device;
     self->is_neg = Py_NewRef(is_neg);
     if (succeeded(evs_context_create(&options, &self->context)) && set_stream(self, stream))
-        self->optimizer = create_optimizer(self->context, self->device, hypers, members, totals);
+        self->optimizer = create_optimizer(self->context, self->device, hypers, members, totals,
+                                           (size_t)workspace_limit);
     if (self->optimizer)
         return (PyObject *)self;
     Py_DECREF(self);

@@ -5,6 +5,7 @@
 
 #include "math/compare_task.h"
 #include "math/job.h"
+#include "math/matrix_task.h"
 #include "math/sum_task.h"
 #include "math/write_task.h"
 
@@ -49,6 +50,8 @@ typedef struct evs_backend {
     evs_status (*prepare)(evs_context *context, const evs_prepare_task *task);
     int64_t (*update_tile)(evs_path path); /* elements */
     evs_status (*update)(evs_context *context, const evs_update_task *task);
+    evs_status (*matrix_stage)(evs_context *context, const evs_matrix_task *task);
+    evs_status (*rescale)(evs_context *context, const evs_rescale_task *task);
 
     evs_status (*norm)(evs_context *context, const evs_norm_task *task);
     evs_status (*compare)(evs_context *context, const evs_compare_task *task);

@@ -73,9 +73,11 @@ evs_status evs_convert(evs_context *context, const evs_stored *to, const evs_sto
     EVS_REQUIRE(!holds_codes(to) || evs_is_dense(&to->values, order),
                 "to.values: has other groups than from, whose memory order differs; convert to "
                 "bf16 first, which loses nothing");
-    const bool same_values = to->extra.dtype && evs_is(to->values.dtype, EVS_HALVES) &&
-                             evs_same_elements(&to->values, &from->values);
+    const bool same_values =
+        evs_is(to->values.dtype, EVS_HALVES) && evs_same_elements(&to->values, &from->values);
     EVS_TRY(check_apart(to, from, same_values));
+    if (same_values && !to->extra.dtype)
+        return EVS_OK;
     const evs_convert_task task = {make_view(to, order), make_view(from, order), same_values};
     return task.to.values.count ? context->backend->convert(context, &task) : EVS_OK;
 }

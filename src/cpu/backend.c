@@ -104,6 +104,20 @@ static evs_status update(evs_context *context, const evs_update_task *task) {
     return EVS_OK;
 }
 
+static evs_status matrix_stage(evs_context *context, const evs_matrix_task *task) {
+    const evs_isa *isa = isa_of(context);
+    evs_cpu_run(context, task->f64 ? isa->f64->matrix_stage : isa->f32->matrix_stage, task,
+                task->tiles, task->tiles * EVS_CPU_TILE);
+    return EVS_OK;
+}
+
+static evs_status rescale(evs_context *context, const evs_rescale_task *task) {
+    evs_cpu_run(context, isa_of(context)->f32->rescale, task,
+                task->matrices * divide_up(task->count, EVS_CPU_TILE),
+                task->matrices * task->count);
+    return EVS_OK;
+}
+
 static evs_status norm(evs_context *context, const evs_norm_task *task) {
     evs_cpu_run(context, isa_of(context)->f64->norm, task, 1 + task->tensors,
                 task->tensors * EVS_SUM_COLUMNS);
@@ -146,6 +160,8 @@ const evs_backend *evs_cpu_backend(void) {
         .prepare = prepare,
         .update_tile = update_tile,
         .update = update,
+        .matrix_stage = matrix_stage,
+        .rescale = rescale,
         .norm = norm,
         .compare = compare,
         .fill = fill,

@@ -105,6 +105,10 @@ static evs_status update(evs_context *context, const evs_update_task *task) {
     return (is_narrow(task->path) ? evs_gpu_update_narrow : evs_gpu_update_f32)(context, task);
 }
 
+static evs_status matrix_stage(evs_context *context, const evs_matrix_task *task) {
+    return (task->f64 ? evs_gpu_matrix_stage_f64 : evs_gpu_matrix_stage_f32)(context, task);
+}
+
 static evs_status generate(evs_context *context, const evs_random_task *task) {
     return (task->out.dtype == EVS_F64 ? evs_gpu_random_f64 : evs_gpu_random_f32)(context, task);
 }
@@ -126,6 +130,8 @@ const evs_backend *evs_gpu_backend(void) {
         .prepare = evs_gpu_prepare,
         .update_tile = update_tile,
         .update = update,
+        .matrix_stage = matrix_stage,
+        .rescale = evs_gpu_rescale,
         .norm = evs_gpu_norm,
         .compare = evs_gpu_compare,
         .fill = evs_gpu_fill,

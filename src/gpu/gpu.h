@@ -92,9 +92,11 @@ inline int64_t blocks_for(int64_t count, int64_t per_block) {
 /* kernels_f32.cu */
 evs_status evs_gpu_check_kernels(const evs_context *context, bool *chains);
 evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task);
+evs_status evs_gpu_matrix_stage_f32(evs_context *context, const evs_matrix_task *task);
 evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task);
 evs_status evs_gpu_fill(evs_context *context, const evs_fill_task *task);
 evs_status evs_gpu_convert(evs_context *context, const evs_convert_task *task);
+evs_status evs_gpu_rescale(evs_context *context, const evs_rescale_task *task);
 evs_status evs_gpu_send(evs_context *context, void *to, const void *from_host, size_t bytes);
 
 /* kernels_narrow.cu */
@@ -102,6 +104,7 @@ evs_status evs_gpu_update_narrow(evs_context *context, const evs_update_task *ta
 
 /* kernels_f64.cu */
 evs_status evs_gpu_update_f64(evs_context *context, const evs_update_task *task);
+evs_status evs_gpu_matrix_stage_f64(evs_context *context, const evs_matrix_task *task);
 evs_status evs_gpu_random_f64(evs_context *context, const evs_random_task *task);
 evs_status evs_gpu_prepare(evs_context *context, const evs_prepare_task *task);
 evs_status evs_gpu_sum(evs_context *context, const evs_sum_task *task);

@@ -4,7 +4,9 @@
 
 #include "gpu/kernels/convert.cuh"
 #include "gpu/kernels/fill.cuh"
+#include "gpu/kernels/matrices.cuh"
 #include "gpu/kernels/random.cuh"
+#include "gpu/kernels/rescale.cuh"
 #include "gpu/kernels/send.cuh"
 #include "gpu/kernels/update.cuh"
 
@@ -29,6 +31,10 @@ evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task)
 #undef EVS_CASE
     return task->path == EVS_PATH_DENSE ? launch_update<EVS_PATH_DENSE>(context, task)
                                         : launch_update<EVS_PATH_STRIDED>(context, task);
+}
+
+evs_status evs_gpu_matrix_stage_f32(evs_context *context, const evs_matrix_task *task) {
+    return launch_matrix_stage(context, task);
 }
 
 evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task) {

@@ -3,6 +3,7 @@
 #define EVS_SIMD_HEADER "simd/gpu.h"
 
 #include "gpu/kernels/compare.cuh"
+#include "gpu/kernels/matrices.cuh"
 #include "gpu/kernels/prepare.cuh"
 #include "gpu/kernels/random.cuh"
 #include "gpu/kernels/sum.cuh"
@@ -11,6 +12,10 @@
 evs_status evs_gpu_update_f64(evs_context *context, const evs_update_task *task) {
     return task->path == EVS_PATH_DENSE_F64 ? launch_update<EVS_PATH_DENSE_F64>(context, task)
                                             : launch_update<EVS_PATH_STRIDED_F64>(context, task);
+}
+
+evs_status evs_gpu_matrix_stage_f64(evs_context *context, const evs_matrix_task *task) {
+    return launch_matrix_stage(context, task);
 }
 
 evs_status evs_gpu_random_f64(evs_context *context, const evs_random_task *task) {

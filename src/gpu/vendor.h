@@ -8,6 +8,8 @@
 /* Bytes of a kernel's arguments, less some room for the rest of them. */
 enum { EVS_GPU_ARGUMENT_BYTES = CUDART_VERSION >= 12010 ? 32000 : 4000 };
 
+#define NANS_ARE_POSITIVE true
+
 /* Lets a kernel take an argument's address without copying it to each thread. */
 #if CUDART_VERSION >= 11070
 #define EVS_ARGUMENT const __grid_constant__

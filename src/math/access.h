@@ -23,6 +23,12 @@ EVS_INLINE evs_place edge_place(int64_t index, int64_t end) {
     return place;
 }
 
+/* The k-th of a thread's vectors in the group of 8-bit codes that starts at `first`. */
+EVS_INLINE evs_place place_in_group(evs_place first, int k) {
+    first.index += (int64_t)k * LANES;
+    return first;
+}
+
 #if EVS_REAL_BITS == 32
 /* The nearest f16 or bf16 number. */
 EVS_INLINE vreal round_to_half(vreal x, evs_dtype dtype) {
@@ -126,10 +132,10 @@ EVS_INLINE bool is_plain(evs_operand operand) {
 }
 
 EVS_INLINE bool in_one_piece(evs_operand operand, evs_place at, int size) {
-    return at.plain || (at.count == LANES && !operand.layout && vector_aligned(operand.data, size));
+    return at.plain || (at.count == LANES && !operand.layout &&
+                        vector_aligned((char *)operand.data + at.index * size, size));
 }
 
-/* at.index is a multiple of LANES. */
 EVS_INLINE vreal load(evs_operand from, evs_place at) {
     return in_one_piece(from, at, float_size(from.dtype))
                ? load_dense(dense_address(from, at.index), from.dtype)

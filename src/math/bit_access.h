@@ -1,4 +1,4 @@
-/* Bits to and from narrow memory, unrounded: the low ones for i8, u8 and i16, the high for bf16. */
+/* Bits to and from narrow memory, unrounded: integers into the low bits, and back from the high. */
 #ifndef EVS_MATH_BIT_ACCESS_H
 #define EVS_MATH_BIT_ACCESS_H
 
@@ -20,9 +20,9 @@ EVS_INLINE vbits load_dense_bits(const void *from, evs_dtype dtype) {
 
 EVS_INLINE void store_dense_bits(void *to, evs_dtype dtype, vbits x) {
     if (narrow_size(dtype) == 1)
-        vstore_low8((uint8_t *)to, x);
+        vstore_high8((uint8_t *)to, x);
     else
-        vstore_high16((uint16_t *)to, dtype == EVS_BF16 ? x : x << 16);
+        vstore_high16((uint16_t *)to, x);
 }
 
 EVS_RARE vbits gather_bits(evs_operand from, evs_place at) {

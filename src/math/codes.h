@@ -30,36 +30,32 @@ EVS_INLINE vreal load_codes(evs_operand codes, uint32_t offset, evs_place at) {
     return vfrom_bits(has_sign ? bits | (code & REAL_SIGN) : bits);
 }
 
-/* The k-th of a thread's vectors in the group that starts at `first`. */
-EVS_INLINE evs_place place_in_group(evs_place first, int k) {
-    first.index += (int64_t)k * LANES;
-    return first;
-}
-
-/* This thread's GROUP_VECTORS of one group. NaNs are quiet. For u8, nothing else has a sign. */
+/* This thread's GROUP_VECTORS of one group. NaNs are quiet. For u8, nothing else has a sign.
+ * Levels stay in place, above bits that don't matter, until the code moves to the top byte. */
 EVS_INLINE void store_codes(evs_operand codes, void *scales, evs_place first, const vreal *x,
                             const vbits *noise) {
     const bool has_sign = codes.dtype == EVS_I8;
+    const uint32_t one = 1U << BITS_BELOW_LEVEL;
     vbits levels[GROUP_VECTORS];
     vbits peak = vsplat_bits(0);
     EVS_UNROLL_GROUP
     for (int k = 0; k < GROUP_VECTORS; k++) {
-        const vbits bits = vbits_of(x[k]);
         const vbits magnitude =
-            vmin_unsigned(has_sign ? bits & ~REAL_SIGN : bits, vsplat_bits(QUIET_NAN));
-        levels[k] = add_noise(magnitude, noise[k], BITS_BELOW_LEVEL) >> BITS_BELOW_LEVEL;
+            vmin_unsigned(vbits_of(has_sign ? vabs(x[k]) : x[k]), vsplat_bits(QUIET_NAN));
+        levels[k] = add_noise(magnitude, noise[k], BITS_BELOW_LEVEL);
         peak = k ? vmax_signed(peak, levels[k]) : levels[k];
     }
-    const vbits offset =
-        vmax_signed(vgroup_max(peak) - (has_sign ? 127U : 255U), vsplat_bits(LEAST_OFFSET));
+    const vbits offset = vmax_signed((vgroup_max(peak) & -one) - (has_sign ? 127 : 255) * one,
+                                     vsplat_bits(LEAST_OFFSET * one));
     if ((uint64_t)first.index % EVS_INT8_GROUP == 0)
         ((uint16_t *)scales)[(uint64_t)first.index / EVS_INT8_GROUP] =
-            (uint16_t)(offset[0] - LEAST_OFFSET);
+            (uint16_t)(offset[0] / one - LEAST_OFFSET);
     EVS_UNROLL_GROUP
     for (int k = 0; k < GROUP_VECTORS; k++) {
-        const vbits code = vmax_signed(levels[k] - offset, vsplat_bits(has_sign ? 0 : 1));
+        const vbits code = vmax_signed(levels[k] - offset, vsplat_bits(has_sign ? 0 : one))
+                           << (24 - BITS_BELOW_LEVEL);
         store_bits(codes, place_in_group(first, k),
-                   has_sign ? code | (vbits_of(x[k]) >> 24 & 0x80U)
+                   has_sign ? code | (vbits_of(x[k]) & REAL_SIGN)
                             : vbits_of(vselect(x[k] < REAL_MIN, vsplat(0), vfrom_bits(code))));
     }
 }

@@ -68,6 +68,7 @@ typedef struct evs_job {
     int32_t layouts[EVS_SLOTS];
     uint8_t sizes[EVS_SLOT_OUT]; /* of an element */
     evs_format format;
+    evs_path path;
     evs_dtype copy_dtype, step_dtype;
     int32_t group;
 } evs_job;
@@ -80,7 +81,7 @@ typedef struct __attribute__((aligned(16))) evs_turn {
     } coefficients; /* the rule's, then the two factors of the gradient */
     void *grad;     /* NULL if absent */
     evs_noise_key noise;
-    evs_rule rule;
+    evs_rule formula;
     uint8_t moments;
     bool update; /* false: skipped, or no gradient */
     bool zero_grad;

@@ -39,6 +39,11 @@ EVS_INLINE bool is_finite(double x) {
     return fabs(x) <= DBL_MAX;
 }
 
+/* A power of two to split off a positive factor that would be subnormal or infinite in f32. */
+EVS_INLINE double range_shift(double factor) {
+    return factor < 0x1p-100 ? 0x1p-64 : factor > 0x1p100 ? 0x1p64 : 1;
+}
+
 EVS_INLINE uint32_t f32_bits(float x) {
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);

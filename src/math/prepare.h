@@ -90,7 +90,7 @@ EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, 
     turn->noise = noise_key(group.seed, job->id, t, job->offset);
     turn->aligned = all_aligned(job, grad);
     turn->grad = grad;
-    turn->rule = group.rule;
+    turn->formula = formula_of(group.rule);
     turn->moments = (uint8_t)count_moments(&group);
     turn->update = update;
     turn->zero_grad = grad && task->options.zero_grads;
@@ -98,9 +98,7 @@ EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, 
     double c[EVS_MAX_COEFFICIENTS + 2] = {0};
     group.lr.value = read_scalar(group.lr);
     rule_prepare(&group, t, c);
-    /* A huge norm or scale would make the factor subnormal in f32, and a tiny scale infinite, so
-     * an exact power of two is split off. */
-    c[EVS_GRAD_SHIFT] = verdict.factor < 0x1p-100 ? 0x1p-64 : verdict.factor > 0x1p100 ? 0x1p64 : 1;
+    c[EVS_GRAD_SHIFT] = range_shift(verdict.factor);
     c[EVS_GRAD_FACTOR] = (group.maximize ? -verdict.factor : verdict.factor) / c[EVS_GRAD_SHIFT];
     const bool wide = job->format.weight == EVS_F64;
     EVS_UNROLL

@@ -35,10 +35,11 @@ EVS_INLINE vbits add_noise(vbits bits, vbits noise, uint32_t cut) {
     return bits + (noise >> (32 - cut));
 }
 
-/* A quiet NaN loses its payload, from which a carry could run into the sign and leave zero. */
+/* Of a result of arithmetic. A NaN loses its payload, from which a carry could run into the sign
+ * and leave zero. */
 EVS_INLINE vbits roundable_bits(vreal x) {
-    return vmin_unsigned(vmin_signed(vbits_of(x), vsplat_bits(QUIET_NAN)),
-                         vsplat_bits(QUIET_NAN | REAL_SIGN));
+    const vbits bits = vmin_signed(vbits_of(x), vsplat_bits(QUIET_NAN));
+    return NANS_ARE_POSITIVE ? bits : vmin_unsigned(bits, vsplat_bits(QUIET_NAN | REAL_SIGN));
 }
 
 /* The high half of the result is a bf16 number. */

@@ -14,10 +14,16 @@ enum { EVS_MAX_MOMENTS = 3, EVS_MAX_COEFFICIENTS = 12 };
 
 /* The options of evs_group that only some rules have. */
 enum {
-    EVS_HAS_AMSGRAD = 1, /* which adds the last moment */
-    EVS_HAS_CORRECT_BIAS = 2,
-    EVS_HAS_STEP_SIZE = 4,
-    EVS_HAS_DECOUPLED_WEIGHT_DECAY = 8
+    EVS_HAS_BETAS = 1,
+    EVS_HAS_EPS = 2,
+    EVS_HAS_AMSGRAD = 4, /* which adds a moment */
+    EVS_HAS_CORRECT_BIAS = 8,
+    EVS_HAS_STEP_SIZE = 16,
+    EVS_HAS_DECOUPLED_WEIGHT_DECAY = 32,
+    EVS_HAS_MOMENTUM = 64, /* and nesterov. It adds a moment unless it is 0 */
+    EVS_HAS_DAMPENING = 128,
+    EVS_HAS_MATRICES = 256, /* Muon's: the update is a direction, yet to be orthogonalised */
+    EVS_ADDING_A_MOMENT = EVS_HAS_AMSGRAD | EVS_HAS_MOMENTUM
 };
 
 typedef struct evs_moment_names {
@@ -31,7 +37,7 @@ typedef struct evs_moment_names {
 typedef struct evs_rule_traits {
     const char *name;
     unsigned options;
-    int moments;
+    int moments; /* without one that an option adds */
     evs_moment_names moment_names[EVS_MAX_MOMENTS];
 } evs_rule_traits;
 

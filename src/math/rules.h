@@ -4,14 +4,26 @@
 
 #include "math/rules/adam.h"
 #include "math/rules/adamw.h"
+#include "math/rules/lion.h"
+#include "math/rules/muon.h"
 #include "math/rules/radam.h"
+#include "math/rules/sgd.h"
 #include "math/rules/transformers_adamw.h"
 
-#define EVS_RULES(X)                                                                               \
-    X(EVS_ADAMW, adamw)                                                                            \
+#define EVS_FORMULAS(X)                                                                            \
     X(EVS_ADAM, adam)                                                                              \
     X(EVS_TRANSFORMERS_ADAMW, transformers_adamw)                                                  \
-    X(EVS_RADAM, radam)
+    X(EVS_RADAM, radam)                                                                            \
+    X(EVS_SGD, sgd)                                                                                \
+    X(EVS_LION, lion)                                                                              \
+    X(EVS_MUON, muon)
+
+/* AdamW has no formula of its own, which spares every kernel a copy of Adam's. */
+#define EVS_RULES(X) X(EVS_ADAMW, adamw) EVS_FORMULAS(X)
+
+EVS_INLINE evs_rule formula_of(evs_rule rule) {
+    return rule == EVS_ADAMW ? EVS_ADAM : rule;
+}
 
 /* An unknown rule has no name. */
 EVS_INLINE evs_rule_traits rule_traits(evs_rule rule) {
@@ -25,7 +37,7 @@ EVS_INLINE evs_rule_traits rule_traits(evs_rule rule) {
 }
 
 EVS_INLINE int count_moments(const evs_group *group) {
-    return rule_traits(group->rule).moments + group->amsgrad;
+    return rule_traits(group->rule).moments + (group->amsgrad || group->momentum != 0);
 }
 
 /* group->lr.value holds the learning rate, wherever it came from. */
@@ -37,11 +49,11 @@ EVS_INLINE void rule_prepare(const evs_group *group, int64_t t, double *c) {
 #undef EVS_CASE
 }
 
-EVS_INLINE vreal rule_update(evs_rule rule, const real *c, vreal p, vreal g, vreal *moments) {
+EVS_INLINE vreal rule_update(evs_rule formula, const real *c, vreal p, vreal g, vreal *moments) {
 #define EVS_CASE(value, name)                                                                      \
-    if (rule == (value))                                                                           \
+    if (formula == (value))                                                                        \
         return name##_update(c, p, g, moments);
-    EVS_RULES(EVS_CASE)
+    EVS_FORMULAS(EVS_CASE)
 #undef EVS_CASE
     return p;
 }

@@ -16,10 +16,13 @@ EVS_INLINE void store_copy(evs_work work, evs_place at, vreal p) {
 EVS_INLINE void advance(evs_work work, evs_place at, vreal *moments) {
     const real *c = coefficients(work);
     const vreal grad = load(gradient(work), at);
-    const vreal weight = load_weight(work, at);
+    const vreal weight = work.packs ? vsplat(0) : load_weight(work, at);
     const vreal g = grad * c[EVS_GRAD_SHIFT] * c[EVS_GRAD_FACTOR];
-    const vreal p = rule_update(work.rule, c, weight, g, moments);
-    store_copy(work, at, store_weight(work, at, p));
+    const vreal p = rule_update(work.formula, c, weight, g, moments);
+    if (work.packs)
+        store(make_operand(work.direction, NULL, EVS_F32), at, p);
+    else
+        store_copy(work, at, store_weight(work, at, p));
     if (work.turn->zero_grad)
         store(gradient(work), at, vsplat(0));
 }

@@ -49,11 +49,11 @@ EVS_INLINE vreal store_extra(evs_weight to, evs_place at, vreal p, vbits noise) 
         return p;
     }
     if (to.format == EVS_WEIGHTS_SPLIT16) {
-        store_bits(as_type(to.extra, EVS_I16), at, roundable_bits(p));
+        store_bits(as_type(to.extra, EVS_I16), at, roundable_bits(p) << 16);
         return vfrom_bits(roundable_bits(p));
     }
     const vbits rounded = add_noise(roundable_bits(p), noise, 8);
-    store_bits(as_type(to.extra, EVS_I8), at, rounded >> 8);
+    store_bits(as_type(to.extra, EVS_I8), at, rounded << 16);
     return vfrom_bits(rounded & 0xffffff00U);
 }
 

@@ -5,15 +5,17 @@
 #include "math/access.h"
 #include "math/job.h"
 
-/* It travels by value. A kernel makes constant what it can of the last three. */
+/* It travels by value. A kernel makes constant what it can of the format and what follows it. */
 typedef struct evs_work {
     const evs_job *job;
     const evs_turn *turn;
     const evs_layout *layouts;
     evs_noise_key noise; /* the turn's, where no store can seem to change it */
     evs_format format;
-    evs_rule rule;
+    evs_rule formula;
     int moments;
+    bool packs;      /* the formula's result is no weight, and goes to the next */
+    void *direction; /* dense */
 } evs_work;
 
 /* The job's format, with all that the path implies made constant. */
@@ -39,7 +41,8 @@ EVS_INLINE evs_work work_of(const evs_update_task *task, evs_path path, int64_t 
     const evs_job *job = &task->jobs[param];
     const evs_turn *turn = &task->turns[param];
     const evs_work work = {
-        job, turn, task->layouts, turn->noise, path_format(path, job), turn->rule, turn->moments};
+        job,           turn,          task->layouts, turn->noise, path_format(path, job),
+        turn->formula, turn->moments, false,         NULL};
     return work;
 }
 

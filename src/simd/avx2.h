@@ -93,10 +93,10 @@ EVS_INLINE vbits vload_i16(const int16_t *from) {
     return (vbits)_mm256_cvtepi16_epi32(_mm_loadu_si128((const void *)from));
 }
 
-EVS_INLINE void vstore_low8(uint8_t *to, vbits x) {
-    const __m256i low = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
-    _mm_storeu_si64(
-        to, _mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1)));
+EVS_INLINE void vstore_high8(uint8_t *to, vbits x) {
+    const __m256i high = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0f0b0703));
+    const __m256i together = _mm256_permutevar8x32_epi32(high, _mm256_set1_epi64x(4LL << 32));
+    _mm_storeu_si64(to, _mm256_castsi256_si128(together));
 }
 
 EVS_INLINE void vstream(real *to, vreal x) {

@@ -92,8 +92,8 @@ EVS_INLINE vbits vload_i16(const int16_t *from) {
     return (vbits)_mm512_cvtepi16_epi32(_mm256_loadu_si256((const void *)from));
 }
 
-EVS_INLINE void vstore_low8(uint8_t *to, vbits x) {
-    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)x));
+EVS_INLINE void vstore_high8(uint8_t *to, vbits x) {
+    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)(x >> 24)));
 }
 
 EVS_INLINE void vstream(real *to, vreal x) {

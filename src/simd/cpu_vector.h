@@ -3,6 +3,7 @@
 #define EVS_SIMD_CPU_VECTOR_H
 
 #define CHAINS 4
+#define NANS_ARE_POSITIVE false
 #define GROUP_VECTORS (EVS_INT8_GROUP / LANES)
 
 typedef real vreal __attribute__((vector_size(LANES * sizeof(real))));

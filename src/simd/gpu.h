@@ -3,7 +3,7 @@
 #ifndef EVS_SIMD_GPU_H
 #define EVS_SIMD_GPU_H
 
-#include "gpu/vendor.h"
+#include "gpu/division.h"
 #include "math/half.h"
 
 #ifndef LANES
@@ -44,7 +44,11 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) lanes {
     EVS_LANE_OPERATOR(lanes, +)
     EVS_LANE_OPERATOR(lanes, -)
     EVS_LANE_OPERATOR(lanes, *)
-    EVS_LANE_OPERATOR(lanes, /)
+    friend __device__ __forceinline__ lanes operator/(lanes a, lanes b) {
+        lanes quotient;
+        divide_all(quotient.lane, a.lane, b.lane);
+        return quotient;
+    }
     EVS_LANE_OPERATOR(lanes, &)
     EVS_LANE_OPERATOR(lanes, |)
     EVS_LANE_OPERATOR(lanes, ^)
@@ -85,7 +89,9 @@ EVS_INLINE vreal vfma(vreal a, vreal b, vreal c) {
 }
 
 EVS_INLINE vreal vsqrt(vreal x) {
-    EVS_EACH_LANE(vreal, sqrt(x[i]));
+    vreal root;
+    root_all(root.lane, x.lane);
+    return root;
 }
 
 EVS_INLINE vreal vreal_of(vbits x) {
@@ -155,10 +161,10 @@ EVS_INLINE void vstore_high16(uint16_t *to, vbits x) {
     *reinterpret_cast<words<uint16_t> *>(to) = pairs;
 }
 
-EVS_INLINE void vstore_low8(uint8_t *to, vbits x) {
+EVS_INLINE void vstore_high8(uint8_t *to, vbits x) {
     words<uint8_t> quads;
     EVS_UNROLL for (int i = 0; i < LANES; i += 4) quads[i / 4] = __byte_perm(
-        __byte_perm(x[i], x[i + 1], 0x40), __byte_perm(x[i + 2], x[i + 3], 0x40), 0x5410);
+        __byte_perm(x[i], x[i + 1], 0x73), __byte_perm(x[i + 2], x[i + 3], 0x73), 0x5410);
     *reinterpret_cast<words<uint8_t> *>(to) = quads;
 }
 

@@ -80,8 +80,8 @@ EVS_INLINE vbits vload_i16(const int16_t *from) {
     return vsplat_bits((uint32_t)*from);
 }
 
-EVS_INLINE void vstore_low8(uint8_t *to, vbits x) {
-    *to = (uint8_t)x[0];
+EVS_INLINE void vstore_high8(uint8_t *to, vbits x) {
+    *to = (uint8_t)(x[0] >> 24);
 }
 
 EVS_INLINE void vstream(real *to, vreal x) {

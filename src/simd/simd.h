@@ -3,6 +3,7 @@
  *
  *   LANES                     numbers in a vector
  *   CHAINS                    vectors to interleave where each operation waits for the last
+ *   NANS_ARE_POSITIVE         whether f32 arithmetic never gives a NaN with a sign
  *   vreal, vbits, vmask       lanes of `real`, of `real_bits`, and the result of a comparison,
  *                             with C's operators, scalar operands included, and x[lane]
  *   vsplat, vfma, vsqrt       the last two correctly rounded
@@ -22,7 +23,7 @@
  *   vstore_columns(to, pitch, rows)   lane l of four vectors to to[l pitch] and on
  *   vsplat_bits, vlane_numbers        in f32 only, as are the next four
  *   vmin_unsigned, vmin_signed, vmax_signed            of vbits
- *   vload_u8, vload_i8, vload_i16, vstore_low8         integers to and from vbits
+ *   vload_u8, vload_i8, vload_i16, vstore_high8         integers to and from vbits
  *   GROUP_VECTORS             this thread's vectors in a group of EVS_INT8_GROUP elements
  *   vgroup_max                in every lane, the largest lane of all threads that share a group;
  *                             top bits are clear

@@ -11,7 +11,7 @@ from evenstep.cli.bench import runner, steps, timing
 from evenstep.cli.bench.jobs import JOBS
 from evenstep.cli.bench.workloads import WORKLOADS, Workload
 
-TINY = Workload("tiny", [(8, 32), (16,)])
+TINY = Workload("tiny", [(8, 32), (16,)], layer_matrices=[(8, 32)])
 HUGE = Workload("huge", [(2**25, 2**25)])
 QUICK = ["bench", "--device", "cpu", "--seconds", "0"]
 
@@ -40,6 +40,11 @@ def saved(tmp_path):
     return path
 
 
+def tiny_parameters(job):
+    workload = Workload("tiny", TINY.layer_matrices) if job.matrices_only else TINY
+    return steps.make_parameters(workload, job, "cpu")
+
+
 def test_workloads_have_their_published_sizes():
     assert {w.name: (len(w.shapes), w.parameters) for w in WORKLOADS} == {
         "gpt2-124M": (148, 124_439_808),
@@ -51,7 +56,7 @@ def test_workloads_have_their_published_sizes():
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: job.name)
 def test_both_sides_do_the_same_work(job):
-    ours, theirs = (steps.make_parameters(TINY, job, "cpu") for _ in range(2))
+    ours, theirs = (tiny_parameters(job) for _ in range(2))
     before = ours[0].detach().clone()
     our_step, their_step = steps.evenstep_step(job, ours), steps.pytorch_step(job, theirs)
     for _ in range(8):
@@ -59,7 +64,7 @@ def test_both_sides_do_the_same_work(job):
             other.grad.copy_(mine.grad)
         our_step.run()
         their_step.run()
-    if job.dtype == "float32":
+    if job.dtype == "float32" and job.optimizer != "Muon":
         torch.testing.assert_close(ours, theirs)
     else:  # each side rounds in its own way
         assert (ours[0] - theirs[0]).norm() < 0.1 * (theirs[0] - before).norm()
@@ -68,7 +73,7 @@ def test_both_sides_do_the_same_work(job):
 
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: job.name)
 def test_gradients_outlast_the_longest_run(job):
-    parameters = steps.make_parameters(TINY, job, "cpu")
+    parameters = tiny_parameters(job)
     rivals = [make(job, parameters).run for make in (steps.evenstep_step, steps.pytorch_step)]
     timings = timing.time_rivals(rivals, lambda: None, math.inf, math.inf)
     assert [(t.single_calls, t.series_calls) for t in timings] == [(50, 50), (50, 50)]
@@ -108,6 +113,14 @@ def test_all_names_every_job(capsys):
     assert main([*QUICK, "--jobs", "all", "--json"]) == 0
     cells = json.loads(capsys.readouterr().out)["cells"]
     assert [cell["job"] for cell in cells if not cell["skipped"]] == [job.name for job in JOBS]
+
+
+@pytest.mark.parametrize(("workload", "cause"), [("huge", "GPT-2"), ("tiny", "has no Muon")])
+def test_muon_is_skipped_where_it_cannot_be_timed(capsys, monkeypatch, workload, cause):
+    if workload == "tiny":
+        monkeypatch.delattr(torch.optim, "Muon")
+    assert main([*QUICK, "--jobs", "muon", "--workloads", workload]) == 2
+    assert cause in capsys.readouterr().out
 
 
 def test_what_does_not_fit_is_skipped_and_saved_results_load(capsys, tmp_path):

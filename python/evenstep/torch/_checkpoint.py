@@ -13,6 +13,9 @@ from evenstep.torch._types import Group, Hyper, State
 
 FORMAT_VERSION = 1
 
+# torch's SGD and Muon would start a missing buffer afresh. On this they fail.
+_NO_BUFFER = "in 8-bit codes; for torch.optim, save evenstep's state_dict(portable=True)"
+
 
 def _float_count(count: float) -> Tensor:
     """torch.optim's foreach path refuses an integer step."""
@@ -39,6 +42,8 @@ def export(
         if "step" in states.get(key, ()):
             state = _without_codes(states[key], param) if portable else states[key]
             states[key] = {**state, "step": _float_count(float(state["step"]))}
+            if "momentum_buffer_codes" in state:
+                states[key]["momentum_buffer"] = _NO_BUFFER
     ours = {"format": FORMAT_VERSION, "skipped_steps": int(skipped_steps)}
     return {**packed, "state": states, "evenstep": ours}
 

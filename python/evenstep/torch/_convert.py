@@ -81,7 +81,7 @@ def to_floats(state: State, key: str, moments: str, param: Tensor, copy: bool) -
     if f"{key}_codes" in state:
         values = decode(state, key, dtype if dtype in _CONVERTIBLE else torch.float32)
         return _like(values, param, dtype, copy=values.stride() != param.stride())
-    if key in state:
+    if state.get(key) is not None:
         return _like(state[key], param, dtype, copy)
     return torch.zeros_like(param, dtype=dtype)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from evenstep.torch._types import Group, Hyper
+from evenstep.torch._types import Group, Hyper, Rule
 
 # In the order of evs_weight_format and evs_moment_format.
 WEIGHT_FORMATS = ("auto", "nearest", "master", "stochastic", "split8", "split16")
@@ -41,6 +41,7 @@ class Storage(NamedTuple):
     weights: str
     moments: str
     moment_names: tuple[str, ...]
+    idle_names: tuple[str, ...]  # of the moments that the options leave unused
 
     @property
     def keys(self) -> list[str]:
@@ -97,10 +98,16 @@ def _choose(key: str, group: Group, choices: tuple[str, ...], param: Tensor, nam
 
 
 def choose(param: Tensor, group: Group, hyper: Hyper, name: str) -> Storage:
+    if hyper.rule == Rule.MUON and (param.ndim < 2 or param.is_complex()):
+        raise ValueError(
+            f"{name}: is {list(param.shape)} of {param.dtype}, but Muon takes real tensors of two "
+            "dimensions or more; put it in a group with 'rule': 'adamw', as muon_groups does"
+        )
     weights = _choose("weights", group, _WEIGHT_CHOICES.get(param.dtype, ("nearest",)), param, name)
     moments = _choose("moments", group, _MOMENT_CHOICES.get(param.dtype, ("f32",)), param, name)
     if group["moments"] == "auto" and weights in ("master", "split16"):
         moments = "f32"
     if moments == "int8" and row_length(param.shape, memory_order(param)) % INT8_GROUP:
         moments = "bf16"
-    return Storage(weights, moments, hyper.moment_names)
+    names, in_use = hyper.moments
+    return Storage(weights, moments, names[:in_use], names[in_use:])

@@ -22,6 +22,7 @@ class _Settings:
 
     max_grad_norm: float | None = None
     skip_nonfinite: bool = False
+    workspace_limit: int = 0  # Muon's
     # A GradScaler's scale and found-inf flag, during its call of step.
     scaling: tuple[Tensor | None, Tensor | None] = (None, None)
 
@@ -191,23 +192,24 @@ class Optimizer(torch.optim.Optimizer):
         settings = self._settings
         options = StepOptions(settings.max_grad_norm, settings.skip_nonfinite, *settings.scaling)
         inputs = (self.param_groups, hypers, self.state, options)
-        plans = self._plans
-        if plans is None or not plans.step(*inputs):
-            plans = self._plan(hypers)
-            if not plans.step(*inputs):
+        if self._plans is None or not self._plans.step(*inputs):
+            self._plans = self._plan(hypers)
+            if not self._plans.step(*inputs):
                 raise RuntimeError("the parameters or the state changed during the step")
-        if plans.on_gpu and torch.cuda.is_current_stream_capturing():
-            self._captured.add(plans)
+        if self._plans.on_gpu and torch.cuda.is_current_stream_capturing():
+            self._captured.add(self._plans)
         elif options.measures or options.found_inf is not None:
             self._totals.watch_streak()
 
     def _plan(self, hypers: list[Hyper]) -> Plans:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
             raise RuntimeError("run one warm-up step before capturing the step in a CUDA graph")
+        self._plans = None  # its workspace goes before the next one's comes
         # State must outlive an inference_mode around the first step.
         with torch.inference_mode(False):
-            self._plans = Plans(self.param_groups, hypers, self.state, self._totals)
-        return self._plans
+            return Plans(
+                self.param_groups, hypers, self.state, self._totals, self._settings.workspace_limit
+            )
 
     def state_dict(self, *, portable: bool = False) -> dict[str, Any]:
         """With `portable`, 8-bit moments come as the floats that torch.optim can load."""

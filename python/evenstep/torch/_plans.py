@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from evenstep import _core
+from evenstep import _blas, _core
 from evenstep.torch import _formats, _state
 from evenstep.torch._totals import Totals
-from evenstep.torch._types import Group, Hyper, Member, State, StepOptions
+from evenstep.torch._types import Group, Hyper, Member, Rule, State, StepOptions
 
 _CPU = (0, 0)
 
@@ -25,7 +25,7 @@ def named_params(groups: list[Group], start: int = 0) -> Iterator[tuple[int, Ten
 
 
 def check_hypers(hypers: list[Hyper]) -> None:
-    _core.Plan(_CPU, 0, hypers, [], {}, Tensor.is_neg)
+    _core.Plan(_CPU, 0, hypers, [], {}, Tensor.is_neg, 0)
 
 
 def _stream(device: tuple[int, int]) -> int:
@@ -40,7 +40,14 @@ def _roots(groups: list[Group], state: dict[Tensor, State]) -> list[object]:
 def _layout(groups: list[Group], hypers: list[Hyper]) -> list[tuple[Any, ...]]:
     """What decides the state, and so cannot change within a plan."""
     return [
-        (hyper.rule, hyper.amsgrad, group["weights"], group["moments"])
+        (
+            hyper.rule,
+            hyper.moments,
+            hyper.flatten,
+            group["weights"],
+            group["moments"],
+            group["seed"],
+        )
         for group, hyper in zip(groups, hypers, strict=True)
     ]
 
@@ -53,10 +60,21 @@ class _DevicePlan(NamedTuple):
 
 
 def _plan_device(
-    device: torch.device, hypers: list[Hyper], members: list[Member], totals: dict[str, Tensor]
+    device: torch.device,
+    hypers: list[Hyper],
+    members: list[Member],
+    totals: dict[str, Tensor],
+    workspace_limit: int,
 ) -> _DevicePlan:
     pair = (1, device.index) if device.type == "cuda" else _CPU
-    plan = _core.Plan(pair, _stream(pair), hypers, members, totals, Tensor.is_neg)
+    if any(hyper.rule == Rule.MUON for hyper in hypers):
+        _blas.preload(pair != _CPU)
+    arguments = (pair, _stream(pair), hypers, members, totals, Tensor.is_neg, workspace_limit)
+    try:
+        plan = _core.Plan(*arguments)
+    except MemoryError:
+        torch.cuda.empty_cache()  # the library allocates beside torch, whose cache may hold all
+        plan = _core.Plan(*arguments)
     return _DevicePlan(plan, pair, tuple(member.weight for member in members), totals)
 
 
@@ -87,7 +105,12 @@ class Plans:
     """Building them changes no value, and no state unless it succeeds."""
 
     def __init__(
-        self, groups: list[Group], hypers: list[Hyper], state: dict[Tensor, State], totals: Totals
+        self,
+        groups: list[Group],
+        hypers: list[Hyper],
+        state: dict[Tensor, State],
+        totals: Totals,
+        workspace_limit: int,
     ) -> None:
         for group in groups:
             _formats.check_options(group)
@@ -100,7 +123,13 @@ class Plans:
         )
         sets = totals.spread(devices or [totals.main["grad_norm"].device])
         self._plans = [
-            _plan_device(device, hypers, [m for m in members if m.weight.device == device], own)
+            _plan_device(
+                device,
+                hypers,
+                [m for m in members if m.weight.device == device],
+                own,
+                workspace_limit,
+            )
             for device, own in sets.items()
         ]
         self.on_gpu = self._plans[0].device != _CPU

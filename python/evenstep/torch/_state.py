@@ -55,9 +55,11 @@ def check_tensor(value: object, shape: tuple[int, ...], like: torch.dtype, name:
 
 
 def _check_codes(state: State, key: str, moment: int, param: Tensor, name: str) -> None:
+    listed = state.get("code_order", list(range(param.ndim)))
+    integers = isinstance(listed, list | tuple) and all(type(d) is int for d in listed)
+    if not integers or sorted(listed) != list(range(param.ndim)):
+        raise ValueError(f"{name}: its code_order {listed!r} doesn't list its dimensions")
     order = _convert.code_order(state, param)
-    if sorted(order) != list(range(param.ndim)):
-        raise ValueError(f"{name}: its code_order {order} doesn't list its dimensions")
     if param.is_complex() or row_length(param.shape, order) % INT8_GROUP:
         raise ValueError(f"{name}: has {key}_codes, but no rows of real numbers in whole groups")
     for ending, shape, dtype in (
@@ -67,21 +69,47 @@ def _check_codes(state: State, key: str, moment: int, param: Tensor, name: str) 
         check_tensor(state.get(key + ending), shape, dtype, f"{name}: its {key}{ending}")
 
 
+def _kept_moments(state: State, storage: Storage) -> tuple[str, ...]:
+    """Idle codes share `code_order` with the others, so they follow them into every format."""
+    return storage.moment_names + tuple(k for k in storage.idle_names if f"{k}_codes" in state)
+
+
+def _has(state: State, key: str) -> bool:
+    return state.get(key) is not None or f"{key}_codes" in state
+
+
+def _check_complete(state: State, storage: Storage, name: str, loading: bool) -> None:
+    """Only Adam's family must have a count. A moment may be missing if an option has just asked
+    for it."""
+    needed = ["step"] if "exp_avg_sq" in storage.moment_names else []
+    needed += storage.moment_names
+    missing = [key for key in needed if not _has(state, key)]
+    if not loading:
+        begun = "step" in state or len(missing) < len(needed)
+        missing = [k for k in missing if begun and k not in ("max_exp_avg_sq", "momentum_buffer")]
+    elif set(state) <= {"step", "momentum_buffer", "master", "remainder"}:
+        missing = [key for key in missing if key != "momentum_buffer"]
+    if missing:
+        raise ValueError(f"{name}: its state lacks {missing}; it has {list(state)}")
+
+
+def _steps_done(state: State, storage: Storage) -> object:
+    """torch's SGD and Muon save no count. SGD's first step is the one that makes the buffer."""
+    if not storage.moment_names:
+        return state.get("step", 0)
+    return state.get("step", 1) if _has(state, storage.moment_names[0]) else 0
+
+
 def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: bool) -> None:
     """Refuses all that `conform` couldn't take. What is loaded must be complete."""
-    present = [key for key in storage.moment_names if key in state or f"{key}_codes" in state]
-    missing = [key for key in ("step", *storage.moment_names) if key not in (*state, *present)]
-    if not loading and "max_exp_avg_sq" in missing:
-        missing.remove("max_exp_avg_sq")
-    if missing and (loading or present or "step" in state):
-        raise ValueError(f"{name}: its state lacks {missing}; it has {list(state)}")
+    _check_complete(state, storage, name, loading)
     step = state.get("step", 0)
     if loading or not _convert.is_live_count(step, param):  # reading it would wait for the GPU
         _check_count(step, name)
-    for moment, key in enumerate(storage.moment_names):
+    for moment, key in enumerate(_kept_moments(state, storage)):
         if f"{key}_codes" in state:
             _check_codes(state, key, moment, param, name)
-        elif key in state:
+        elif _has(state, key):
             check_tensor(state[key], param.shape, param.dtype, f"{name}: its {key}")
     if storage.weights in EXTRAS and (extra := _convert.extra_key(state, param)):
         narrow = getattr(state[extra], "dtype", None) == torch.int8
@@ -96,10 +124,11 @@ def conform(state: State, param: Tensor, storage: Storage, *, copy: bool) -> Sta
     Without `copy`, it shares the tensors that fit.
     """
     ours = {"master", "remainder", "code_order"}
-    ours.update(key + end for key in storage.moment_names for end in ("", "_codes", "_scales"))
+    names = _kept_moments(state, storage)
+    ours.update(key + end for key in names for end in ("", "_codes", "_scales"))
     result = {key: value for key, value in state.items() if key not in ours}
-    result["step"] = _convert.count(state.get("step", 0), param, copy)
-    for moment, key in enumerate(storage.moment_names):
+    result["step"] = _convert.count(_steps_done(state, storage), param, copy)
+    for moment, key in enumerate(names):
         if storage.moments == "int8":
             codes = _convert.to_codes(state, key, code_dtype(moment), param, copy)
             result[f"{key}_codes"], result[f"{key}_scales"] = codes

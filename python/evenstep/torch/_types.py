@@ -17,26 +17,56 @@ class Rule(IntEnum):
     ADAM = 1
     TRANSFORMERS_ADAMW = 2
     RADAM = 3
+    SGD = 4
+    LION = 5
+    MUON = 6
 
 
 class Hyper(NamedTuple):
-    """evs_group."""
+    """evs_group. An ellipsis leaves the library's default for the rule."""
 
     rule: Rule
     lr: Number
     seed: int
-    beta1: Number
-    beta2: Number
-    eps: float
-    weight_decay: float
-    maximize: bool = False
-    amsgrad: bool = False
-    correct_bias: bool = True
-    decoupled_weight_decay: bool = False
+    weight_decay: Number
+    maximize: bool
+    beta1: Any = ...
+    beta2: Any = ...
+    eps: Any = ...
+    amsgrad: Any = False
+    correct_bias: Any = ...
+    decoupled_weight_decay: Any = ...
+    momentum: Any = 0
+    dampening: Any = ...
+    nesterov: Any = ...
+    flatten: Any = False
+    adjust_lr: Any = ...
+    ns_steps: Any = ...
+    ns_a: Any = ...
+    ns_b: Any = ...
+    ns_c: Any = ...
+
+    @staticmethod
+    def of(rule: Rule, group: Group, *betas: Number, **options: Any) -> "Hyper":
+        shared = group["lr"], int(group["seed"]), group["weight_decay"], group["maximize"]
+        return Hyper(rule, *shared, *betas, **options)
+
+    @staticmethod
+    def with_betas(rule: Rule, group: Group, **options: object) -> "Hyper":
+        try:
+            beta1, beta2 = group["betas"]
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"betas: must be two numbers, not {group['betas']!r}") from None
+        return Hyper.of(rule, group, beta1, beta2, **options)
 
     @property
-    def moment_names(self) -> tuple[str, ...]:
-        return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 2 + bool(self.amsgrad)]
+    def moments(self) -> tuple[tuple[str, ...], int]:
+        """The names of all moments that the rule can have, and how many of them are in use."""
+        if self.rule in (Rule.SGD, Rule.MUON):
+            return ("momentum_buffer",), bool(self.momentum)
+        if self.rule == Rule.LION:
+            return ("exp_avg",), 1
+        return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq"), 2 + bool(self.amsgrad)
 
 
 class Member(NamedTuple):

@@ -59,7 +59,8 @@ static evs_status set_up(evs_optimizer *optimizer, const evs_optimizer_options *
     for (int64_t i = 0; i < options->num_params; i++)
         EVS_TRY(evs_read_param(optimizer, i, &options->params[i]));
     EVS_TRY(evs_allocate_state(optimizer));
-    return evs_map_regions(optimizer);
+    EVS_TRY(evs_map_regions(optimizer));
+    return evs_plan_matrices(optimizer, options->workspace_limit);
 }
 
 evs_status evs_optimizer_create(evs_context *context, const evs_optimizer_options *options,
@@ -85,6 +86,7 @@ void evs_optimizer_destroy(evs_optimizer *optimizer) {
     if (!optimizer)
         return;
     evs_free_plans(optimizer);
+    evs_free_matrices(optimizer);
     evs_free(optimizer->context, optimizer->owned_state);
     for (int64_t i = 0; i < optimizer->num_params; i++)
         evs_release_entry(&optimizer->entries[i]);

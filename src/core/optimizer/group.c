@@ -9,17 +9,55 @@ static evs_status check_beta(double value) {
     return EVS_OK;
 }
 
+static evs_status check_momentum(const evs_group *group) {
+    EVS_TRY_AT(evs_check_amount(group->momentum), "momentum: ");
+    EVS_REQUIRE(group->dampening >= 0 && group->dampening <= 1,
+                "dampening: is %g, but must lie between 0 and 1", group->dampening);
+    EVS_REQUIRE(group->rule != EVS_SGD || !group->nesterov ||
+                    (group->momentum > 0 && group->dampening == 0),
+                "nesterov: needs a momentum above 0 and no dampening");
+    return EVS_OK;
+}
+
+static evs_status check_matrix_options(const evs_group *group) {
+    EVS_REQUIRE((unsigned)group->adjust_lr < EVS_LR_ADJUSTMENTS,
+                "adjust_lr: %d is an unknown adjustment", (int)group->adjust_lr);
+    EVS_REQUIRE(group->ns_steps >= 0 && group->ns_steps < 100,
+                "ns_steps: is %d, but must be 0 to 99", group->ns_steps);
+    for (int i = 0; i < 3; i++)
+        EVS_REQUIRE(fabs(group->ns_coefficients[i]) <= 64,
+                    "ns_coefficients[%d]: is %g, but must lie between -64 and 64", i,
+                    group->ns_coefficients[i]);
+    return EVS_OK;
+}
+
 static evs_status check_rule_options(const evs_group *group, evs_rule_traits rule) {
+    const evs_group usual = EVS_GROUP_INIT(group->rule);
+#define OPTION(field, option)                                                                      \
+    { #field, option, group->field != usual.field }
     const struct {
         const char *name;
         unsigned option;
         bool used;
     } options[] = {
-        {"amsgrad", EVS_HAS_AMSGRAD, group->amsgrad},
-        {"correct_bias", EVS_HAS_CORRECT_BIAS, !group->correct_bias},
+        OPTION(beta1, EVS_HAS_BETAS),
+        OPTION(beta2, EVS_HAS_BETAS),
+        OPTION(eps, EVS_HAS_EPS),
+        OPTION(amsgrad, EVS_HAS_AMSGRAD),
+        OPTION(correct_bias, EVS_HAS_CORRECT_BIAS),
         {"step_size", EVS_HAS_STEP_SIZE, group->step_size >= 0},
-        {"decoupled_weight_decay", EVS_HAS_DECOUPLED_WEIGHT_DECAY, group->decoupled_weight_decay},
+        OPTION(decoupled_weight_decay, EVS_HAS_DECOUPLED_WEIGHT_DECAY),
+        OPTION(momentum, EVS_HAS_MOMENTUM),
+        OPTION(nesterov, EVS_HAS_MOMENTUM),
+        OPTION(dampening, EVS_HAS_DAMPENING),
+        OPTION(flatten, EVS_HAS_MATRICES),
+        OPTION(adjust_lr, EVS_HAS_MATRICES),
+        OPTION(ns_steps, EVS_HAS_MATRICES),
+        OPTION(ns_coefficients[0], EVS_HAS_MATRICES),
+        OPTION(ns_coefficients[1], EVS_HAS_MATRICES),
+        OPTION(ns_coefficients[2], EVS_HAS_MATRICES),
     };
+#undef OPTION
     for (size_t i = 0; i < sizeof options / sizeof *options; i++)
         EVS_REQUIRE(!options[i].used || (rule.options & options[i].option),
                     "%s: the rule %s has no such option; leave it at its default", options[i].name,
@@ -41,7 +79,18 @@ evs_status evs_check_group(const evs_group *group) {
     EVS_TRY_AT(evs_check_amount(group->weight_decay), "weight_decay: ");
     EVS_REQUIRE(is_finite(group->step_size), "step_size: is %g, but must be finite",
                 group->step_size);
+    EVS_TRY(check_momentum(group));
+    EVS_TRY(check_matrix_options(group));
     return check_rule_options(group, rule);
+}
+
+/* The option that would call for another state, or NULL. */
+static const char *changed_state(const evs_group *before, const evs_group *after) {
+    return before->rule != after->rule                     ? "rule"
+           : before->amsgrad != after->amsgrad             ? "amsgrad"
+           : before->flatten != after->flatten             ? "flatten"
+           : count_moments(before) != count_moments(after) ? "momentum (0 or not)"
+                                                           : NULL;
 }
 
 evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
@@ -53,10 +102,11 @@ evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
                 optimizer->num_groups);
     EVS_TRY_AT(evs_check_group(group), "groups[%" PRId64 "].", index);
     evs_group *current = &optimizer->groups[index];
-    EVS_REQUIRE(group->rule == current->rule && group->amsgrad == current->amsgrad,
+    const char *changed = changed_state(current, group);
+    EVS_REQUIRE(!changed,
                 "groups[%" PRId64 "].%s: decides the state and cannot change; create a new "
                 "optimizer",
-                index, group->rule == current->rule ? "amsgrad" : "rule");
+                index, changed);
     *current = *group;
     return EVS_OK;
 }

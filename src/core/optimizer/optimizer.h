@@ -4,6 +4,7 @@
 
 #include "core/backend.h"
 #include "core/error.h"
+#include "core/optimizer/matrices.h"
 #include "core/order.h"
 #include "core/overlap.h"
 #include "core/tensor.h"
@@ -23,7 +24,7 @@ typedef struct evs_entry {
     evs_order order; /* the weight's memory order, in which all slots are numbered */
     int32_t ndim;
     uint8_t grad_alignment;
-    bool in_norm;
+    bool in_norm, by_matrices;
     uint8_t dtypes[EVS_SLOTS]; /* 0: no such tensor. An absent gradient keeps its last one */
     int64_t shape[EVS_MAX_DIMS];
     int64_t count, id, offset;
@@ -75,6 +76,7 @@ struct evs_optimizer {
     int64_t num_regions;
     evs_region *grad_regions;
 
+    evs_matrices matrices;
     evs_plan *plan;
     bool plan_current;   /* no gradient's type or strides have changed since */
     bool measured;       /* "sum_squares" is that of the gradients bound now */
@@ -119,6 +121,15 @@ evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,
 /* The widest extent around this one that meets no region; empty if this one does. */
 evs_extent evs_gap_around(const evs_optimizer *optimizer, evs_extent extent);
 evs_status evs_check_grads_writable(evs_optimizer *optimizer);
+
+/* matrix_shapes.c. Admitting a parameter may change its order. */
+evs_status evs_admit_matrices(evs_entry *entry, const evs_group *group);
+evs_status evs_classify_matrices(evs_optimizer *optimizer);
+
+/* matrix_plan.c and matrix_step.c */
+evs_status evs_plan_matrices(evs_optimizer *optimizer, size_t workspace_limit);
+void evs_free_matrices(evs_optimizer *optimizer);
+evs_status evs_step_matrices(evs_optimizer *optimizer);
 
 /* plan.c */
 evs_status evs_ensure_plan(evs_optimizer *optimizer);

@@ -17,12 +17,15 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_entry *entry, const 
     entry->ndim = weight->ndim;
     memcpy(entry->shape, weight->shape, (size_t)weight->ndim * sizeof *entry->shape);
     entry->order = evs_memory_order(weight);
+    const evs_group *group = &optimizer->groups[param->group];
+    if (group->rule == EVS_MUON)
+        EVS_TRY_AT(evs_admit_matrices(entry, group), "weight: ");
     entry->group = param->group;
     entry->in_norm = param->in_norm;
     entry->offset = param->offset;
     entry->dtypes[EVS_SLOT_GRAD] = (uint8_t)weight->dtype;
     EVS_TRY(evs_bind_slot(entry, EVS_SLOT_WEIGHT, weight));
-    return evs_choose_formats(entry, param, &optimizer->groups[param->group]);
+    return evs_choose_formats(entry, param, group);
 }
 
 /* Codes mean nothing without their scales. */

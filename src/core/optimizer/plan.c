@@ -37,6 +37,7 @@ static evs_job make_job(const evs_optimizer *optimizer, int64_t param, evs_layou
                    .id = entry->id,
                    .offset = entry->offset,
                    .format = entry_format(entry),
+                   .path = choose_path(entry_format(entry)),
                    .copy_dtype = (evs_dtype)entry->dtypes[EVS_SLOT_COPY],
                    .step_dtype = (evs_dtype)entry->dtypes[EVS_SLOT_STEP],
                    .group = entry->group};
@@ -92,7 +93,9 @@ static void add_tilings(const evs_optimizer *optimizer, evs_plan *plan, evs_tabl
     for (int path = 0; path < EVS_PATHS; path++) {
         for (int64_t i = 0; i < num_params; i++) {
             const evs_entry *entry = &optimizer->entries[i];
-            counts[i] = choose_path(entry_format(entry)) == (evs_path)path ? entry->count : 0;
+            const bool takes =
+                !entry->by_matrices && choose_path(entry_format(entry)) == (evs_path)path;
+            counts[i] = takes ? entry->count : 0;
         }
         plan->updates[path].tiling = evs_add_tiling(
             tables, counts, num_params, optimizer->context->backend->update_tile((evs_path)path));

@@ -1,4 +1,5 @@
-/* One step: send the bindings, measure (sum, fold), apply (prepare, one update for each path). */
+/* One step: send the bindings, measure (sum, fold), apply (prepare, one update for each path,
+ * and Muon's matrices). */
 #include <inttypes.h>
 
 #include "core/optimizer/optimizer.h"
@@ -83,7 +84,7 @@ static evs_status apply(evs_optimizer *optimizer, const evs_step_options *option
     for (int path = 0; path < EVS_PATHS; path++)
         if (plan->updates[path].tiling.tiles > 0)
             EVS_TRY(context->backend->update(context, &plan->updates[path]));
-    return EVS_OK;
+    return evs_step_matrices(optimizer);
 }
 
 evs_status evs_optimizer_measure(evs_optimizer *optimizer, const evs_step_options *options) {

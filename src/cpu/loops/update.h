@@ -24,12 +24,13 @@ EVS_INLINE void prefetch_inputs(evs_work work, int64_t index, int count) {
 }
 
 /* Whole lines or groups of dense data. Returns where it stopped. */
-EVS_INLINE int64_t update_lines(evs_work work, evs_path path, evs_rule rule, int moments,
+EVS_INLINE int64_t update_lines(evs_work work, evs_path path, evs_rule formula, int moments,
                                 int64_t begin, int64_t end) {
     /* Copies that no store can alias, and that can therefore stay in registers. */
     const evs_job job = *work.job;
     const evs_turn turn = *work.turn;
-    const evs_work local = {&job, &turn, NULL, turn.noise, path_format(path, &job), rule, moments};
+    const evs_work local = {&job,    &turn,   NULL,  turn.noise, path_format(path, &job),
+                            formula, moments, false, NULL};
     if (local.format.moments == EVS_MOMENTS_INT8) {
         for (; begin < end; begin += EVS_INT8_GROUP) {
             prefetch_inputs(local, begin, EVS_INT8_GROUP);
@@ -55,13 +56,13 @@ EVS_INLINE int64_t update_lines(evs_work work, evs_path path, evs_rule rule, int
 /* A loop for each rule. With a few cores, its branches would be the limit before memory is. */
 EVS_INLINE int64_t update_tuned(evs_work work, evs_path path, int64_t begin, int64_t end) {
 #define EVS_CASE(value, name)                                                                      \
-    if (work.rule == (value)) {                                                                    \
+    if (work.formula == (value) && !(name##_traits().options & EVS_HAS_MATRICES)) {                \
         const evs_rule_traits traits = name##_traits();                                            \
-        return (traits.options & EVS_HAS_AMSGRAD) && work.moments > traits.moments                 \
+        return (traits.options & EVS_ADDING_A_MOMENT) && work.moments > traits.moments             \
                    ? update_lines(work, path, value, traits.moments + 1, begin, end)               \
                    : update_lines(work, path, value, traits.moments, begin, end);                  \
     }
-    EVS_RULES(EVS_CASE)
+    EVS_FORMULAS(EVS_CASE)
 #undef EVS_CASE
     return begin;
 }
@@ -84,7 +85,7 @@ static int64_t update_by_path(const evs_update_task *task, evs_work work, int64_
     (void)task;
     return work.format.strided
                ? begin
-               : update_lines(work, EVS_PATH_DENSE, work.rule, work.moments, begin, end);
+               : update_lines(work, EVS_PATH_DENSE, work.formula, work.moments, begin, end);
 }
 
 static void update_tile(const void *argument, int64_t index) {

@@ -2,8 +2,7 @@
 #ifndef EVS_MATH_RULES_ADAM_FAMILY_H
 #define EVS_MATH_RULES_ADAM_FAMILY_H
 
-#include "math/rule.h"
-#include "simd/simd.h"
+#include "math/rules/descent.h"
 
 /* Coefficients. A rule numbers its own from ADAM_COEFFICIENTS. */
 enum {
@@ -23,7 +22,7 @@ enum { ADAM_M, ADAM_V, ADAM_MAX_V };
 EVS_INLINE evs_rule_traits adam_family_traits(const char *name, unsigned options) {
     const evs_rule_traits traits = {
         name,
-        options,
+        EVS_HAS_BETAS | EVS_HAS_EPS | options,
         2,
         {EVS_MOMENT("exp_avg"), EVS_MOMENT("exp_avg_sq"), EVS_MOMENT("max_exp_avg_sq")}};
     return traits;
@@ -39,23 +38,10 @@ EVS_INLINE void adam_family_prepare(const evs_group *group, bool decoupled, doub
     c[ADAM_DECAY] = decoupled ? group->lr.value * group->weight_decay : 0;
 }
 
-/* g + wd p. With no decay the weight is left out, since 0 times an infinite one is NaN. */
-EVS_INLINE vreal with_l2(real weight_decay, vreal p, vreal g) {
-    return weight_decay == 0 ? g : vfma(vsplat(weight_decay), p, g);
-}
-
 /* m = b1 m + (1 - b1) g and v = b2 v + (1 - b2) g^2 */
 EVS_INLINE void advance_moments(const real *c, vreal g, vreal *moments) {
     moments[ADAM_M] = vfma(vsplat(c[ADAM_BETA1]), moments[ADAM_M], c[ADAM_ONE_MINUS_BETA1] * g);
     moments[ADAM_V] = vfma(c[ADAM_ONE_MINUS_BETA2] * g, g, c[ADAM_BETA2] * moments[ADAM_V]);
-}
-
-/* p (1 - decay) - step_size direction. The two small terms are added first: 1 - decay itself
- * would round to 1 in f32 for a decay below 3e-8, and is off by 3% at 1e-6. */
-EVS_INLINE vreal descend(vreal p, real decay, real step_size, vreal direction) {
-    if (decay == 0)
-        return vfma(vsplat(-step_size), direction, p);
-    return p - vfma(vsplat(step_size), direction, decay * p);
 }
 
 #endif

@@ -18,12 +18,14 @@ class Job:
     warm_up_steps: int = 2  # the first allocates the state and loads the kernels
     dtype: str = "float32"  # of weights and gradients
     pytorch_masters: bool = False  # PyTorch steps f32 copies of the weights and gradients
+    matrices_only: bool = False
     default_on: tuple[str, ...] = ("cpu", "cuda")
     # Weights, gradients, each side's state, and one temporary of PyTorch's.
     peak_bytes_per_parameter: int = 28
 
 
 _FUSED = {"fused": True}
+_MOMENTUM = {"momentum": 0.9}
 
 
 def _format_job(weights: str, moments: str, default_on: tuple[str, ...] = ()) -> Job:
@@ -61,4 +63,22 @@ JOBS = [
     _format_job("stochastic", "bf16", default_on=("cpu", "cuda")),
     _format_job("split8", "int8", default_on=("cpu", "cuda")),
     _format_job("stochastic", "int8"),
+    Job(
+        "sgd",
+        "SGD with momentum",
+        "SGD",
+        evenstep_options=_MOMENTUM,
+        pytorch_options={**_MOMENTUM, **_FUSED},
+        default_on=(),
+        peak_bytes_per_parameter=20,
+    ),
+    # On a CPU without bf16 instructions, PyTorch's products are very slow.
+    Job(
+        "muon",
+        "Muon on the layers' matrices",
+        "Muon",
+        matrices_only=True,
+        default_on=("cuda",),
+        peak_bytes_per_parameter=20,
+    ),
 ]

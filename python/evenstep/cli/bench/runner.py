@@ -68,6 +68,12 @@ def _time_both(device: str, workload: Workload, job: Job, seconds: float) -> lis
 def _measure_cell(device: str, workload: Workload, job: Job, seconds: float) -> Cell:
     gc.collect()  # the last cell's optimizers may sit in reference cycles
     names = (job.name, job.title, workload.name)
+    if not hasattr(torch.optim, job.optimizer):
+        return Cell(*names, skipped=f"this PyTorch has no {job.optimizer}")
+    if job.matrices_only:
+        if not workload.layer_matrices:
+            return Cell(*names, skipped="timed on the GPT-2 workloads only")
+        workload = Workload(workload.name, workload.layer_matrices)
     needed, present = workload.parameters * job.peak_bytes_per_parameter, _memory_bytes(device)
     if needed > present:
         return Cell(*names, skipped=f"needs {needed / 1e9:.1f} GB, has {present / 1e9:.1f} GB")

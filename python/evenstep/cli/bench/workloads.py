@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 Shape = tuple[int, ...]
 
@@ -12,6 +12,7 @@ Shape = tuple[int, ...]
 class Workload:
     name: str
     shapes: list[Shape]
+    layer_matrices: list[Shape] = field(default_factory=list)  # those of them that Muon takes
 
     @property
     def parameters(self) -> int:
@@ -22,14 +23,16 @@ def _norm(width: int) -> list[Shape]:
     return [(width,), (width,)]
 
 
-def _gpt2(width: int, layers: int) -> list[Shape]:
+def _gpt2(name: str, width: int, layers: int) -> Workload:
     def dense(inputs: int, outputs: int) -> list[Shape]:
         return [(inputs, outputs), (outputs,)]
 
     embeddings: list[Shape] = [(50257, width), (1024, width)]
     attention = _norm(width) + dense(width, 3 * width) + dense(width, width)
     mlp = _norm(width) + dense(width, 4 * width) + dense(4 * width, width)
-    return embeddings + layers * (attention + mlp) + _norm(width)
+    blocks = layers * (attention + mlp)
+    matrices: list[Shape] = [shape for shape in blocks if len(shape) == 2]
+    return Workload(name, embeddings + blocks + _norm(width), matrices)
 
 
 def _resnet50() -> list[Shape]:
@@ -60,8 +63,8 @@ def _lora(rank: int) -> list[Shape]:
 
 
 WORKLOADS = [
-    Workload("gpt2-124M", _gpt2(width=768, layers=12)),
-    Workload("gpt2-1.5B", _gpt2(width=1600, layers=48)),
+    _gpt2("gpt2-124M", width=768, layers=12),
+    _gpt2("gpt2-1.5B", width=1600, layers=48),
     Workload("resnet50", _resnet50()),
     Workload("lora-r8", _lora(rank=8)),
 ]

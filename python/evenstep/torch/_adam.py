@@ -1,4 +1,4 @@
-"""The optimizers, with the arguments and defaults of those that they replace.
+"""Adam and its relatives, with the arguments and defaults of those that they replace.
 
 `foreach`, `fused` and `capturable` change nothing here. They stay in the groups, for torch.optim.
 """
@@ -12,20 +12,7 @@ from evenstep.torch._types import Group, Hyper, Number, Rule
 
 
 def _adam_hyper(rule: Rule, group: Group, **options: bool) -> Hyper:
-    try:
-        beta1, beta2 = group["betas"]
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"betas: must be two numbers, not {group['betas']!r}") from None
-    return Hyper(
-        rule,
-        group["lr"],
-        int(group["seed"]),
-        beta1,
-        beta2,
-        group["eps"],
-        group["weight_decay"],
-        **options,
-    )
+    return Hyper.with_betas(rule, group, eps=group["eps"], **options)
 
 
 class Adam(Optimizer):
@@ -77,7 +64,7 @@ class Adam(Optimizer):
 
     def _hyper(self, group: Group) -> Hyper:
         rule = Rule.ADAMW if group["decoupled_weight_decay"] else Rule.ADAM
-        return _adam_hyper(rule, group, maximize=group["maximize"], amsgrad=group["amsgrad"])
+        return _adam_hyper(rule, group, amsgrad=group["amsgrad"])
 
 
 class AdamW(Adam):
@@ -176,10 +163,7 @@ class RAdam(Optimizer):
 
     def _hyper(self, group: Group) -> Hyper:
         return _adam_hyper(
-            Rule.RADAM,
-            group,
-            maximize=group["maximize"],
-            decoupled_weight_decay=group["decoupled_weight_decay"],
+            Rule.RADAM, group, decoupled_weight_decay=group["decoupled_weight_decay"]
         )
 
 
@@ -231,9 +215,4 @@ class TransformersAdamW(Optimizer):
         )
 
     def _hyper(self, group: Group) -> Hyper:
-        return _adam_hyper(
-            Rule.TRANSFORMERS_ADAMW,
-            group,
-            maximize=group["maximize"],
-            correct_bias=group["correct_bias"],
-        )
+        return _adam_hyper(Rule.TRANSFORMERS_ADAMW, group, correct_bias=group["correct_bias"])

@@ -1,0 +1,29 @@
+/* Muon's parameters, as matrices that are sorted into classes of one shape. */
+#ifndef EVS_CORE_OPTIMIZER_MATRICES_H
+#define EVS_CORE_OPTIMIZER_MATRICES_H
+
+#include "core/optimizer/newton_schulz.h"
+#include "core/tables.h"
+
+typedef struct evs_class {
+    evs_matrix_shape shape;
+    bool f64;
+    int64_t first_piece, pieces;
+    int64_t capacity; /* the most in one batch */
+    int64_t first_tile, tiles_each;
+    /* The norms of a full batch. A smaller one takes the first tiles. */
+    evs_sum_task sum;
+    evs_norm_task norm;
+} evs_class;
+
+/* None of it depends on the gradients, so it is made with the optimizer. */
+typedef struct evs_matrices {
+    evs_piece *pieces;
+    evs_class *classes;
+    int64_t num_pieces, num_classes;
+    void *workspace, *tables;
+    evs_matrix_task task; /* with what all batches share */
+    float *factors;
+} evs_matrices;
+
+#endif

@@ -1,0 +1,117 @@
+/* Muon's workspace and tables. All that can fail for want of memory or a BLAS fails here. */
+#include <stdlib.h>
+
+#include "core/optimizer/optimizer.h"
+
+/* Returns the bytes that the largest batch takes. Batches are made even: a last one with a single
+ * matrix would leave most of a GPU idle. */
+static size_t size_batches(const evs_context *context, evs_matrices *all, size_t limit) {
+    size_t most = 0;
+    for (evs_class *class = all->classes; class < all->classes + all->num_classes; class ++) {
+        const size_t each = evs_iteration_bytes(context, class->shape);
+        const int64_t fitting = limit < each ? 1 : (int64_t)(limit / each);
+        class->capacity = divide_up(class->pieces, divide_up(class->pieces, fitting));
+        most = each * (size_t) class->capacity > most ? each * (size_t) class->capacity : most;
+    }
+    return most;
+}
+
+/* `counts` is room for a number per piece. */
+static void add_norm_tables(evs_class *class, void *workspace, evs_tables *tables,
+                            int64_t *counts) {
+    const int64_t count = class->shape.rows * class->shape.columns;
+    for (int64_t i = 0; i < class->capacity; i++)
+        counts[i] = count;
+    class->sum.tiling =
+        evs_add_tiling(tables, counts, class->capacity, evs_sum_tile_size(counts, class->capacity));
+    const evs_table data = evs_add_table(tables, class->capacity, sizeof(void *));
+    const evs_table sources = evs_add_table(tables, class->capacity, sizeof(evs_source));
+    const evs_table ends = evs_add_table(tables, class->capacity, sizeof(int64_t));
+    class->sum.data = data.device;
+    class->sum.sources = sources.device;
+    class->norm.tile_ends = ends.device;
+
+    const evs_batch input = evs_iteration_input(workspace, class->shape);
+    for (int64_t i = 0; tables->host && i < class->capacity; i++) {
+        ((void **)data.host)[i] = (float *)input.data + i * input.stride;
+        ((evs_source *)sources.host)[i] = (evs_source){count, EVS_DENSE, input.dtype, true};
+        ((int64_t *)ends.host)[i] = (i + 1) * (class->sum.tiling.tiles / class->capacity);
+    }
+}
+
+static void add_pieces(evs_matrices *all, int64_t tile_size, evs_tables *tables, int64_t *counts) {
+    for (int64_t i = 0; i < all->num_pieces; i++)
+        counts[i] = all->pieces[i].end - all->pieces[i].begin;
+    all->task.update.tiling = evs_add_tiling(tables, counts, all->num_pieces, tile_size);
+    const evs_table pieces = evs_add_table(tables, all->num_pieces, sizeof *all->pieces);
+    all->task.pieces = pieces.device;
+    if (pieces.host)
+        memcpy(pieces.host, all->pieces, (size_t)all->num_pieces * sizeof *all->pieces);
+    for (int64_t i = 0, first = 0; i < all->num_classes; i++) {
+        evs_class *class = &all->classes[i];
+        class->first_tile = first;
+        class->tiles_each = divide_up(counts[class->first_piece], tile_size);
+        first += class->pieces * class->tiles_each;
+    }
+}
+
+/* Returns the bytes that the host writes. */
+static size_t lay_out(const evs_context *context, evs_matrices *all, evs_tables *tables,
+                      int64_t *counts) {
+    add_pieces(all, context->backend->update_tile(EVS_PATH_STRIDED), tables, counts);
+    int64_t most_tiles = 0;
+    for (evs_class *class = all->classes; class < all->classes + all->num_classes; class ++) {
+        add_norm_tables(class, all->workspace, tables, counts);
+        most_tiles = class->sum.tiling.tiles > most_tiles ? class->sum.tiling.tiles : most_tiles;
+    }
+    const size_t written = tables->bytes;
+    double *tile_sums = evs_add_scratch(tables, most_tiles, sizeof(double));
+    double *norms = evs_add_scratch(tables, all->num_pieces, sizeof(double));
+    all->task.factors = all->factors = evs_add_scratch(tables, all->num_pieces, sizeof(float));
+    for (evs_class *class = all->classes; class < all->classes + all->num_classes; class ++) {
+        class->norm.tile_sums = class->sum.tile_sums = tile_sums;
+        class->norm.per_tensor = norms;
+    }
+    return written;
+}
+
+static evs_status build_tables(evs_context *context, evs_matrices *all, int64_t *counts) {
+    evs_tables sizing = {0};
+    const size_t written = lay_out(context, all, &sizing, counts);
+    EVS_TRY(evs_alloc(context, sizing.bytes, &all->tables));
+    evs_tables tables = {.device = all->tables};
+    EVS_HOST_ALLOC(tables.host, written);
+    lay_out(context, all, &tables, counts);
+    const evs_status status = evs_upload(context, all->tables, tables.host, written);
+    free(tables.host);
+    return status;
+}
+
+evs_status evs_plan_matrices(evs_optimizer *optimizer, size_t workspace_limit) {
+    evs_context *context = optimizer->context;
+    evs_matrices *all = &optimizer->matrices;
+    EVS_TRY(evs_classify_matrices(optimizer));
+    if (all->num_pieces == 0)
+        return EVS_OK;
+    const char *blas = NULL;
+    EVS_TRY_AT(evs_blas_name(context, &blas), "Muon: ");
+    const int64_t bytes = (int64_t)size_batches(context, all, workspace_limit);
+    EVS_TRY_AT(evs_alloc(context, (size_t)bytes, &all->workspace), "Muon's workspace: ");
+    /* The padding between matrices is read, though never used. */
+    const evs_tensor workspace =
+        evs_tensor_view(context->device, all->workspace, EVS_U8, 1, &bytes);
+    EVS_TRY(evs_fill(context, &workspace, 0));
+
+    int64_t *counts = NULL;
+    EVS_HOST_ALLOC(counts, all->num_pieces);
+    const evs_status status = build_tables(context, all, counts);
+    free(counts);
+    return status;
+}
+
+void evs_free_matrices(evs_optimizer *optimizer) {
+    evs_free(optimizer->context, optimizer->matrices.workspace);
+    evs_free(optimizer->context, optimizer->matrices.tables);
+    free(optimizer->matrices.pieces);
+    free(optimizer->matrices.classes);
+}

@@ -1,0 +1,144 @@
+/* Which matrices a parameter is, and the classes that they fall into. */
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "core/optimizer/optimizer.h"
+
+/* Dimension 0 counts the matrices of a stack. Otherwise it has the rows, and all the others
+ * together the columns. */
+static bool is_stack(int32_t ndim, const evs_group *group) {
+    return ndim == 3 && !group->flatten;
+}
+
+/* Where a dimension comes in memory, among those that count. */
+static bool lies_at_end(const evs_entry *entry, int32_t dim, bool outermost) {
+    for (int32_t i = 0; i < entry->ndim && entry->shape[dim] > 1; i++) {
+        const uint8_t d = entry->order.dims[outermost ? entry->ndim - 1 - i : i];
+        if (entry->shape[d] > 1)
+            return d == dim;
+    }
+    return true;
+}
+
+/* Orthogonalising commutes with transposing, and with any order of the columns. */
+static bool lies_as_matrices(const evs_entry *entry, const evs_group *group) {
+    return lies_at_end(entry, 0, true) ||
+           (!is_stack(entry->ndim, group) && lies_at_end(entry, 0, false));
+}
+
+static evs_matrix_shape logical_shape(const evs_entry *entry, const evs_group *group) {
+    const int32_t row_dim = is_stack(entry->ndim, group);
+    evs_matrix_shape shape = {entry->shape[row_dim], 1};
+    for (int32_t d = row_dim + 1; d < entry->ndim; d++)
+        shape.columns *= entry->shape[d];
+    return shape;
+}
+
+static evs_matrix_shape shape_in_memory(const evs_entry *entry, const evs_group *group) {
+    const evs_matrix_shape shape = logical_shape(entry, group);
+    const bool transposed = lies_at_end(entry, is_stack(entry->ndim, group), false);
+    return transposed ? (evs_matrix_shape){shape.columns, shape.rows} : shape;
+}
+
+evs_status evs_admit_matrices(evs_entry *entry, const evs_group *group) {
+    EVS_REQUIRE(entry->ndim >= 2,
+                "has the shape %s, but Muon takes matrices, stacks of them and convolution "
+                "kernels; put it in a group with another rule",
+                evs_format_shape(entry->ndim, entry->shape).text);
+    const evs_matrix_shape shape = logical_shape(entry, group);
+    EVS_REQUIRE(shape.rows <= INT_MAX && shape.columns <= INT_MAX,
+                "is a matrix of %" PRId64 " x %" PRId64 ", but a BLAS takes sides of up to %d",
+                shape.rows, shape.columns, INT_MAX);
+    if (!lies_as_matrices(entry, group))
+        entry->order = evs_row_major_order(entry->ndim);
+    entry->by_matrices = true;
+    return EVS_OK;
+}
+
+typedef struct member {
+    evs_matrix_shape shape;
+    bool f64;
+    int32_t group;
+    int64_t param, matrices;
+} member;
+
+static int compare_keys(const member *a, const member *b, int count) {
+    const int64_t keys[][2] = {{a->f64, b->f64},
+                               {a->shape.rows, b->shape.rows},
+                               {a->shape.columns, b->shape.columns},
+                               {a->group, b->group},
+                               {a->param, b->param}};
+    for (int i = 0; i < count; i++)
+        if (keys[i][0] != keys[i][1])
+            return keys[i][0] < keys[i][1] ? -1 : 1;
+    return 0;
+}
+
+static int by_class_and_place(const void *a, const void *b) {
+    return compare_keys(a, b, 5);
+}
+
+static bool starts_class(const member *members, int64_t i) {
+    return i == 0 || compare_keys(&members[i - 1], &members[i], 3) != 0;
+}
+
+static void add_pieces(evs_optimizer *optimizer, const member *from) {
+    evs_matrices *all = &optimizer->matrices;
+    const evs_matrix_shape shape =
+        logical_shape(&optimizer->entries[from->param], &optimizer->groups[from->group]);
+    const double ratio = (double)shape.rows / (double)shape.columns;
+    const double long_side = (double)(ratio > 1 ? shape.rows : shape.columns);
+    const int64_t count = shape.rows * shape.columns;
+    for (int64_t i = 0; i < from->matrices; i++)
+        all->pieces[all->num_pieces++] =
+            (evs_piece){from->param,
+                        i * count,
+                        (i + 1) * count,
+                        {[EVS_ADJUST_ORIGINAL] = (float)sqrt(fmax(1, ratio)),
+                         [EVS_ADJUST_MATCH_RMS_ADAMW] = (float)(0.2 * sqrt(long_side)),
+                         [EVS_ADJUST_SPECTRAL_UNCLAMPED] = (float)sqrt(ratio)}};
+    all->classes[all->num_classes - 1].pieces += from->matrices;
+}
+
+static evs_status classify(evs_optimizer *optimizer, member *members) {
+    int64_t count = 0;
+    int64_t pieces = 0;
+    for (int64_t i = 0; i < optimizer->num_params; i++) {
+        const evs_entry *entry = &optimizer->entries[i];
+        const evs_group *group = &optimizer->groups[entry->group];
+        if (!entry->by_matrices || entry->count == 0)
+            continue;
+        members[count] =
+            (member){shape_in_memory(entry, group), entry->dtypes[EVS_SLOT_WEIGHT] == EVS_F64,
+                     entry->group, i, is_stack(entry->ndim, group) ? entry->shape[0] : 1};
+        pieces += members[count++].matrices;
+        EVS_REQUIRE(pieces <= EVS_MAX_PARAMS, "%s: brings Muon past its limit of %d matrices",
+                    evs_path_of(optimizer, i, EVS_SLOT_WEIGHT).text, EVS_MAX_PARAMS);
+    }
+    if (count == 0)
+        return EVS_OK;
+    qsort(members, (size_t)count, sizeof *members, by_class_and_place);
+    int64_t classes = 0;
+    for (int64_t i = 0; i < count; i++)
+        classes += starts_class(members, i);
+
+    evs_matrices *all = &optimizer->matrices;
+    EVS_HOST_ALLOC(all->pieces, pieces);
+    EVS_HOST_ALLOC(all->classes, classes);
+    for (int64_t i = 0; i < count; i++) {
+        if (starts_class(members, i))
+            all->classes[all->num_classes++] = (evs_class){
+                .shape = members[i].shape, .f64 = members[i].f64, .first_piece = all->num_pieces};
+        add_pieces(optimizer, &members[i]);
+    }
+    return EVS_OK;
+}
+
+evs_status evs_classify_matrices(evs_optimizer *optimizer) {
+    member *members = NULL;
+    EVS_HOST_ALLOC(members, optimizer->num_params);
+    const evs_status status = classify(optimizer, members);
+    free(members);
+    return status;
+}

@@ -1,0 +1,44 @@
+#ifndef EVS_GPU_KERNELS_MATRICES_CUH
+#define EVS_GPU_KERNELS_MATRICES_CUH
+
+#include "gpu/gpu.h"
+#include "math/matrix_update.h"
+
+template <evs_matrix_stage STAGE>
+EVS_CALLED void matrix_edge(const evs_matrix_task *task, int64_t piece, int64_t index) {
+    run_stage(task, STAGE, piece_work(task, EVS_PATH_STRIDED, piece), piece,
+              edge_place(index, task->pieces[piece].end));
+}
+
+/* One batch may mix formats, so the kernel chooses among the tuned ones itself. */
+template <evs_matrix_stage STAGE>
+static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, EVS_REAL_BITS == 32 ? 6 : 4)
+    matrix_kernel(EVS_ARGUMENT evs_matrix_task task) {
+    const evs_tile tile = find_tile(&task.update.tiling, task.first_tile + blockIdx.x);
+    const evs_piece *piece = &task.pieces[tile.item];
+    const int64_t index = piece->begin + tile.begin + threadIdx.x * LANES;
+    if (index >= piece->end)
+        return;
+#if EVS_REAL_BITS == 32
+    const evs_turn *turn = &task.update.turns[piece->param];
+    const evs_path path = task.update.jobs[piece->param].path;
+    if (turn->update & turn->aligned & (index % LANES == 0) & (index + LANES <= piece->end)) {
+#define EVS_CASE(tuned, dtype, weights, moments)                                                   \
+    if (path == (tuned))                                                                           \
+        return (void)run_stage(&task, STAGE, piece_work(&task, tuned, tile.item), tile.item,       \
+                               plain_place(index));
+        EVS_TUNED_FORMATS(EVS_CASE)
+#undef EVS_CASE
+    }
+#endif
+    matrix_edge<STAGE>(&task, tile.item, index);
+}
+
+static evs_status launch_matrix_stage(evs_context *context, const evs_matrix_task *task) {
+    return launch(context,
+                  task->stage == EVS_STAGE_PACK ? matrix_kernel<EVS_STAGE_PACK>
+                                                : matrix_kernel<EVS_STAGE_APPLY>,
+                  {task->tiles}, *task);
+}
+
+#endif

@@ -1,0 +1,21 @@
+/* The two kinds of weight decay, which most rules share. */
+#ifndef EVS_MATH_RULES_DESCENT_H
+#define EVS_MATH_RULES_DESCENT_H
+
+#include "math/rule.h"
+#include "simd/simd.h"
+
+/* g + wd p. With no decay the weight is left out, since 0 times an infinite one is NaN. */
+EVS_INLINE vreal with_l2(real weight_decay, vreal p, vreal g) {
+    return weight_decay == 0 ? g : vfma(vsplat(weight_decay), p, g);
+}
+
+/* p (1 - decay) - step_size direction. The two small terms are added first: 1 - decay itself
+ * would round to 1 in f32 for a decay below 3e-8, and is off by 3% at 1e-6. */
+EVS_INLINE vreal descend(vreal p, real decay, real step_size, vreal direction) {
+    if (decay == 0)
+        return vfma(vsplat(-step_size), direction, p);
+    return p - vfma(vsplat(step_size), direction, decay * p);
+}
+
+#endif

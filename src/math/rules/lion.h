@@ -1,0 +1,32 @@
+/* Lion (Chen et al., 2023):
+ *   p = p (1 - lr wd) - lr sign(b1 m + (1 - b1) g);  m = b2 m + (1 - b2) g */
+#ifndef EVS_MATH_RULES_LION_H
+#define EVS_MATH_RULES_LION_H
+
+#include "math/rules/descent.h"
+
+enum { LION_LR, LION_DECAY, LION_BETA1, LION_ONE_MINUS_BETA1, LION_BETA2, LION_ONE_MINUS_BETA2 };
+
+EVS_INLINE evs_rule_traits lion_traits(void) {
+    const evs_rule_traits traits = {"Lion", EVS_HAS_BETAS, 1, {EVS_MOMENT("exp_avg")}};
+    return traits;
+}
+
+EVS_INLINE void lion_prepare(const evs_group *group, int64_t t, double *c) {
+    (void)t;
+    c[LION_LR] = group->lr.value;
+    c[LION_DECAY] = group->lr.value * group->weight_decay;
+    c[LION_BETA1] = group->beta1;
+    c[LION_ONE_MINUS_BETA1] = 1 - group->beta1;
+    c[LION_BETA2] = group->beta2;
+    c[LION_ONE_MINUS_BETA2] = 1 - group->beta2;
+}
+
+EVS_INLINE vreal lion_update(const real *c, vreal p, vreal g, vreal *m) {
+    const vreal blend = vfma(vsplat(c[LION_BETA1]), *m, c[LION_ONE_MINUS_BETA1] * g);
+    const vreal sign = vselect(blend > 0, vsplat(1), vselect(blend < 0, vsplat(-1), blend));
+    *m = vfma(vsplat(c[LION_BETA2]), *m, c[LION_ONE_MINUS_BETA2] * g);
+    return descend(p, c[LION_DECAY], c[LION_LR], sign);
+}
+
+#endif
