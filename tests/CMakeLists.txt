@@ -16,6 +16,7 @@ set(suites
     optimizer/rounding.c
     optimizer/rules.c
     optimizer/same_bits.c
+    optimizer/sgd_and_lion.c
     optimizer/shards.c
     optimizer/sizes.c
     optimizer/skipping.c
@@ -47,6 +48,7 @@ add_executable(evenstep_tests
     optimizer/model.c
     optimizer/reference.c
     optimizer/storage.c
+    optimizer/variants.c
     primitives/inputs.c
     primitives/report.c
     support/check.c

@@ -36,7 +36,8 @@ static void compare_with_full_type(evs_group group, evs_dtype weight_type, evs_d
         take_step(full);
     }
     assert_same_params(m, full);
-    assert_int_equal(state_of(m, 0, "exp_avg").dtype, full_type);
+    for (const char *const *name = moments_of(&group); *name; name++)
+        assert_int_equal(state_of(m, 0, *name).dtype, full_type);
     assert_int_equal(has_state(m, 0, "master"), has_master);
     if (has_master)
         assert_holds(state_of(m, 0, "master"), full_weight);
@@ -93,7 +94,8 @@ TEST(one_optimizer_mixes_types_and_rules) {
         name_case("parameter %d", i);
         take_step(alone[i]);
         assert_holds(mixed->params[i].weight, alone[i]->params[0].weight);
-        assert_holds(state_of(mixed, i, "exp_avg_sq"), state_of(alone[i], 0, "exp_avg_sq"));
+        for (const char *const *name = moments_of(&alone[i]->group); *name; name++)
+            assert_holds(state_of(mixed, i, *name), state_of(alone[i], 0, *name));
     }
 }
 
@@ -202,17 +204,22 @@ TEST(subnormal_moments_are_stored_as_zero) {
             name_case("%s, %s", variant_name(variant), evs_dtype_name(dtype));
             double smallest_normal = dtype == EVS_F32 ? (double)FLT_MIN : DBL_MIN;
             model *m = new_model(variant_group(variant));
-            m->group.beta1 = m->group.beta2 = 0.5;
+            const char *const *moments = moments_of(&m->group);
+            if (m->group.rule != EVS_SGD)
+                m->group.beta1 = m->group.beta2 = 0.5;
+            else if (moments[0])
+                m->group.momentum = 0.5;
             add_param(m, new_filled(dtype, DIMS(37), 0), new_filled(dtype, DIMS(37), 0));
             m->group.weight_decay = 0;
-            write_all(state_of(m, 0, "exp_avg"), -2 * smallest_normal);
-            write_all(state_of(m, 0, "exp_avg_sq"), 2 * smallest_normal);
-            take_step(m);
-            assert_all(state_of(m, 0, "exp_avg"), -smallest_normal);
-            assert_all(state_of(m, 0, "exp_avg_sq"), smallest_normal);
-            take_step(m);
-            assert_all(state_of(m, 0, "exp_avg"), 0);
-            assert_all(state_of(m, 0, "exp_avg_sq"), 0);
+            write_all(state_of(m, 0, "step"), 1);
+            for (int i = 0; i < 2 && moments[i]; i++) {
+                double least = i == 0 ? -smallest_normal : smallest_normal;
+                write_all(state_of(m, 0, moments[i]), 2 * least);
+                take_step(m);
+                assert_all(state_of(m, 0, moments[i]), least);
+                take_step(m);
+                assert_all(state_of(m, 0, moments[i]), 0);
+            }
         }
     }
 }

@@ -15,52 +15,10 @@ const char *const tensor_names[NUM_TENSOR_NAMES] = {"weight",
                                                     "exp_avg_sq_codes",
                                                     "exp_avg_sq_scales",
                                                     "max_exp_avg_sq_codes",
-                                                    "max_exp_avg_sq_scales"};
-
-static const struct {
-    const char *name;
-    evs_rule rule;
-    bool amsgrad, maximize, biased, decoupled, step_size;
-} variants[NUM_VARIANTS] = {
-    {.name = "adamw", .rule = EVS_ADAMW},
-    {.name = "adamw amsgrad", .rule = EVS_ADAMW, .amsgrad = true},
-    {.name = "adamw maximize", .rule = EVS_ADAMW, .maximize = true},
-    {.name = "adam", .rule = EVS_ADAM},
-    {.name = "adam amsgrad maximize", .rule = EVS_ADAM, .amsgrad = true, .maximize = true},
-    {.name = "transformers", .rule = EVS_TRANSFORMERS_ADAMW},
-    {.name = "transformers biased", .rule = EVS_TRANSFORMERS_ADAMW, .biased = true},
-    {.name = "transformers step_size maximize",
-     .rule = EVS_TRANSFORMERS_ADAMW,
-     .step_size = true,
-     .maximize = true},
-    {.name = "radam", .rule = EVS_RADAM},
-    {.name = "radam maximize", .rule = EVS_RADAM, .maximize = true},
-    {.name = "radam decoupled", .rule = EVS_RADAM, .decoupled = true},
-};
-
-evs_group lively_group(evs_rule rule) {
-    evs_group group = EVS_GROUP_INIT(rule);
-    group.lr.value = 0.01;
-    group.beta2 = 0.99;
-    group.eps = 1e-3;
-    group.weight_decay = 0.1;
-    return group;
-}
-
-evs_group variant_group(int variant) {
-    evs_group group = lively_group(variants[variant].rule);
-    group.amsgrad = variants[variant].amsgrad;
-    group.maximize = variants[variant].maximize;
-    group.correct_bias = !variants[variant].biased;
-    group.decoupled_weight_decay = variants[variant].decoupled;
-    if (variants[variant].step_size)
-        group.step_size = 0.003;
-    return group;
-}
-
-const char *variant_name(int variant) {
-    return variants[variant].name;
-}
+                                                    "max_exp_avg_sq_scales",
+                                                    "momentum_buffer",
+                                                    "momentum_buffer_codes",
+                                                    "momentum_buffer_scales"};
 
 model *new_model(evs_group group) {
     model *m = scratch(sizeof *m);

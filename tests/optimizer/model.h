@@ -5,6 +5,7 @@
 #define TESTS_MODEL_H
 
 #include "support/harness.h"
+#include "variants.h"
 
 #define WHOLE EVS_WHOLE_OPTIMIZER
 #define NO_GRAD ((evs_tensor){0})
@@ -20,14 +21,6 @@ typedef struct model {
     evs_optimizer *optimizer;
     uint64_t batch; /* seeds the next random gradients */
 } model;
-
-/* Every rule, with each option that changes its formula. */
-enum { NUM_VARIANTS = 11 };
-evs_group variant_group(int variant);
-const char *variant_name(int variant);
-
-/* Hyperparameters under which every term of the rule shows in the result. */
-evs_group lively_group(evs_rule rule);
 
 model *new_model(evs_group group);
 
@@ -71,7 +64,7 @@ bool has_state(model *m, int64_t param, const char *name);
 double state_value(model *m, int64_t param, const char *name);
 
 /* "weight" and every name of a parameter's state. */
-enum { NUM_TENSOR_NAMES = 13 };
+enum { NUM_TENSOR_NAMES = 16 };
 extern const char *const tensor_names[NUM_TENSOR_NAMES];
 
 /* Over the weights and the state of all parameters. */

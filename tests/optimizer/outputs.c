@@ -10,21 +10,20 @@ typedef struct separate {
     evs_tensor copy;
 } separate;
 
-static model *amsgrad_model(storage kept) {
+static model *two_param_model(evs_group group, storage kept) {
     bool crosses_tiles = kept.dtype == EVS_F32 || kept.weights == EVS_WEIGHTS_SPLIT8;
     int64_t groups = crosses_tiles ? TILE / GROUP + 3 : 35;
-    dims shape = kept.moments == EVS_MOMENTS_INT8 ? DIMS(groups, GROUP) : DIMS(groups * GROUP + 3);
-    model *m = stored_model(lively_group(EVS_ADAMW), kept, shape);
-    add_random_param(m, new_tensor(kept.dtype, DIMS(1)), new_tensor(kept.dtype, DIMS(1)));
-    m->group.amsgrad = true;
+    dims shape = kept.moments == EVS_MOMENTS_INT8 ? DIMS(groups, GROUP) : DIMS(groups, GROUP + 1);
+    model *m = stored_model(group, kept, shape);
+    add_random_param(m, new_tensor(kept.dtype, DIMS(1, 1)), new_tensor(kept.dtype, DIMS(1, 1)));
     return m;
 }
 
 /* A model two steps into training. Its first parameter has a copy, and an output for each of
  * tensor_names whose bit is set in `chosen`. */
-static separate new_separate(storage kept, int chosen) {
-    name_case("%s, outputs %#x", storage_name(kept), (unsigned)chosen);
-    separate s = {.m = amsgrad_model(kept), .in_place = amsgrad_model(kept)};
+static separate new_separate(evs_group group, storage kept, int chosen) {
+    name_case("rule %d, %s, outputs %#x", (int)group.rule, storage_name(kept), (unsigned)chosen);
+    separate s = {.m = two_param_model(group, kept), .in_place = two_param_model(group, kept)};
     train(s.in_place, 2);
     for (int n = 0; n < NUM_TENSOR_NAMES; n++) {
         if (!has_state(s.in_place, 0, tensor_names[n]))
@@ -66,28 +65,35 @@ static void assert_step_gives_the_twin(const separate *s) {
     assert_holds(s->copy, weight.extra.dtype ? new_decoded(weight) : weight.values);
 }
 
-static void check_choice(storage kept, int chosen, void (*prepare)(separate *s)) {
+static void check_choice(evs_group group, storage kept, int chosen, void (*prepare)(separate *s)) {
     scope of_case = begin_scope();
-    separate s = new_separate(kept, chosen);
+    separate s = new_separate(group, kept, chosen);
     prepare(&s);
     assert_step_gives_the_twin(&s);
     end_scope(of_case);
 }
 
-/* All outputs in every storage. In some also none, and each alone; codes go with their scales. */
+/* All outputs in every storage and for every set of moments. In some storages also none, and each
+ * alone; codes go with their scales. */
 static void for_each_choice(void (*prepare)(separate *s)) {
     enum { ALL = (1 << NUM_TENSOR_NAMES) - 1 };
-    for (int i = 0; i < NUM_STORAGES; i += is_quick_run() ? 5 : 1)
-        check_choice(storage_at(i), ALL, prepare);
+    for (int i = 0; i < NUM_STORAGES; i += is_quick_run() ? 5 : 1) {
+        for (int set = 0; set < NUM_MOMENT_SETS; set++)
+            check_choice(variant_group(variant_with_moments[set]), storage_at(i), ALL, prepare);
+        check_choice(lively_group(EVS_MUON), storage_at(i), ALL, prepare);
+    }
     const int choices[] = {ALL, 0, 1, 2, 4 | 3 << 7, 8 | 3 << 9, 16 | 3 << 11, 32 | 64};
     const storage some[] = {ALL_F32,
                             STOCHASTIC_BF16,
                             SPLIT8_INT8,
                             {EVS_F16, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32},
                             {EVS_F64, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_F32}};
-    for (int k = 0; k < COUNT_OF(some); k++)
+    for (int k = 0; k < COUNT_OF(some); k++) {
         for (int i = 0; i < (is_quick_run() ? 1 : COUNT_OF(choices)); i++)
-            check_choice(some[k], choices[i], prepare);
+            check_choice(variant_group(1), some[k], choices[i], prepare);
+        check_choice(lively_group(EVS_MUON), some[k], 1, prepare);
+        check_choice(lively_group(EVS_MUON), some[k], ALL - 1, prepare);
+    }
 }
 
 static void step_the_twin(separate *s) {

@@ -35,25 +35,50 @@ static double descent(const evs_group *group, schedule now, const reference_elem
     return momentum * now.rectifier * sqrt(now.c2) / (sqrt(v) + group->eps);
 }
 
-void reference_update(const evs_group *group, int64_t t, reference_element *elements,
-                      const double *grads, double factor, int64_t count) {
-    schedule now = schedule_at(group, (double)t);
+static void update_like_adam(const evs_group *group, schedule now, reference_element *e, double g) {
     double decay = 1 - group->lr.value * group->weight_decay;
     bool decays_first = group->rule == EVS_ADAMW || group->decoupled_weight_decay;
     bool decays_last = group->rule == EVS_TRANSFORMERS_ADAMW;
+    if (decays_first)
+        e->weight *= decay;
+    else if (!decays_last)
+        g += group->weight_decay * e->weight;
+    e->exp_avg = group->beta1 * e->exp_avg + (1 - group->beta1) * g;
+    e->exp_avg_sq = group->beta2 * e->exp_avg_sq + (1 - group->beta2) * g * g;
+    e->max_exp_avg_sq = fmax(e->max_exp_avg_sq, e->exp_avg_sq);
+    e->weight -= descent(group, now, e);
+    if (decays_last)
+        e->weight *= decay;
+}
+
+static void update_sgd(const evs_group *group, int64_t t, reference_element *e, double g) {
+    g += group->weight_decay * e->weight;
+    if (group->momentum != 0) {
+        e->momentum_buffer =
+            t == 1 ? g : group->momentum * e->momentum_buffer + (1 - group->dampening) * g;
+        g = group->nesterov ? g + group->momentum * e->momentum_buffer : e->momentum_buffer;
+    }
+    e->weight -= group->lr.value * g;
+}
+
+static void update_lion(const evs_group *group, reference_element *e, double g) {
+    double blend = group->beta1 * e->exp_avg + (1 - group->beta1) * g;
+    e->weight *= 1 - group->lr.value * group->weight_decay;
+    e->weight -= group->lr.value * ((blend > 0) - (blend < 0));
+    e->exp_avg = group->beta2 * e->exp_avg + (1 - group->beta2) * g;
+}
+
+void reference_update(const evs_group *group, int64_t t, reference_element *elements,
+                      const double *grads, double factor, int64_t count) {
+    schedule now = schedule_at(group, (double)t);
     for (int64_t i = 0; i < count; i++) {
-        reference_element *e = &elements[i];
         double g = grads[i] * (group->maximize ? -factor : factor);
-        if (decays_first)
-            e->weight *= decay;
-        else if (!decays_last)
-            g += group->weight_decay * e->weight;
-        e->exp_avg = group->beta1 * e->exp_avg + (1 - group->beta1) * g;
-        e->exp_avg_sq = group->beta2 * e->exp_avg_sq + (1 - group->beta2) * g * g;
-        e->max_exp_avg_sq = fmax(e->max_exp_avg_sq, e->exp_avg_sq);
-        e->weight -= descent(group, now, e);
-        if (decays_last)
-            e->weight *= decay;
+        if (group->rule == EVS_SGD)
+            update_sgd(group, t, &elements[i], g);
+        else if (group->rule == EVS_LION)
+            update_lion(group, &elements[i], g);
+        else
+            update_like_adam(group, now, &elements[i], g);
     }
 }
 
@@ -140,5 +165,6 @@ void check_follows(location where, const reference *ref) {
     check_field(where, ref, "exp_avg", offsetof(reference_element, exp_avg));
     check_field(where, ref, "exp_avg_sq", offsetof(reference_element, exp_avg_sq));
     check_field(where, ref, "max_exp_avg_sq", offsetof(reference_element, max_exp_avg_sq));
+    check_field(where, ref, "momentum_buffer", offsetof(reference_element, momentum_buffer));
     check_field(where, ref, "weight", offsetof(reference_element, weight));
 }

@@ -71,14 +71,14 @@ TEST(a_thousand_scaled_and_clipped_steps) {
 }
 
 TEST(a_thousand_steps_with_default_hyperparameters) {
-    for (evs_rule rule = EVS_ADAMW; rule <= EVS_RADAM; rule++) {
+    for (evs_rule rule = EVS_ADAMW; rule <= EVS_LION; rule++) {
         name_case("rule %d", (int)rule);
         follow_a_long_run(new_model((evs_group)EVS_GROUP_INIT(rule)), EVS_F32);
     }
 }
 
 TEST(zero_betas_and_zero_eps) {
-    for (int variant = 0; variant < NUM_VARIANTS; variant++) {
+    for (int variant = 0; variant < NUM_ADAM_VARIANTS; variant++) {
         name_case("%s", variant_name(variant));
         model *m = constant_model(EVS_ADAMW, 1, 0.5);
         m->group = variant_group(variant);
@@ -148,7 +148,7 @@ TEST(a_changed_group_takes_effect_on_the_next_step) {
 
 TEST(the_host_may_give_the_step_number) {
     const int64_t numbers[] = {1, 7, 3, 100000, INT64_C(1) << 40};
-    for (evs_rule rule = EVS_ADAMW; rule <= EVS_RADAM; rule++) {
+    for (evs_rule rule = EVS_ADAMW; rule <= EVS_LION; rule++) {
         name_case("rule %d", (int)rule);
         model *m = random_model(lively_group(rule), EVS_F32, EVS_F32);
         write_all(state_of(m, 0, "step"), 42);
@@ -165,7 +165,7 @@ TEST(the_host_may_give_the_step_number) {
 }
 
 TEST(a_learning_rate_on_the_device_is_read_at_each_step) {
-    for (evs_rule rule = EVS_ADAMW; rule <= EVS_RADAM; rule++) {
+    for (evs_rule rule = EVS_ADAMW; rule <= EVS_LION; rule++) {
         for (evs_dtype dtype = EVS_F32; dtype <= EVS_F64; dtype++) {
             name_case("rule %d, %s", (int)rule, evs_dtype_name(dtype));
             model *m = random_model(lively_group(rule), EVS_F32, EVS_F32);

@@ -134,11 +134,18 @@ TEST_ON(CPUS, recorded_hashes_with_7_threads) {
     check_recorded_hashes(7);
 }
 
-/* One hash for every `stride`-th variant of a rule, with and without a clip in turn. */
+/* One hash for every `stride`-th variant in Adam's family, with and without a clip in turn. */
 static uint64_t hash_of_variants(const inputs *in, int stride, int32_t threads) {
     uint64_t hash = 0;
-    for (int variant = 0; variant < NUM_VARIANTS; variant += stride)
+    for (int variant = 0; variant < NUM_ADAM_VARIANTS; variant += stride)
         hash = scramble(hash) ^ hash_of_run(in, variant, variant / stride % 2, threads);
+    return hash;
+}
+
+static uint64_t hash_of_sgd_and_lion(const inputs *in, int32_t threads) {
+    uint64_t hash = 0;
+    for (int set = 1; set < NUM_MOMENT_SETS; set++)
+        hash = scramble(hash) ^ hash_of_run(in, variant_with_moments[set], set % 2, threads);
     return hash;
 }
 
@@ -149,6 +156,8 @@ static void check_storage(storage kept, int32_t threads) {
     uint64_t adamw = hash_of_run(&in, 0, true, threads);
     name_case("storage: %s", storage_name(kept));
     assert_recorded_hash(scramble(adamw) ^ hash_of_variants(&in, 4, threads));
+    name_case("storage: %s, sgd and lion", storage_name(kept));
+    assert_recorded_hash(hash_of_sgd_and_lion(&in, threads));
 }
 
 static void check_every_variant(storage kept, int32_t threads) {
@@ -162,6 +171,8 @@ static void check_every_variant(storage kept, int32_t threads) {
     in = new_inputs(types, kept.moments, matrices);
     name_case("storage: %s, f32 gradient and f16 copy", storage_name(kept));
     assert_recorded_hash(hash_of_variants(&in, 4, threads));
+    name_case("storage: %s, f32 gradient and f16 copy, sgd and lion", storage_name(kept));
+    assert_recorded_hash(hash_of_sgd_and_lion(&in, threads));
 }
 
 static void check_storage_hashes(int32_t threads) {

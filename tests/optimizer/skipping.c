@@ -186,8 +186,8 @@ TEST(gradients_are_zeroed_only_on_request) {
     }
 }
 
-static void check_skip_leaves_no_trace(storage kept) {
-    model *m = stored_model(variant_group(1), kept, DIMS(35, GROUP));
+static void assert_skip_leaves_no_trace(evs_group group, storage kept) {
+    model *m = stored_model(group, kept, DIMS(35, GROUP));
     model *twin = stored_model(m->group, kept, DIMS(35, GROUP));
     m->step.skip_nonfinite = m->step.zero_grads = true;
     train(m, 2);
@@ -197,6 +197,12 @@ static void check_skip_leaves_no_trace(storage kept) {
     train(m, 2);
     train(twin, 4);
     assert_same_params(m, twin);
+}
+
+static void check_skip_leaves_no_trace(storage kept) {
+    for (int set = 0; set < NUM_MOMENT_SETS; set++)
+        assert_skip_leaves_no_trace(variant_group(variant_with_moments[set]), kept);
+    assert_skip_leaves_no_trace(lively_group(EVS_MUON), kept);
 }
 
 TEST(a_skipped_step_leaves_no_trace_in_any_storage_or_its_noise) {

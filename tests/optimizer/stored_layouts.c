@@ -5,10 +5,6 @@
 
 #include <string.h>
 
-static evs_group amsgrad_group(void) {
-    return variant_group(1);
-}
-
 static bool has_weight_shape(const char *name) {
     return strcmp(name, "step") != 0 && !strstr(name, "_scales");
 }
@@ -25,12 +21,16 @@ static evs_tensor in_memory_order(evs_tensor tensor, layout of_weight) {
     return view;
 }
 
-static void check_layouts(storage kept, dims shape, layout of_weight, layout of_others) {
-    name_case("%s, layouts %d and %d", storage_name(kept), of_weight, of_others);
+static void check_layouts(int moment_set, storage kept, dims shape, layout of_weight,
+                          layout of_others) {
+    int variant = variant_with_moments[moment_set];
+    name_case("%s, %s, layouts %d and %d", variant_name(variant), storage_name(kept), of_weight,
+              of_others);
     scope of_case = begin_scope();
     evs_tensor weight = new_laid_out(kept.dtype, shape, of_weight);
     evs_tensor grad = new_laid_out(kept.dtype, shape, of_others);
-    model *twin = stored_model(amsgrad_group(), kept, shape_of(in_memory_order(weight, of_weight)));
+    model *twin =
+        stored_model(variant_group(variant), kept, shape_of(in_memory_order(weight, of_weight)));
     write_bytes(in_memory_order(weight, of_weight), read_bytes(twin->params[0].weight));
     model *m = new_model(twin->group);
     add_param(m, weight, grad);
@@ -66,14 +66,15 @@ static void check_layouts(storage kept, dims shape, layout of_weight, layout of_
 TEST(every_storage_in_every_layout) {
     for (int s = 0; s < NUM_STORAGES; s += is_quick_run() ? 5 : 1)
         for (int kind = 0; kind < NUM_LAYOUTS; kind++)
-            check_layouts(storage_at(s), DIMS(4, 8, 12), (layout)kind,
-                          (layout)((kind + s) % NUM_LAYOUTS));
+            for (int set = 0; set < NUM_MOMENT_SETS; set++)
+                check_layouts(set, storage_at(s), DIMS(4, 8, 12), (layout)kind,
+                              (layout)((kind + s) % NUM_LAYOUTS));
 }
 
 TEST(layouts_over_several_tiles) {
     for (int kind = 0; kind < NUM_LAYOUTS; kind += is_quick_run() ? 4 : 1) {
-        check_layouts(STOCHASTIC_BF16, DIMS(5, 37, 181), (layout)kind, (layout)kind);
-        check_layouts(SPLIT8_INT8, DIMS(8, 12, 200), (layout)kind, (layout)kind);
+        check_layouts(0, STOCHASTIC_BF16, DIMS(5, 37, 181), (layout)kind, (layout)kind);
+        check_layouts(0, SPLIT8_INT8, DIMS(8, 12, 200), (layout)kind, (layout)kind);
     }
 }
 
@@ -87,8 +88,8 @@ static evs_tensor shifted_clone(evs_tensor original, int64_t offset) {
 enum { SHIFT_GRAD = NUM_TENSOR_NAMES, SHIFT_ALL, SHIFT_NONE };
 
 /* All state is lent, and so has guards. `shifted` is one of tensor_names, or of the above. */
-static void check_shifted(storage kept, dims shape, int shifted, int offset) {
-    model *twin = stored_model(amsgrad_group(), kept, shape);
+static void check_shifted(int variant, storage kept, dims shape, int shifted, int offset) {
+    model *twin = stored_model(variant_group(variant), kept, shape);
     if (shifted < NUM_TENSOR_NAMES && !has_state(twin, 0, tensor_names[shifted]))
         return;
     model *m = stored_model(twin->group, kept, shape);
@@ -114,7 +115,8 @@ static void check_alignments(storage kept) {
         int offset = offsets[(shifted + (int)kept.weights) % COUNT_OF(offsets)];
         name_case("%s, tensor %d shifted by %d", storage_name(kept), shifted, offset);
         scope of_case = begin_scope();
-        check_shifted(kept, shape, shifted, offset);
+        for (int set = 0; set < (shifted == SHIFT_ALL ? NUM_MOMENT_SETS : 1); set++)
+            check_shifted(variant_with_moments[set], kept, shape, shifted, offset);
         end_scope(of_case);
     }
 }

@@ -5,20 +5,18 @@
 
 /* Steps the model, and an f32 twin that starts from its decoded state. */
 static void assert_steps_like_f32(model *m) {
-    int num_names = NUM_STORED_NAMES - !m->group.amsgrad;
     model *full = new_model(m->group);
     full->step = m->step;
     add_param(full, new_decoded(stored_of(m, 0, "weight")), m->grads[0]);
     lend_state(full, 0, "step", new_clone(state_of(m, 0, "step")));
-    for (int n = 1; n < num_names; n++)
-        lend_state(full, 0, stored_names[n], new_decoded(stored_of(m, 0, stored_names[n])));
+    for (const char *const *name = moments_of(&m->group); *name; name++)
+        lend_state(full, 0, *name, new_decoded(stored_of(m, 0, *name)));
     take_step(m);
     take_step(full);
-    for (int n = 0; n < num_names; n++) {
-        bool is_nearest = n == 0 && m->params[0].weights == EVS_WEIGHTS_NEAREST;
-        check_stores(HERE, stored_names[n], stored_of(m, 0, stored_names[n]),
-                     full_values(full, stored_names[n]), is_nearest ? TO_NEAREST : EITHER_WAY);
-    }
+    check_stores(HERE, "weight", stored_of(m, 0, "weight"), full_values(full, "weight"),
+                 m->params[0].weights == EVS_WEIGHTS_NEAREST ? TO_NEAREST : EITHER_WAY);
+    for (const char *const *name = moments_of(&m->group); *name; name++)
+        check_stores(HERE, *name, stored_of(m, 0, *name), full_values(full, *name), EITHER_WAY);
 }
 
 /* The sizes span 2^24, so that some fall out of an 8-bit window, and some are zero. */
@@ -61,9 +59,9 @@ TEST(split16_follows_the_f32_trajectory_bit_for_bit) {
             train(m, 1);
             take_step(full);
         }
-        for (int n = 0; n < NUM_STORED_NAMES - !m->group.amsgrad; n++)
-            assert_holds(new_decoded(stored_of(m, 0, stored_names[n])),
-                         state_of(full, 0, stored_names[n]));
+        assert_holds(new_decoded(stored_of(m, 0, "weight")), full->params[0].weight);
+        for (const char *const *name = moments_of(&m->group); *name; name++)
+            assert_holds(state_of(m, 0, *name), state_of(full, 0, *name));
     }
 }
 
@@ -79,7 +77,8 @@ static void check_special_gradients(storage kept) {
             bits[row][i] = i < GROUP || i == GROUP + row
                                ? magnitudes[row / 2] | (uint32_t)(row % 2) << 31
                                : f32_bits(random_number(1, i));
-    const evs_group groups[] = {transparent_group(), variant_group(1)};
+    const evs_group groups[] = {transparent_group(), variant_group(1), lively_group(EVS_SGD),
+                                lively_group(EVS_LION)};
     for (int i = 0; i < COUNT_OF(groups); i++) {
         model *m = stored_model(groups[i], kept, DIMS(ROWS, COLUMNS));
         write_all(m->params[0].weight, 0);

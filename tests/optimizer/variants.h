@@ -1,0 +1,22 @@
+/* The groups that tests loop over. */
+#ifndef TESTS_VARIANTS_H
+#define TESTS_VARIANTS_H
+
+#include <evenstep.h>
+
+/* Hyperparameters under which every term of the rule shows in the result. */
+evs_group lively_group(evs_rule rule);
+
+/* Every elementwise rule, with each option that changes its formula. Adam's family comes first. */
+enum { NUM_ADAM_VARIANTS = 11, NUM_VARIANTS = 18 };
+evs_group variant_group(int variant);
+const char *variant_name(int variant);
+
+/* A variant for each set of moments: three, none, SGD's buffer, and Lion's one. */
+enum { NUM_MOMENT_SETS = 4 };
+extern const int variant_with_moments[NUM_MOMENT_SETS];
+
+/* The names of the group's moments, and then NULL. */
+const char *const *moments_of(const evs_group *group);
+
+#endif
