@@ -13,6 +13,7 @@ from evenstep.torch._types import Group, Hyper, Number, Rule
 # evs_lr_adjustment
 _ADJUSTMENTS = {None: 0, "original": 0, "match_rms_adamw": 1, "spectral_unclamped": 2}
 _ADAMW_DEFAULTS = {"betas": (0.9, 0.999), "eps": 1e-8, "amsgrad": False}
+_ADAMW_MODULES = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm)
 
 
 class Muon(Optimizer):
@@ -88,7 +89,7 @@ class Muon(Optimizer):
             raise ValueError(f"rule: is {group['rule']!r}, but must be 'muon' or 'adamw'")
         if "betas" in group:
             raise ValueError("betas: Muon has none; give this group 'rule': 'adamw' for AdamW")
-        if group["adjust_lr_fn"] not in _ADJUSTMENTS:
+        if group["adjust_lr_fn"] not in list(_ADJUSTMENTS):  # it may be unhashable
             raise ValueError(
                 f"adjust_lr_fn: is {group['adjust_lr_fn']!r}, but must be one of {[*_ADJUSTMENTS]}"
             )
@@ -123,13 +124,13 @@ def muon_groups(
 ) -> list[Group]:
     """Groups for `Muon`: the hidden matrices, then the rest for AdamW, then any Conv1d kernels.
 
-    AdamW gets vectors, embeddings (those modules, and parameters whose own name has "embed") and
-    the output layers: by default what `get_output_embeddings` names, or else the last `nn.Linear`.
-    Frozen parameters and empty groups are left out.
+    AdamW gets vectors, complex parameters, those of embedding and norm modules, those whose own
+    name has "embed" or "bias", and the output layers: by default what `get_output_embeddings`
+    names, or else the last `nn.Linear`. Frozen parameters and empty groups are left out.
     """
     outputs = _output_layer(model) if output_layers is None else output_layers
-    embeddings = [m for m in model.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag)]
-    for_adamw = {param for module in (*outputs, *embeddings) for param in module.parameters()}
+    unsuited = [m for m in model.modules() if isinstance(m, _ADAMW_MODULES)]
+    for_adamw = {param for module in (*outputs, *unsuited) for param in module.parameters()}
     convolutions = [m for m in model.modules() if isinstance(m, nn.Conv1d | nn.ConvTranspose1d)]
     kernels = {param for module in convolutions for param in module.parameters()}
 
@@ -140,7 +141,8 @@ def muon_groups(
         if not param.requires_grad:
             continue
         is_vector = sum(size > 1 for size in param.shape) < 2
-        if is_vector or param in for_adamw or "embed" in name.rpartition(".")[2]:
+        is_table = any(word in name.rpartition(".")[2] for word in ("embed", "bias"))
+        if is_vector or is_table or param.is_complex() or param in for_adamw:
             others.append(param)
         else:
             (flattened if param in kernels else matrices).append(param)
