@@ -6,7 +6,8 @@ import torch
 from oracles import ORACLES
 from training import assert_identical, gradient, params_of, snapshot, train
 
-MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")
+SIGNED = ("exp_avg", "momentum_buffer")
+MOMENTS = (*SIGNED, "exp_avg_sq", "max_exp_avg_sq")
 GROUP = 32
 
 
@@ -81,7 +82,7 @@ def moment_format(param, form):
 def nearest_moment(values, key, param, form):
     moments, order = moment_format(param, form)
     if moments == "int8":
-        return nearest_levels(values, order, signed=key == "exp_avg")
+        return nearest_levels(values, order, signed=key in SIGNED)
     return values.bfloat16().float() if moments == "bf16" else values
 
 
@@ -119,6 +120,9 @@ def after_an_f32_step(decoded, optimizer, step):
         oracle.state[twin] = {"step": torch.tensor(float(state["step"])), **moments}
         twin.grad = gradient(twin, index, step)
     oracle.step()
+    if isinstance(oracle, torch.optim.SGD):  # which doesn't count
+        for state in oracle.state.values():
+            state["step"] += 1
     return decode(oracle)
 
 
@@ -144,7 +148,7 @@ def assert_next_step_is_right(optimizer, form, before=None, step=7):
         )
         for key in ours.keys() & MOMENTS:
             rtol = {"f32": 0, "bf16": 2**-7, "int8": 2**-3}[moments] + 1e-5
-            atol = 1e-6 if key == "exp_avg" else 1e-9
-            if (moments, key) == ("int8", "exp_avg"):  # below the window, it becomes zero
+            atol = 1e-6 if key in SIGNED else 1e-9
+            if moments == "int8" and key in SIGNED:  # below the window, it becomes zero
                 atol += 2**-15 * float(theirs[key].abs().max())
             torch.testing.assert_close(ours[key], theirs[key], rtol=rtol, atol=atol)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import pytest
 import torch
-from training import SETTINGS, new_params, params_of, train
+from training import new_params, params_of, settings_for, train
 
-from evenstep.torch import AdamW
+from evenstep.torch import AdamW, Muon
 
 
 class Format(NamedTuple):
@@ -54,6 +54,7 @@ every_weight_format = pytest.mark.parametrize(
 
 # Rows are whole groups in both layouts; only when row-major; never; and in both again.
 SHAPES = [(32, 64), (3, 32), (67,), (2, 32, 2, 3)]
+MATRICES = [(32, 64), (3, 32), (67, 5), (2, 32, 2, 3)]
 
 
 def permuted(tensor):
@@ -70,9 +71,10 @@ def row_major(tensor):
 every_layout = pytest.mark.parametrize("layout", [row_major, permuted])
 
 
-def in_format(form, device="cpu", layout=row_major, rule=AdamW, shapes=SHAPES, **options):
+def in_format(form, device="cpu", layout=row_major, rule=AdamW, shapes=None, **options):
+    shapes = shapes or (MATRICES if rule is Muon else SHAPES)
     weights = [layout(param.detach()) for param in new_params(device, form.dtype, shapes)]
-    return rule(map(torch.nn.Parameter, weights), **SETTINGS | form.options | options)
+    return rule(map(torch.nn.Parameter, weights), **settings_for(rule) | form.options | options)
 
 
 def trained_in(*args, **kwargs):

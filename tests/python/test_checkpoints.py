@@ -6,7 +6,7 @@ import math
 
 import pytest
 import torch
-from oracles import ORACLES, PlainTransformersAdamW, every_rule, every_torch_rule
+from oracles import ORACLES, PlainTransformersAdamW, every_torch_adam, every_torch_rule
 from training import (
     SETTINGS,
     assert_follows,
@@ -16,6 +16,7 @@ from training import (
     new_optimizer,
     new_params,
     params_of,
+    resume,
     saved,
     snapshot,
     spoil_last_grad,
@@ -23,24 +24,19 @@ from training import (
     train,
 )
 
-from evenstep.torch import Adam, AdamW, TransformersAdamW
+from evenstep.torch import Adam, AdamW, Muon, TransformersAdamW
 
 LATER_STEPS = range(3, 8)
 
 
-def resume(kind, source, checkpoint, device=None):
-    """A new optimizer on copies of the weights, with nothing but the checkpoint for settings."""
-    weights = [param.detach().to(device, copy=True) for param in params_of(source)]
-    optimizer = kind([torch.nn.Parameter(weight) for weight in weights])
-    optimizer.load_state_dict(checkpoint)
-    return optimizer
-
-
-@every_rule
 @pytest.mark.parametrize(
-    "dtype",
-    [torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.complex64],
-    ids=str,
+    ("rule", "dtype"),
+    [
+        (rule, dtype)
+        for rule in ORACLES
+        for dtype in (torch.float32, torch.float64, torch.bfloat16, torch.float16, torch.complex64)
+        if not (rule is Muon and dtype.is_complex)
+    ],
 )
 def test_a_resume_is_exact(device, rule, dtype):
     original = new_optimizer(rule, device, dtype)
@@ -113,7 +109,7 @@ def test_the_count_of_skips_survives(device):
     assert resumed.skipped_steps == 1
 
 
-@every_torch_rule
+@every_torch_adam
 @pytest.mark.parametrize("form", ["int", "cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_a_torch_checkpoint_with_any_form_of_count(device, rule, form):
     oracle = new_optimizer(ORACLES[rule], device)
@@ -240,7 +236,7 @@ def test_a_damaged_checkpoint_is_refused_whole(damage):
 
 
 def test_a_checkpoint_of_another_algorithm_is_refused():
-    optimizer, sgd = new_optimizer(AdamW), new_optimizer(torch.optim.SGD, momentum=0.9)
+    optimizer, sgd = new_optimizer(AdamW), new_optimizer(torch.optim.SGD)
     train(optimizer, sgd)
     before = snapshot(optimizer)
     with pytest.raises(ValueError):

@@ -7,7 +7,6 @@ import pytest
 import torch
 from oracles import ORACLES, every_rule
 from training import (
-    SETTINGS,
     assert_follows,
     assert_identical,
     assert_same_training,
@@ -18,6 +17,8 @@ from training import (
     new_params,
     params_of,
     set_grads,
+    settings_for,
+    shapes_for,
     snapshot,
     spoil_last_grad,
     step_counts,
@@ -36,7 +37,8 @@ every_guard = pytest.mark.parametrize(
 @every_rule
 @pytest.mark.parametrize("limit", [0.5, 1000.0])
 def test_one_clip_over_all_groups(device, rule, limit):
-    ours = rule(in_two_groups(new_params(device)), **SETTINGS, max_grad_norm=limit)
+    groups = in_two_groups(new_params(device, shapes=shapes_for(rule)))
+    ours = rule(groups, **settings_for(rule), max_grad_norm=limit)
     oracle = new_optimizer(ORACLES[rule], device)
     train(ours)
     train(oracle, clip=limit)
@@ -83,10 +85,12 @@ def test_zero_gradients_make_an_ordinary_step(device):
     assert_same_training(clipped, plain)
 
 
+@every_rule
 @every_guard
 @pytest.mark.parametrize("value", [math.inf, math.nan])
-def test_one_bad_element_skips_every_group(device, guard, value):
-    optimizer = AdamW(in_two_groups(new_params(device, torch.bfloat16)), **guard)
+def test_one_bad_element_skips_every_group(device, rule, guard, value):
+    groups = in_two_groups(new_params(device, torch.bfloat16, shapes_for(rule)))
+    optimizer = rule(groups, **settings_for(rule), **guard)
     train(optimizer)
     before = snapshot(optimizer)
     spoil_last_grad(optimizer, value)

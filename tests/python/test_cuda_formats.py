@@ -15,11 +15,11 @@ from formats import (
     permuted,
     trained_in,
 )
-from oracles import every_rule
+from oracles import every_elementwise_rule
 from streams import assert_host_never_waits
 from training import assert_same_training, gradient, params_of, step_counts, train
 
-from evenstep.torch import AdamW
+from evenstep.torch import SGD, AdamW, Lion, Muon
 
 pytestmark = pytest.mark.cuda
 
@@ -37,7 +37,7 @@ def test_the_same_bits_as_the_cpu(form, layout):
     assert_same_training(on_gpu, on_cpu)
 
 
-@every_rule
+@every_elementwise_rule
 @every_advised_format
 def test_the_same_bits_as_the_cpu_under_every_rule(rule, form):
     on_gpu, on_cpu = (in_format(form, device, rule=rule) for device in ("cuda", "cpu"))
@@ -54,9 +54,10 @@ def test_a_model_moved_to_another_device(form):
     assert_same_training(moved, staying)
 
 
+@pytest.mark.parametrize("rule", [AdamW, SGD, Lion, Muon])
 @every_format
-def test_a_graph_draws_new_noise_in_each_replay(form):
-    ours, twin = (trained_in(form, "cuda", max_grad_norm=1.0) for _ in range(2))
+def test_a_graph_draws_new_noise_in_each_replay(rule, form):
+    ours, twin = (trained_in(form, "cuda", rule=rule, max_grad_norm=1.0) for _ in range(2))
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         ours.step()

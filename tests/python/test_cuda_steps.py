@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from oracles import every_rule
+from oracles import every_elementwise_rule, every_rule
 from streams import assert_host_never_waits, held_side_stream
 from training import (
     SETTINGS,
@@ -16,6 +16,7 @@ from training import (
     new_params,
     params_of,
     set_grads,
+    settings_for,
     snapshot,
     spoil_last_grad,
     step_counts,
@@ -23,7 +24,7 @@ from training import (
 )
 
 import evenstep
-from evenstep.torch import AdamW, GradScaler, clip_grad_norm_
+from evenstep.torch import SGD, AdamW, GradScaler, Lion, clip_grad_norm_
 
 pytestmark = pytest.mark.cuda
 
@@ -43,11 +44,13 @@ def overwrite_grads(optimizer, values):
         grad.copy_(value)
 
 
-@every_rule
+@every_elementwise_rule
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
 def test_the_same_bits_as_the_cpu(rule, dtype):
     on_gpu, on_cpu = (
-        rule(new_params(device, dtype, [*SHAPES, (70_001,)]), **SETTINGS, max_grad_norm=1.0)
+        rule(
+            new_params(device, dtype, [*SHAPES, (70_001,)]), **settings_for(rule), max_grad_norm=1.0
+        )
         for device in ("cuda", "cpu")
     )
     train(on_gpu, on_cpu, steps=range(7))
@@ -76,10 +79,13 @@ def test_a_first_step_on_a_side_stream():
     assert_same_training(ours, twin)
 
 
-@pytest.mark.parametrize("lr_device", [None, "cpu", "cuda"])
-def test_the_host_runs_ahead_while_gradients_move(lr_device):
+@pytest.mark.parametrize(
+    ("rule", "lr_device"),
+    [(AdamW, None), (AdamW, "cpu"), (AdamW, "cuda"), (SGD, "cuda"), (Lion, "cuda")],
+)
+def test_the_host_runs_ahead_while_gradients_move(rule, lr_device):
     lr = 0.125 if lr_device is None else torch.tensor(0.125, device=lr_device)
-    ours, twin = warmed_up(lr=lr), warmed_up(lr=0.125)
+    ours, twin = warmed_up(rule, lr=lr), warmed_up(rule, lr=0.125)
     steps = range(1, 41)
     queue = [grads_for(ours, step) for step in steps]
     with assert_host_never_waits():

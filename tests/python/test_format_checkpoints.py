@@ -1,6 +1,7 @@
 """Checkpoints within a storage format, between formats, and to and from torch.optim."""
 
 import copy
+import json
 import pickle
 
 import pytest
@@ -32,6 +33,8 @@ from training import (
     snapshot,
     train,
 )
+
+from evenstep.torch import SGD, AdamW, Lion, Muon
 
 pytestmark = pytest.mark.filterwarnings("ignore:Optimizer.load_state_dict currently casts")
 
@@ -99,15 +102,19 @@ def without_strides(checkpoint):
     """As after safetensors and JSON."""
     for state in checkpoint["state"].values():
         for key, value in state.items():
-            state[key] = value.contiguous() if torch.is_tensor(value) else list(value)
+            state[key] = (
+                value.contiguous() if torch.is_tensor(value) else json.loads(json.dumps(value))
+            )
     return checkpoint
 
 
+@pytest.mark.parametrize("rule", [AdamW, SGD, Lion, Muon])
 @every_advised_format
 @pytest.mark.parametrize("through", [dict, without_strides])
-def test_a_resume_of_permuted_parameters_is_exact(device, form, through):
-    original = trained_in(form, device, permuted)
-    resumed = loaded(through(saved(original, "cpu")), copied_params(original), **form.options)
+def test_a_resume_of_permuted_parameters_is_exact(device, rule, form, through):
+    original = trained_in(form, device, permuted, rule)
+    checkpoint = through(saved(original, "cpu"))
+    resumed = loaded(checkpoint, copied_params(original), rule, **form.options)
     train(original, resumed, steps=LATER_STEPS)
     assert_same_training(resumed, original)
 

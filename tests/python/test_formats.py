@@ -32,7 +32,7 @@ from training import (
     train,
 )
 
-from evenstep.torch import AdamW
+from evenstep.torch import SGD, AdamW, Lion, Muon
 
 EXTRAS = {
     "master": {"master": torch.float32},
@@ -104,6 +104,12 @@ def test_every_rule_takes_the_formats(device, rule, form):
     assert_next_step_is_right(optimizer, form)
 
 
+@pytest.mark.parametrize("rule", [SGD, Lion, Muon])
+@every_format
+def test_a_rule_with_one_moment_takes_every_format(device, rule, form):
+    assert_next_step_is_right(trained_in(form, device, permuted, rule), form)
+
+
 @every_advised_format
 def test_amsgrad(device, form):
     optimizer = trained_in(form, device, amsgrad=True, betas=(0.9, 0.5))
@@ -123,9 +129,10 @@ def test_split16_is_the_f32_trajectory(device, rule):
     assert_identical(decode(ours), decode(full))
 
 
+@every_rule
 @every_advised_format
-def test_a_skipped_step_rounds_nothing(device, form):
-    optimizer = trained_in(form, device, skip_nonfinite=True)
+def test_a_skipped_step_rounds_nothing(device, rule, form):
+    optimizer = trained_in(form, device, rule=rule, skip_nonfinite=True)
     before = snapshot(optimizer)
     spoil_last_grad(optimizer)
     optimizer.step()

@@ -12,6 +12,7 @@ import torch
 from oracles import ORACLES, every_rule
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from training import (
+    MATRICES,
     assert_follows,
     assert_identical,
     assert_same_training,
@@ -27,7 +28,7 @@ from training import (
     train,
 )
 
-from evenstep.torch import AdamW
+from evenstep.torch import AdamW, Muon
 
 OUR_ARGUMENTS = {
     "max_grad_norm": None,
@@ -36,6 +37,7 @@ OUR_ARGUMENTS = {
     "moments": "auto",
     "seed": 0,
 }
+ORIGINALS = ORACLES | {Muon: torch.optim.Muon}
 
 
 def arguments_of(kind):
@@ -48,22 +50,22 @@ def positional_names(kind):
 
 @every_rule
 def test_signature_extends_the_original(rule):
-    expected = {name: each.default for name, each in arguments_of(ORACLES[rule]).items()}
+    expected = {name: each.default for name, each in arguments_of(ORIGINALS[rule]).items()}
     expected |= OUR_ARGUMENTS
     assert {name: arguments_of(rule)[name].default for name in expected} == expected
-    assert positional_names(rule) == positional_names(ORACLES[rule])
+    assert positional_names(rule) == positional_names(ORIGINALS[rule])
 
 
 @every_rule
 def test_defaults_include_the_originals(rule):
-    optimizer = rule(new_params())
+    optimizer = rule(new_params(shapes=MATRICES))
     assert isinstance(optimizer, torch.optim.Optimizer)
-    assert optimizer.defaults.items() >= ORACLES[rule](new_params()).defaults.items()
+    assert optimizer.defaults.items() >= ORIGINALS[rule](params_of(optimizer)).defaults.items()
 
 
 @every_rule
 def test_frameworks_are_left_to_unscale_and_clip(rule):
-    assert not hasattr(rule(new_params()), "_step_supports_amp_scaling")
+    assert not hasattr(rule(new_params(shapes=MATRICES)), "_step_supports_amp_scaling")
 
 
 @pytest.mark.parametrize("flag", ["fused", "foreach", "capturable"])

@@ -71,8 +71,9 @@ def assert_step_is_refused(optimizer, cause):
 @every_rule
 def test_bad_arguments(rule):
     for name, value in BAD_GROUP_SETTINGS:
-        with refusal(naming(name)):
-            rule(new_params(), **{name: value})
+        if name in new_optimizer(rule).defaults:
+            with refusal(naming(name)):
+                new_optimizer(rule, **{name: value})
 
 
 @every_bad_group_setting

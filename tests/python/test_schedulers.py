@@ -6,7 +6,7 @@ from oracles import every_rule
 from torch.optim import lr_scheduler
 from training import assert_follows, assert_same_training, new_optimizer, new_pair, train
 
-from evenstep.torch import AdamW
+from evenstep.torch import AdamW, Muon
 
 STEPS = 8
 
@@ -44,24 +44,26 @@ def train_on_schedule(optimizer, name):
 
 # A scheduler warns when it believes that the optimizer hasn't stepped.
 @pytest.mark.filterwarnings("error:.*optimizer.step")
+@pytest.mark.parametrize("rule", [AdamW, Muon])
 @pytest.mark.parametrize("name", SCHEDULERS)
-def test_every_scheduler(name):
-    ours, oracle = new_pair(AdamW)
+def test_every_scheduler(rule, name):
+    ours, oracle = new_pair(rule)
     train_on_schedule(ours, name)
     train_on_schedule(oracle, name)
     assert_follows(ours, oracle)
 
 
 @every_rule
-def test_one_cycle_rewrites_lr_and_betas_of_every_rule(device, rule):
+def test_one_cycle_rewrites_lr_and_momentum_of_every_rule(device, rule):
     ours, oracle = new_pair(rule, device)
     train_on_schedule(ours, "OneCycleLR")
     train_on_schedule(oracle, "OneCycleLR")
     assert_follows(ours, oracle)
 
 
-def test_a_scheduler_drives_a_tensor_lr(device):
-    ours, oracle = new_pair(AdamW, device)
+@every_rule
+def test_a_scheduler_drives_a_tensor_lr(device, rule):
+    ours, oracle = new_pair(rule, device)
     ours.param_groups[0]["lr"] = torch.tensor(ours.defaults["lr"], device=device)
     train_on_schedule(ours, "StepLR")
     train_on_schedule(oracle, "StepLR")

@@ -31,7 +31,8 @@ def test_configurations(torch_test_cases, device, rule, dtype):
         print(case.desc)  # shown on failure
         # With tensors or `capturable`, torch works out the step's scalars in f32.
         plain = {key: as_numbers(value) for key, value in case.kwargs.items()}
-        oracle = ORACLES[rule](new_params(device, dtype), **plain | {"capturable": False})
+        plain.pop("capturable", None)
+        oracle = ORACLES[rule](new_params(device, dtype), **plain)
         ours = rule(new_params(device, dtype), **copy.deepcopy(case.kwargs))
         train(ours, oracle, steps=range(8))
         assert_follows(ours, oracle)

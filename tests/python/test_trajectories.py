@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from oracles import ORACLES, every_rule, every_torch_rule
+from oracles import ORACLES, every_elementwise_rule, every_rule, every_torch_rule
 from training import (
     SETTINGS,
     assert_follows,
@@ -15,16 +15,18 @@ from training import (
     noise,
     params_of,
     set_grads,
+    settings_for,
+    shapes_for,
     step_counts,
     train,
 )
 
-from evenstep.torch import Adam, AdamW, RAdam, TransformersAdamW
+from evenstep.torch import SGD, Adam, AdamW, Lion, Muon, RAdam, TransformersAdamW
 
 PAST_RADAMS_SWITCH = range(8)
 
 
-@every_rule
+@every_elementwise_rule
 @pytest.mark.parametrize(
     "dtype", [torch.float32, torch.float64, torch.complex64, torch.complex128], ids=str
 )
@@ -42,6 +44,8 @@ def test_every_full_precision_type(device, rule, dtype):
         (RAdam, {"decoupled_weight_decay": True, "maximize": True}),
         (TransformersAdamW, {"correct_bias": False}),
         (TransformersAdamW, {"betas": (0.8, 0.9), "eps": 0.1}),
+        (Lion, {"betas": (0.5, 0.8), "maximize": True}),
+        (Lion, {"betas": (0.0, 0.0), "weight_decay": 0}),
     ],
 )
 def test_options_of_one_rule(device, rule, options):
@@ -61,14 +65,15 @@ def test_decay_comes_first_or_last(rule, expected):
 @every_rule
 def test_groups_have_their_own_settings(device, rule):
     def build(kind):
-        first, second, *rest = new_params(device)
+        first, second, *rest = new_params(device, shapes=shapes_for(rule))
+        averaging = {"momentum": 0.5} if rule in (SGD, Muon) else {"betas": (0.5, 0.9)}
         groups = [
-            {"params": [first], "lr": 0.2, "betas": (0.5, 0.9)},
+            {"params": [first], "lr": 0.2, **averaging},
             {"params": []},
             {"params": [second], "weight_decay": 0.0, "eps": 0.1, "label": "the user's own key"},
             {"params": rest},
         ]
-        return kind(groups, **SETTINGS)
+        return kind(groups, **settings_for(rule))
 
     ours, oracle = build(rule), build(ORACLES[rule])
     train(ours, oracle, steps=PAST_RADAMS_SWITCH)
@@ -166,7 +171,7 @@ def test_a_real_model(device, rule):
         model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1))
         model.to(device, torch.float64)
         inputs = noise((16, 4), 0, device, torch.float64)
-        optimizer = kind(model.named_parameters(), **SETTINGS)
+        optimizer = kind(model.named_parameters(), **settings_for(rule))
         for step in range(10):
             optimizer.zero_grad(set_to_none=step % 3 == 0)
             (model(inputs) - inputs[:, :1]).square().mean().backward()

@@ -6,7 +6,10 @@ import io
 import torch
 from oracles import ORACLES
 
+from evenstep.torch import SGD, Muon
+
 SHAPES = [(5, 7), (67,), (), (2, 3, 4)]
+MATRICES = [(5, 7), (67, 3), (1, 9), (5, 7)]
 
 # Large enough that a missed step or decay is far outside the tolerance.
 SETTINGS = {"lr": 0.05, "weight_decay": 0.1}
@@ -26,8 +29,17 @@ def new_params(device="cpu", dtype=torch.float32, shapes=SHAPES):
     ]
 
 
+def shapes_for(rule):
+    return MATRICES if rule in (Muon, ORACLES[Muon], torch.optim.Muon) else SHAPES
+
+
+def settings_for(rule):
+    """Without momentum, SGD has no state; without dampening, its first step is like any other."""
+    return SETTINGS | ({"momentum": 0.9, "dampening": 0.25} if rule in (SGD, ORACLES[SGD]) else {})
+
+
 def new_optimizer(rule, device="cpu", dtype=torch.float32, **options):
-    return rule(new_params(device, dtype), **SETTINGS | options)
+    return rule(new_params(device, dtype, shapes_for(rule)), **settings_for(rule) | options)
 
 
 def new_pair(rule, device="cpu", dtype=torch.float32, **options):
@@ -89,6 +101,14 @@ def saved(optimizer, map_location=None, **options):
     return torch.load(file, map_location, weights_only=True)
 
 
+def resume(kind, source, checkpoint, device=None):
+    """A new optimizer on copies of the weights, with nothing but the checkpoint for settings."""
+    weights = [param.detach().to(device, copy=True) for param in params_of(source)]
+    optimizer = kind([torch.nn.Parameter(weight) for weight in weights])
+    optimizer.load_state_dict(checkpoint)
+    return optimizer
+
+
 def assert_identical(actual, expected):
     """Tensors, or nested collections of them, have equal types and values."""
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_device=False)
@@ -100,9 +120,11 @@ def assert_same_training(optimizer, twin):
 
 def assert_follows(optimizer, oracle):
     """Counts agree, and so do weights and moments up to rounding."""
-    assert step_counts(optimizer) == step_counts(oracle)
+    if not isinstance(oracle, torch.optim.SGD):  # which doesn't count
+        assert step_counts(optimizer) == step_counts(oracle)
     for ours, theirs in zip(snapshot(optimizer), snapshot(oracle), strict=True):
-        atol = 1e-12 if theirs["weight"].dtype.to_real() == torch.float64 else 1e-6
+        in_f64 = theirs["weight"].dtype.to_real() == torch.float64
+        atol = 1e-12 if in_f64 and not isinstance(optimizer, Muon) else 1e-6  # it iterates in f32
         names = theirs.keys() - {"step"}
         torch.testing.assert_close(
             {name: ours[name] for name in names},
