@@ -37,9 +37,10 @@ evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t ite
         if (counts[i] == 0)
             continue;
         const int64_t end = first + divide_up(counts[i], tile_size);
-        ((evs_tile_span *)spans.host)[span] = (evs_tile_span){first, end, i};
+        const evs_tile_span whole = {(int32_t)first, (int32_t)end, (int32_t)i, span + 1};
+        ((evs_tile_span *)spans.host)[span] = whole;
         for (; hint * EVS_TILES_PER_HINT < end; hint++)
-            ((int32_t *)hints.host)[hint] = span;
+            ((evs_tile_span *)hints.host)[hint] = whole;
         first = end;
         span++;
     }

@@ -92,8 +92,9 @@ static evs_status prepare(evs_context *context, const evs_prepare_task *task) {
     return run_once(context, isa_of(context)->f64->prepare, task);
 }
 
-static int64_t update_tile(evs_path path) {
+static int64_t update_tile(evs_path path, int64_t elements) {
     (void)path;
+    (void)elements;
     return EVS_CPU_TILE;
 }
 

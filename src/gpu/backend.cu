@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "gpu/gpu.h"
+#include "gpu/update_shape.h"
 
 evs_status evs_gpu_status(cudaError_t error, const char *doing) {
     if (error == cudaSuccess)
@@ -89,14 +90,12 @@ static bool capturing(evs_context *context) {
            status != cudaStreamCaptureStatusNone;
 }
 
-static bool is_narrow(evs_path path) {
-#define EVS_CASE(narrow, dtype, weights, moments) path == (narrow) ||
-    return EVS_NARROW_FORMATS(EVS_CASE) false;
-#undef EVS_CASE
-}
-
-static int64_t update_tile(evs_path path) {
-    return is_narrow(path) ? EVS_NARROW_LANES * EVS_BLOCK_THREADS : EVS_BLOCK_ELEMENTS;
+/* Long blocks would leave most of the GPU idle at the end of a short launch. */
+static int64_t update_tile(evs_path path, int64_t elements) {
+    const int64_t rounds = getenv("LOOP") && most_rounds(path) > 1 ? atoi(getenv("LOOP"))
+                           : elements < 1 << 26                    ? 1
+                                                                   : most_rounds(path);
+    return rounds * update_lanes(path) * EVS_BLOCK_THREADS;
 }
 
 static evs_status update(evs_context *context, const evs_update_task *task) {

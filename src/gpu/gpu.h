@@ -9,10 +9,6 @@
 /* A thread takes one vector. Small blocks without a loop keep the memory busiest. */
 enum { EVS_BLOCK_THREADS = 256, EVS_BLOCK_ELEMENTS = 4 * EVS_BLOCK_THREADS };
 
-#ifndef EVS_NARROW_LANES
-#define EVS_NARROW_LANES 8
-#endif
-
 struct evs_gpu_blas;
 
 struct evs_gpu {

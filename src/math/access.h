@@ -23,7 +23,9 @@ EVS_INLINE evs_place edge_place(int64_t index, int64_t end) {
     return place;
 }
 
-/* The k-th of a thread's vectors in the group of 8-bit codes that starts at `first`. */
+#define EVS_EACH_VECTOR(k, count) EVS_UNROLL_GROUP for (int k = 0; (k) < (count); (k)++)
+
+/* The k-th of some neighbouring vectors. */
 EVS_INLINE evs_place place_in_group(evs_place first, int k) {
     first.index += (int64_t)k * LANES;
     return first;

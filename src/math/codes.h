@@ -24,9 +24,9 @@ EVS_INLINE uint32_t load_offset(const void *scales, int64_t index) {
 EVS_INLINE vreal load_codes(evs_operand codes, uint32_t offset, evs_place at) {
     const bool has_sign = codes.dtype == EVS_I8;
     const vbits code = load_bits(codes, at);
-    const vbits magnitude = has_sign ? code & 0x7fU : code;
-    const vbits in_window = (magnitude << BITS_BELOW_LEVEL) + (offset << BITS_BELOW_LEVEL);
-    const vbits bits = vmin_unsigned(in_window, -magnitude); /* only -0 is the smaller */
+    const vbits magnitude = (has_sign ? code & 0x7fU : code) << BITS_BELOW_LEVEL;
+    /* Only for 0 is the negative the smaller. */
+    const vbits bits = vmin_unsigned(magnitude + (offset << BITS_BELOW_LEVEL), -magnitude);
     return vfrom_bits(has_sign ? bits | (code & REAL_SIGN) : bits);
 }
 
@@ -38,20 +38,23 @@ EVS_INLINE void store_codes(evs_operand codes, void *scales, evs_place first, co
     const uint32_t one = 1U << BITS_BELOW_LEVEL;
     vbits levels[GROUP_VECTORS];
     vbits peak = vsplat_bits(0);
-    EVS_UNROLL_GROUP
-    for (int k = 0; k < GROUP_VECTORS; k++) {
-        const vbits magnitude =
-            vmin_unsigned(vbits_of(has_sign ? vabs(x[k]) : x[k]), vsplat_bits(QUIET_NAN));
-        levels[k] = add_noise(magnitude, noise[k], BITS_BELOW_LEVEL);
-        peak = k ? vmax_signed(peak, levels[k]) : levels[k];
+    EVS_EACH_VECTOR (k, GROUP_VECTORS) {
+        levels[k] = add_noise(vbits_of(has_sign || !NANS_ARE_POSITIVE ? vabs(x[k]) : x[k]),
+                              noise[k], BITS_BELOW_LEVEL);
+        peak = k ? vmax_unsigned(peak, levels[k]) : levels[k];
     }
-    const vbits offset = vmax_signed((vgroup_max(peak) & -one) - (has_sign ? 127 : 255) * one,
-                                     vsplat_bits(LEAST_OFFSET * one));
+    peak = vgroup_max(peak);
+    if (__builtin_expect(peak[0] >= QUIET_NAN, false)) { /* a payload may have carried */
+        peak = vsplat_bits(QUIET_NAN);
+        EVS_EACH_VECTOR (k, GROUP_VECTORS)
+            levels[k] = vmin_unsigned(levels[k], peak);
+    }
+    const vbits offset =
+        vmax_signed((peak & -one) - (has_sign ? 127 : 255) * one, vsplat_bits(LEAST_OFFSET * one));
     if ((uint64_t)first.index % EVS_INT8_GROUP == 0)
         ((uint16_t *)scales)[(uint64_t)first.index / EVS_INT8_GROUP] =
             (uint16_t)(offset[0] / one - LEAST_OFFSET);
-    EVS_UNROLL_GROUP
-    for (int k = 0; k < GROUP_VECTORS; k++) {
+    EVS_EACH_VECTOR (k, GROUP_VECTORS) {
         const vbits code = vmax_signed(levels[k] - offset, vsplat_bits(has_sign ? 0 : one))
                            << (24 - BITS_BELOW_LEVEL);
         store_bits(codes, place_in_group(first, k),

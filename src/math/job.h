@@ -25,6 +25,8 @@ EVS_INLINE bool is_elementwise(int slot) {
            (slot % EVS_SLOT_OUT != EVS_SLOT_STEP && slot % EVS_SLOT_OUT < EVS_SLOT_SCALES);
 }
 
+#define EVS_NO_MOMENTS EVS_MOMENTS_AUTO /* which is resolved by now */
+
 /* How a parameter is stored. Kernels take it by value: where it is constant, its branches go. */
 typedef struct evs_format {
     evs_dtype weight, grad;
@@ -39,6 +41,7 @@ typedef struct evs_format {
  * format, so code grows as a sum. The narrow ones have no f32 tensor. */
 #define EVS_WIDE_FORMATS(X)                                                                        \
     X(EVS_PATH_F32, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_F32)                                 \
+    X(EVS_PATH_F32_BARE, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_NO_MOMENTS)                             \
     X(EVS_PATH_F32_BF16, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_BF16)                           \
     X(EVS_PATH_F32_INT8, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_INT8)                           \
     X(EVS_PATH_BF16_MASTER, EVS_BF16, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32)                         \
@@ -62,7 +65,7 @@ typedef enum evs_path {
 } evs_path;
 
 /* What stays the same for a parameter from step to step. */
-typedef struct evs_job {
+typedef struct __attribute__((aligned(16))) evs_job {
     int64_t count, id, offset;
     void *data[EVS_SLOT_GRAD]; /* NULL where there is no such tensor; outputs default to inputs */
     int32_t layouts[EVS_SLOTS];
@@ -85,7 +88,9 @@ typedef struct __attribute__((aligned(16))) evs_turn {
     uint8_t moments;
     bool update; /* false: skipped, or no gradient */
     bool zero_grad;
-    bool aligned; /* every tensor of the weight's shape starts at a multiple of 16 bytes */
+    /* It is updated, and plain places may be used: dense tensors start at multiples of 16 bytes,
+     * where the device needs that, and the gradient's shift is 1. */
+    bool plain;
 } evs_turn;
 
 enum { EVS_GRAD_SHIFT = EVS_MAX_COEFFICIENTS, EVS_GRAD_FACTOR };
@@ -121,6 +126,7 @@ typedef struct evs_update_task {
     const evs_layout *layouts;
     evs_tiling tiling;
     evs_path path;
+    bool follows_update; /* of another path, in the same step */
 } evs_update_task;
 
 #endif

@@ -64,18 +64,20 @@ EVS_INLINE int64_t next_offset(const evs_layout *layout, int64_t index, evs_run 
     return run->offset;
 }
 
-/* One hint for this many tiles: a lookup is then two dependent loads, not a bisection, and the
- * hints stay far below a thousandth of the data. */
+/* One hint for this many tiles: a lookup is then mostly one load, not a bisection, and the hints
+ * stay far below a thousandth of the data. */
 enum { EVS_TILES_PER_HINT = 32 };
 
-typedef struct evs_tile_span {
-    int64_t first, end; /* tiles */
-    int64_t item;       /* the tensor that they belong to */
+/* No memory holds 2^31 tiles. */
+typedef struct __attribute__((aligned(16))) evs_tile_span {
+    int32_t first, end; /* tiles */
+    int32_t item;       /* the tensor that they belong to */
+    int32_t next;       /* the span after this one */
 } evs_tile_span;
 
 typedef struct evs_tiling {
     const evs_tile_span *spans;
-    const int32_t *hints; /* the span of every EVS_TILES_PER_HINT-th tile */
+    const evs_tile_span *hints; /* a copy of the span of every EVS_TILES_PER_HINT-th tile */
     int64_t tiles, tile_size, elements;
 } evs_tiling;
 
@@ -84,10 +86,9 @@ typedef struct evs_tile {
 } evs_tile;
 
 EVS_INLINE evs_tile find_tile(const evs_tiling *tiling, int64_t index) {
-    const evs_tile_span *next = tiling->spans + tiling->hints[(uint64_t)index / EVS_TILES_PER_HINT];
-    evs_tile_span span = *next;
+    evs_tile_span span = tiling->hints[(uint64_t)index / EVS_TILES_PER_HINT];
     while (span.end <= index)
-        span = *++next;
+        span = tiling->spans[span.next];
     const evs_tile tile = {span.item, (index - span.first) * tiling->tile_size};
     return tile;
 }

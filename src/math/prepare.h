@@ -75,7 +75,7 @@ EVS_INLINE bool all_aligned(const evs_job *job, const void *grad) {
     for (int slot = 0; slot < EVS_SLOT_GRAD; slot++)
         if (is_elementwise(slot))
             addresses |= (uintptr_t)job->data[slot];
-    return addresses % 16 == 0;
+    return vector_aligned((const void *)addresses, 16);
 }
 
 EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, int64_t param,
@@ -88,7 +88,7 @@ EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, 
     const int64_t t = task->options.step ? task->options.step : own_t;
 
     turn->noise = noise_key(group.seed, job->id, t, job->offset);
-    turn->aligned = all_aligned(job, grad);
+    turn->plain = update && all_aligned(job, grad) && range_shift(verdict.factor) == 1;
     turn->grad = grad;
     turn->formula = formula_of(group.rule);
     turn->moments = (uint8_t)count_moments(&group);

@@ -49,9 +49,11 @@ EVS_INLINE void rule_prepare(const evs_group *group, int64_t t, double *c) {
 #undef EVS_CASE
 }
 
-EVS_INLINE vreal rule_update(evs_rule formula, const real *c, vreal p, vreal g, vreal *moments) {
+/* The check of the count lets a kernel drop the formulas that can't occur. */
+EVS_INLINE vreal rule_update(evs_rule formula, const real *c, vreal p, vreal g,
+                             evs_moments *moments) {
 #define EVS_CASE(value, name)                                                                      \
-    if (formula == (value))                                                                        \
+    if (formula == (value) && moments->count >= name##_traits().moments)                           \
         return name##_update(c, p, g, moments);
     EVS_FORMULAS(EVS_CASE)
 #undef EVS_CASE

@@ -12,87 +12,63 @@ EVS_INLINE void store_copy(evs_work work, evs_place at, vreal p) {
               p);
 }
 
-/* All but the loads and stores of the moments. The weight's update sees them unrounded. */
-EVS_INLINE void advance(evs_work work, evs_place at, vreal *moments) {
+#define EVS_EACH_MOMENT(i) EVS_UNROLL for (int i = 0; (i) < EVS_MAX_MOMENTS; (i)++)
+
+/* Neighbouring vectors, up to GROUP_VECTORS; with 8-bit moments, exactly this thread's part of a
+ * group. They go through each phase together: one vector's whole chain of operations is too long
+ * for a CPU to overlap with the next. The weight's update sees the moments unrounded. */
+EVS_INLINE void update_vectors(evs_work work, evs_place first, int vectors) {
     const real *c = coefficients(work);
-    const vreal grad = load(gradient(work), at);
-    const vreal weight = work.packs ? vsplat(0) : load_weight(work, at);
-    const vreal g = grad * c[EVS_GRAD_SHIFT] * c[EVS_GRAD_FACTOR];
-    const vreal p = rule_update(work.formula, c, weight, g, moments);
-    if (work.packs)
-        store(make_operand(work.direction, NULL, EVS_F32), at, p);
-    else
-        store_copy(work, at, store_weight(work, at, p));
-    if (work.turn->zero_grad)
-        store(gradient(work), at, vsplat(0));
-}
-
-EVS_INLINE void update_vector(evs_work work, evs_place at) {
-    vreal moments[EVS_MAX_MOMENTS];
-    EVS_UNROLL
-    for (int i = 0; i < EVS_MAX_MOMENTS; i++)
-        moments[i] = i < work.moments ? load_moment(work, i, at) : vsplat(0);
-    advance(work, at, moments);
-    EVS_UNROLL
-    for (int i = 0; i < EVS_MAX_MOMENTS; i++)
+    vreal moments[EVS_MAX_MOMENTS][GROUP_VECTORS];
+    vreal g[GROUP_VECTORS];
+    vreal p[GROUP_VECTORS];
+    EVS_EACH_MOMENT (i) {
         if (i < work.moments)
-            store_moment(work, i, at, moments[i]);
-}
-
-#if EVS_REAL_BITS == 32
-
-#include "math/codes.h"
-
-/* This thread's part of one group of 8-bit moments. */
-EVS_INLINE void update_group(evs_work work, evs_place first) {
-    uint32_t offsets[EVS_MAX_MOMENTS];
-    EVS_UNROLL
-    for (int i = 0; i < EVS_MAX_MOMENTS; i++)
-        offsets[i] =
-            i < work.moments ? load_offset(work.job->data[EVS_SLOT_SCALES + i], first.index) : 0;
-
-    vreal group[EVS_MAX_MOMENTS][GROUP_VECTORS];
-    vbits noise[EVS_MAX_MOMENTS][GROUP_VECTORS];
-    EVS_UNROLL_GROUP
-    for (int k = 0; k < GROUP_VECTORS; k++) {
-        const evs_place at = place_in_group(first, k);
-        vreal moments[EVS_MAX_MOMENTS];
-        EVS_UNROLL
-        for (int i = 0; i < EVS_MAX_MOMENTS; i++)
-            moments[i] =
-                i < work.moments
-                    ? load_codes(input(work, EVS_SLOT_MOMENT + i, code_dtype(i)), offsets[i], at)
-                    : vsplat(0);
-        advance(work, at, moments);
-        EVS_UNROLL
-        for (int i = 0; i < EVS_MAX_MOMENTS; i++) {
-            group[i][k] = moments[i];
-            noise[i][k] = draw_noise(work.noise, at.index, moment_noise(i));
-        }
+            load_moment(work, i, first, vectors, moments[i]);
+        else
+            EVS_EACH_VECTOR (k, vectors)
+                moments[i][k] = vsplat(0);
     }
-
-    EVS_UNROLL
-    for (int i = 0; i < EVS_MAX_MOMENTS; i++)
+    EVS_EACH_VECTOR (k, vectors) {
+        const vreal grad = load(gradient(work), place_in_group(first, k));
+        p[k] = work.packs ? vsplat(0) : load_weight(work, place_in_group(first, k));
+        g[k] = (first.plain ? grad : grad * c[EVS_GRAD_SHIFT]) * c[EVS_GRAD_FACTOR];
+    }
+    EVS_EACH_VECTOR (k, vectors) {
+        evs_moments own;
+        own.count = work.moments;
+        EVS_EACH_MOMENT (i)
+            own.values[i] = moments[i][k];
+        p[k] = rule_update(work.formula, c, p[k], g[k], &own);
+        EVS_EACH_MOMENT (i)
+            moments[i][k] = own.values[i];
+    }
+    EVS_EACH_MOMENT (i) {
         if (i < work.moments)
-            store_codes(output(work, EVS_SLOT_MOMENT + i, code_dtype(i)),
-                        output(work, EVS_SLOT_SCALES + i, EVS_I16).data, first, group[i], noise[i]);
+            store_moment(work, i, first, vectors, moments[i]);
+    }
+    EVS_EACH_VECTOR (k, vectors) {
+        const evs_place at = place_in_group(first, k);
+        if (work.packs)
+            store(make_operand(work.direction, NULL, EVS_F32), at, p[k]);
+        else
+            store_copy(work, at, store_weight(work, at, p[k]));
+    }
+    if (work.turn->zero_grad)
+        EVS_EACH_VECTOR (k, vectors)
+            store(gradient(work), place_in_group(first, k), vsplat(0));
 }
 
-#endif
-
-/* The elements that update_span takes. */
+/* The fewest elements that can be updated, which update_span takes. */
 EVS_INLINE int span_of(evs_format format) {
     return format.moments == EVS_MOMENTS_INT8 ? GROUP_VECTORS * LANES : LANES;
 }
 
 EVS_INLINE void update_span(evs_work work, evs_place first) {
-#if EVS_REAL_BITS == 32
-    if (work.format.moments == EVS_MOMENTS_INT8) {
-        update_group(work, first);
-        return;
-    }
-#endif
-    update_vector(work, first);
+    if (GROUP_VECTORS > 1 && work.format.moments == EVS_MOMENTS_INT8)
+        update_vectors(work, first, GROUP_VECTORS);
+    else
+        update_vectors(work, first, 1);
 }
 
 /* Whether a parameter that isn't updated has anything written at all. */

@@ -37,13 +37,17 @@ EVS_INLINE evs_format path_format(evs_path path, const evs_job *job) {
     return format;
 }
 
-EVS_INLINE evs_work work_of(const evs_update_task *task, evs_path path, int64_t param) {
-    const evs_job *job = &task->jobs[param];
-    const evs_turn *turn = &task->turns[param];
-    const evs_work work = {
-        job,           turn,          task->layouts, turn->noise, path_format(path, job),
-        turn->formula, turn->moments, false,         NULL};
+EVS_INLINE evs_work make_work(const evs_job *job, const evs_turn *turn, const evs_layout *layouts,
+                              evs_path path) {
+    const evs_format format = path_format(path, job);
+    const int moments = path == EVS_PATH_F32_BARE ? 0 : turn->moments;
+    const evs_work work = {job,           turn,    layouts, turn->noise, format,
+                           turn->formula, moments, false,   NULL};
     return work;
+}
+
+EVS_INLINE evs_work work_of(const evs_update_task *task, evs_path path, int64_t param) {
+    return make_work(&task->jobs[param], &task->turns[param], task->layouts, path);
 }
 
 EVS_INLINE evs_operand slot_operand(evs_work work, int slot, const void *data, evs_dtype dtype) {
@@ -70,6 +74,7 @@ EVS_INLINE vreal flush_subnormal(vreal x) {
 
 #if EVS_REAL_BITS == 32
 
+#include "math/codes.h"
 #include "math/weights.h"
 
 EVS_INLINE const real *coefficients(evs_work work) {
@@ -89,20 +94,38 @@ EVS_INLINE vreal store_weight(evs_work work, evs_place at, vreal p) {
     return store_full_weight(to, at, p, draw_noise(work.noise, at.index, NOISE_WEIGHT));
 }
 
-/* These two are not for codes, which go by groups. */
-EVS_INLINE vreal load_moment(evs_work work, int i, evs_place at) {
-    return work.format.moments == EVS_MOMENTS_BF16
-               ? load(input(work, EVS_SLOT_MOMENT + i, EVS_BF16), at)
-               : load(input(work, EVS_SLOT_MOMENT + i, EVS_F32), at);
+/* These two take as many vectors as update_vectors. */
+EVS_INLINE void load_moment(evs_work work, int i, evs_place first, int vectors, vreal *x) {
+    const int slot = EVS_SLOT_MOMENT + i;
+    if (vectors == GROUP_VECTORS && work.format.moments == EVS_MOMENTS_INT8) {
+        const uint32_t offset = load_offset(work.job->data[EVS_SLOT_SCALES + i], first.index);
+        EVS_EACH_VECTOR (k, vectors)
+            x[k] = load_codes(input(work, slot, code_dtype(i)), offset, place_in_group(first, k));
+        return;
+    }
+    const evs_dtype dtype = work.format.moments == EVS_MOMENTS_BF16 ? EVS_BF16 : EVS_F32;
+    EVS_EACH_VECTOR (k, vectors)
+        x[k] = load(input(work, slot, dtype), place_in_group(first, k));
 }
 
-EVS_INLINE void store_moment(evs_work work, int i, evs_place at, vreal x) {
-    x = flush_subnormal(x);
-    if (work.format.moments == EVS_MOMENTS_BF16)
-        store_bits(output(work, EVS_SLOT_MOMENT + i, EVS_BF16), at,
-                   round_to_bf16(x, draw_noise(work.noise, at.index, moment_noise(i))));
-    else
-        store(output(work, EVS_SLOT_MOMENT + i, EVS_F32), at, x);
+EVS_INLINE void store_moment(evs_work work, int i, evs_place first, int vectors, const vreal *x) {
+    const int slot = EVS_SLOT_MOMENT + i;
+    vbits noise[GROUP_VECTORS];
+    EVS_EACH_VECTOR (k, vectors)
+        noise[k] = draw_noise(work.noise, place_in_group(first, k).index, moment_noise(i));
+    if (vectors == GROUP_VECTORS && work.format.moments == EVS_MOMENTS_INT8) {
+        store_codes(output(work, slot, code_dtype(i)),
+                    output(work, EVS_SLOT_SCALES + i, EVS_I16).data, first, x, noise);
+        return;
+    }
+    EVS_EACH_VECTOR (k, vectors) {
+        const vreal kept = flush_subnormal(x[k]);
+        if (work.format.moments == EVS_MOMENTS_BF16)
+            store_bits(output(work, slot, EVS_BF16), place_in_group(first, k),
+                       round_to_bf16(kept, noise[k]));
+        else
+            store(output(work, slot, EVS_F32), place_in_group(first, k), kept);
+    }
 }
 
 #else
@@ -120,12 +143,15 @@ EVS_INLINE vreal store_weight(evs_work work, evs_place at, vreal p) {
     return p;
 }
 
-EVS_INLINE vreal load_moment(evs_work work, int i, evs_place at) {
-    return load(input(work, EVS_SLOT_MOMENT + i, EVS_F64), at);
+EVS_INLINE void load_moment(evs_work work, int i, evs_place first, int vectors, vreal *x) {
+    EVS_EACH_VECTOR (k, vectors)
+        x[k] = load(input(work, EVS_SLOT_MOMENT + i, EVS_F64), place_in_group(first, k));
 }
 
-EVS_INLINE void store_moment(evs_work work, int i, evs_place at, vreal x) {
-    store(output(work, EVS_SLOT_MOMENT + i, EVS_F64), at, flush_subnormal(x));
+EVS_INLINE void store_moment(evs_work work, int i, evs_place first, int vectors, const vreal *x) {
+    EVS_EACH_VECTOR (k, vectors)
+        store(output(work, EVS_SLOT_MOMENT + i, EVS_F64), place_in_group(first, k),
+              flush_subnormal(x[k]));
 }
 
 #endif

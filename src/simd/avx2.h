@@ -67,6 +67,10 @@ EVS_INLINE vbits vmin_unsigned(vbits a, vbits b) {
     return (vbits)_mm256_min_epu32((__m256i)a, (__m256i)b);
 }
 
+EVS_INLINE vbits vmax_unsigned(vbits a, vbits b) {
+    return (vbits)_mm256_max_epu32((__m256i)a, (__m256i)b);
+}
+
 EVS_INLINE vbits vmin_signed(vbits a, vbits b) {
     return (vbits)_mm256_min_epi32((__m256i)a, (__m256i)b);
 }
@@ -76,9 +80,9 @@ EVS_INLINE vbits vmax_signed(vbits a, vbits b) {
 }
 
 EVS_INLINE vbits vgroup_max(vbits x) {
-    x = vmax_signed(x, (vbits)_mm256_permute4x64_epi64((__m256i)x, 0x4e));
-    x = vmax_signed(x, (vbits)_mm256_shuffle_epi32((__m256i)x, 0x4e));
-    return vmax_signed(x, (vbits)_mm256_shuffle_epi32((__m256i)x, 0xb1));
+    x = vmax_unsigned(x, (vbits)_mm256_permute4x64_epi64((__m256i)x, 0x4e));
+    x = vmax_unsigned(x, (vbits)_mm256_shuffle_epi32((__m256i)x, 0x4e));
+    return vmax_unsigned(x, (vbits)_mm256_shuffle_epi32((__m256i)x, 0xb1));
 }
 
 EVS_INLINE vbits vload_u8(const uint8_t *from) {

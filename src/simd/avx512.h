@@ -68,6 +68,10 @@ EVS_INLINE vbits vmin_unsigned(vbits a, vbits b) {
     return (vbits)_mm512_min_epu32((__m512i)a, (__m512i)b);
 }
 
+EVS_INLINE vbits vmax_unsigned(vbits a, vbits b) {
+    return (vbits)_mm512_max_epu32((__m512i)a, (__m512i)b);
+}
+
 EVS_INLINE vbits vmin_signed(vbits a, vbits b) {
     return (vbits)_mm512_min_epi32((__m512i)a, (__m512i)b);
 }

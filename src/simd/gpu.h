@@ -3,7 +3,7 @@
 #ifndef EVS_SIMD_GPU_H
 #define EVS_SIMD_GPU_H
 
-#include "gpu/division.h"
+#include "gpu/vendor.h"
 #include "math/half.h"
 
 #ifndef LANES
@@ -44,11 +44,7 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) lanes {
     EVS_LANE_OPERATOR(lanes, +)
     EVS_LANE_OPERATOR(lanes, -)
     EVS_LANE_OPERATOR(lanes, *)
-    friend __device__ __forceinline__ lanes operator/(lanes a, lanes b) {
-        lanes quotient;
-        divide_all(quotient.lane, a.lane, b.lane);
-        return quotient;
-    }
+    EVS_LANE_OPERATOR(lanes, /)
     EVS_LANE_OPERATOR(lanes, &)
     EVS_LANE_OPERATOR(lanes, |)
     EVS_LANE_OPERATOR(lanes, ^)
@@ -89,9 +85,7 @@ EVS_INLINE vreal vfma(vreal a, vreal b, vreal c) {
 }
 
 EVS_INLINE vreal vsqrt(vreal x) {
-    vreal root;
-    root_all(root.lane, x.lane);
-    return root;
+    EVS_EACH_LANE(vreal, sqrt(x[i]));
 }
 
 EVS_INLINE vreal vreal_of(vbits x) {
@@ -193,6 +187,10 @@ EVS_INLINE vbits vlane_numbers() {
 
 EVS_INLINE vbits vmin_unsigned(vbits a, vbits b) {
     EVS_EACH_LANE(vbits, min(a[i], b[i]));
+}
+
+EVS_INLINE vbits vmax_unsigned(vbits a, vbits b) {
+    EVS_EACH_LANE(vbits, max(a[i], b[i]));
 }
 
 EVS_INLINE vbits vmin_signed(vbits a, vbits b) {

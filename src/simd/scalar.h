@@ -56,6 +56,10 @@ EVS_INLINE vbits vmin_unsigned(vbits a, vbits b) {
     return a[0] < b[0] ? a : b;
 }
 
+EVS_INLINE vbits vmax_unsigned(vbits a, vbits b) {
+    return a[0] > b[0] ? a : b;
+}
+
 EVS_INLINE vbits vmin_signed(vbits a, vbits b) {
     return (int32_t)a[0] < (int32_t)b[0] ? a : b;
 }

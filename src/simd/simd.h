@@ -22,11 +22,10 @@
  *   vmul_wide(a, b, &high)    the low and high halves of 64-bit products
  *   vstore_columns(to, pitch, rows)   lane l of four vectors to to[l pitch] and on
  *   vsplat_bits, vlane_numbers        in f32 only, as are the next four
- *   vmin_unsigned, vmin_signed, vmax_signed            of vbits
+ *   vmin_unsigned, vmax_unsigned, vmin_signed, vmax_signed   of vbits
  *   vload_u8, vload_i8, vload_i16, vstore_high8         integers to and from vbits
  *   GROUP_VECTORS             this thread's vectors in a group of EVS_INT8_GROUP elements
- *   vgroup_max                in every lane, the largest lane of all threads that share a group;
- *                             top bits are clear
+ *   vgroup_max                in every lane, the largest lane of all threads that share a group
  *   vstream, vstream_end      on a CPU, in f32 only: aligned stores past the caches
  *   vector_aligned(address, element size)              whether the loads and stores may be used */
 #ifndef EVS_SIMD_SIMD_H

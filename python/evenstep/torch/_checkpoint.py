@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 
 # torch's SGD and Muon would start a missing buffer afresh. On this they fail.
 _NO_BUFFER = "in 8-bit codes; for torch.optim, save evenstep's state_dict(portable=True)"
+_BUFFER_KEYS = {"step", "code_order", *(f"momentum_buffer{e}" for e in ("", "_codes", "_scales"))}
 
 
 def _float_count(count: float) -> Tensor:
@@ -44,6 +45,9 @@ def export(
             states[key] = {**state, "step": _float_count(float(state["step"]))}
             if "momentum_buffer_codes" in state:
                 states[key]["momentum_buffer"] = _NO_BUFFER
+            # torch's SGD knows its first step, which is undamped, by the lack of a buffer.
+            if "momentum_buffer" in states[key] and states[key]["step"] == 0:
+                states[key] = {k: v for k, v in state.items() if k not in _BUFFER_KEYS}
     ours = {"format": FORMAT_VERSION, "skipped_steps": int(skipped_steps)}
     return {**packed, "state": states, "evenstep": ours}
 

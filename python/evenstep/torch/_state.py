@@ -95,9 +95,9 @@ def _check_complete(state: State, storage: Storage, name: str, loading: bool) ->
 
 def _steps_done(state: State, storage: Storage) -> object:
     """torch's SGD and Muon save no count. SGD's first step is the one that makes the buffer."""
-    if not storage.moment_names:
-        return state.get("step", 0)
-    return state.get("step", 1) if _has(state, storage.moment_names[0]) else 0
+    if _has(state, (storage.moment_names + storage.idle_names)[0]):
+        return state.get("step", 1)
+    return 0 if storage.moment_names else state.get("step", 0)
 
 
 def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: bool) -> None:

@@ -76,6 +76,8 @@ static void declare_state(evs_entry *entry, const evs_group *group) {
 evs_status evs_choose_formats(evs_entry *entry, const evs_param *param, const evs_group *group) {
     EVS_TRY_AT(choose_weights(entry, param->weight.dtype, param->weights), "weights: ");
     EVS_TRY_AT(choose_moments(entry, param), "moments: ");
+    if (count_moments(group) == 0 && entry->weights == EVS_WEIGHTS_NEAREST)
+        entry->moments = EVS_NO_MOMENTS;
     declare_state(entry, group);
     return EVS_OK;
 }

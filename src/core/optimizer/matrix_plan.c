@@ -58,7 +58,7 @@ static void add_pieces(evs_matrices *all, int64_t tile_size, evs_tables *tables,
 /* Returns the bytes that the host writes. */
 static size_t lay_out(const evs_context *context, evs_matrices *all, evs_tables *tables,
                       int64_t *counts) {
-    add_pieces(all, context->backend->update_tile(EVS_PATH_STRIDED), tables, counts);
+    add_pieces(all, context->backend->update_tile(EVS_PATH_STRIDED, 0), tables, counts);
     int64_t most_tiles = 0;
     for (evs_class *class = all->classes; class < all->classes + all->num_classes; class ++) {
         add_norm_tables(class, all->workspace, tables, counts);

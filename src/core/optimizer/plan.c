@@ -91,14 +91,17 @@ static void add_tilings(const evs_optimizer *optimizer, evs_plan *plan, evs_tabl
     plan->sum.tiling =
         evs_add_tiling(tables, counts, num_params, evs_sum_tile_size(counts, num_params));
     for (int path = 0; path < EVS_PATHS; path++) {
+        int64_t elements = 0;
         for (int64_t i = 0; i < num_params; i++) {
             const evs_entry *entry = &optimizer->entries[i];
             const bool takes =
                 !entry->by_matrices && choose_path(entry_format(entry)) == (evs_path)path;
             counts[i] = takes ? entry->count : 0;
+            elements += counts[i];
         }
-        plan->updates[path].tiling = evs_add_tiling(
-            tables, counts, num_params, optimizer->context->backend->update_tile((evs_path)path));
+        plan->updates[path].tiling =
+            evs_add_tiling(tables, counts, num_params,
+                           optimizer->context->backend->update_tile((evs_path)path, elements));
     }
 }
 
@@ -122,12 +125,15 @@ static void connect_tasks(const evs_optimizer *optimizer, evs_plan *plan) {
     prepare->num_params = optimizer->num_params;
     prepare->loss_scale = optimizer->loss_scale;
     memcpy(prepare->totals, optimizer->totals, sizeof prepare->totals);
+    bool any = false;
     for (int path = 0; path < EVS_PATHS; path++) {
         evs_update_task *update = &plan->updates[path];
         update->jobs = prepare->jobs;
         update->turns = prepare->turns;
         update->layouts = plan->sum.layouts;
         update->path = (evs_path)path;
+        update->follows_update = any;
+        any = any || update->tiling.tiles > 0;
     }
 }
 

@@ -14,7 +14,7 @@ EVS_INLINE void prefetch(evs_operand dense, int64_t index, int bytes_ahead) {
 /* Ahead of `count` elements of this size, from `index` on. */
 EVS_INLINE void prefetch_range(const void *dense, int64_t index, int count, int size) {
     EVS_UNROLL
-    for (int byte = 0; byte < 2 * 64; byte += 64)
+    for (int byte = 0; byte < 4 * 64; byte += 64)
         if (byte < count * size)
             __builtin_prefetch((const char *)dense + index * size + byte + PREFETCH_BYTES);
 }

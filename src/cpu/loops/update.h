@@ -23,26 +23,17 @@ EVS_INLINE void prefetch_inputs(evs_work work, int64_t index, int count) {
             prefetch_range(work.job->data[EVS_SLOT_MOMENT + i], index, count, moment_size);
 }
 
-/* Whole lines or groups of dense data. Returns where it stopped. */
-EVS_INLINE int64_t update_lines(evs_work work, evs_path path, evs_rule formula, int moments,
-                                int64_t begin, int64_t end) {
+/* Dense data, a group at a time. Returns where it stopped. */
+EVS_INLINE int64_t update_groups(evs_work work, evs_path path, evs_rule formula, int moments,
+                                 int64_t begin, int64_t end) {
     /* Copies that no store can alias, and that can therefore stay in registers. */
     const evs_job job = *work.job;
     const evs_turn turn = *work.turn;
     const evs_work local = {&job,    &turn,   NULL,  turn.noise, path_format(path, &job),
                             formula, moments, false, NULL};
-    if (local.format.moments == EVS_MOMENTS_INT8) {
-        for (; begin < end; begin += EVS_INT8_GROUP) {
-            prefetch_inputs(local, begin, EVS_INT8_GROUP);
-            update_span(local, plain_place(begin));
-        }
-        return end;
-    }
-    for (; begin + LINE_ELEMENTS <= end; begin += LINE_ELEMENTS) {
-        prefetch_inputs(local, begin, LINE_ELEMENTS);
-        EVS_UNROLL_GROUP
-        for (int i = 0; i < LINE_ELEMENTS; i += LANES)
-            update_vector(local, plain_place(begin + i));
+    for (; begin + EVS_INT8_GROUP <= end; begin += EVS_INT8_GROUP) {
+        prefetch_inputs(local, begin, EVS_INT8_GROUP);
+        update_vectors(local, plain_place(begin), GROUP_VECTORS);
     }
     return begin;
 }
@@ -53,14 +44,18 @@ EVS_INLINE int64_t update_lines(evs_work work, evs_path path, evs_rule formula, 
 #define LOOPS_OF_THEIR_OWN(X)
 #endif
 
+EVS_INLINE bool can_take(evs_rule_traits traits, evs_path path) {
+    return !(traits.options & EVS_HAS_MATRICES) && (path != EVS_PATH_F32_BARE || !traits.moments);
+}
+
 /* A loop for each rule. With a few cores, its branches would be the limit before memory is. */
 EVS_INLINE int64_t update_tuned(evs_work work, evs_path path, int64_t begin, int64_t end) {
 #define EVS_CASE(value, name)                                                                      \
-    if (work.formula == (value) && !(name##_traits().options & EVS_HAS_MATRICES)) {                \
+    if (work.formula == (value) && can_take(name##_traits(), path)) {                              \
         const evs_rule_traits traits = name##_traits();                                            \
         return (traits.options & EVS_ADDING_A_MOMENT) && work.moments > traits.moments             \
-                   ? update_lines(work, path, value, traits.moments + 1, begin, end)               \
-                   : update_lines(work, path, value, traits.moments, begin, end);                  \
+                   ? update_groups(work, path, value, traits.moments + 1, begin, end)              \
+                   : update_groups(work, path, value, traits.moments, begin, end);                 \
     }
     EVS_FORMULAS(EVS_CASE)
 #undef EVS_CASE
@@ -85,7 +80,7 @@ static int64_t update_by_path(const evs_update_task *task, evs_work work, int64_
     (void)task;
     return work.format.strided
                ? begin
-               : update_lines(work, EVS_PATH_DENSE, work.formula, work.moments, begin, end);
+               : update_groups(work, EVS_PATH_DENSE, work.formula, work.moments, begin, end);
 }
 
 static void update_tile(const void *argument, int64_t index) {
@@ -94,8 +89,8 @@ static void update_tile(const void *argument, int64_t index) {
     const evs_work work = work_of(task, task->path, tile.item);
     const int64_t end = min_i64(tile.begin + task->tiling.tile_size, work.job->count);
     if (work.turn->update) {
-        for (int64_t i = update_by_path(task, work, tile.begin, end); i < end;
-             i += span_of(work.format))
+        int64_t i = work.turn->plain ? update_by_path(task, work, tile.begin, end) : tile.begin;
+        for (; i < end; i += span_of(work.format))
             update_span(work, edge_place(i, end));
     } else if (passes_through(work)) {
         for (int64_t i = tile.begin; i < end; i += LANES)

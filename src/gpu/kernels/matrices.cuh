@@ -22,7 +22,7 @@ static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, EVS_REAL_BITS == 32 
 #if EVS_REAL_BITS == 32
     const evs_turn *turn = &task.update.turns[piece->param];
     const evs_path path = task.update.jobs[piece->param].path;
-    if (turn->update & turn->aligned & (index % LANES == 0) & (index + LANES <= piece->end)) {
+    if (turn->plain & (index % LANES == 0) & (index + LANES <= piece->end)) {
 #define EVS_CASE(tuned, dtype, weights, moments)                                                   \
     if (path == (tuned))                                                                           \
         return (void)run_stage(&task, STAGE, piece_work(&task, tuned, tile.item), tile.item,       \

@@ -5,7 +5,7 @@
 
 #include "math/rules/adam_family.h"
 
-enum { ADAM_RSQRT_C2 = ADAM_COEFFICIENTS, ADAM_AMSGRAD };
+enum { ADAM_RSQRT_C2 = ADAM_COEFFICIENTS };
 
 EVS_INLINE evs_rule_traits adam_traits(void) {
     return adam_family_traits("Adam", EVS_HAS_AMSGRAD);
@@ -15,20 +15,19 @@ EVS_INLINE void adam_prepare_with(const evs_group *group, int64_t t, bool decoup
     adam_family_prepare(group, decoupled, c);
     c[ADAM_STEP_SIZE] = group->lr.value / bias_correction(group->beta1, t);
     c[ADAM_RSQRT_C2] = 1 / sqrt(bias_correction(group->beta2, t));
-    c[ADAM_AMSGRAD] = group->amsgrad;
 }
 
 EVS_INLINE void adam_prepare(const evs_group *group, int64_t t, double *c) {
     adam_prepare_with(group, t, false, c);
 }
 
-EVS_INLINE vreal adam_update(const real *c, vreal p, vreal g, vreal *moments) {
+EVS_INLINE vreal adam_update(const real *c, vreal p, vreal g, evs_moments *moments) {
     advance_moments(c, with_l2(c[ADAM_L2], p, g), moments);
-    vreal v = moments[ADAM_V];
-    if (c[ADAM_AMSGRAD] != 0)
-        v = moments[ADAM_MAX_V] = vmax(moments[ADAM_MAX_V], v);
+    vreal v = moments->values[ADAM_V];
+    if (moments->count > ADAM_MAX_V)
+        v = moments->values[ADAM_MAX_V] = vmax(moments->values[ADAM_MAX_V], v);
     const vreal denominator = vfma(vsqrt(v), vsplat(c[ADAM_RSQRT_C2]), vsplat(c[ADAM_EPS]));
-    return descend(p, c[ADAM_DECAY], c[ADAM_STEP_SIZE], moments[ADAM_M] / denominator);
+    return descend(p, c[ADAM_DECAY], c[ADAM_STEP_SIZE], moments->values[ADAM_M] / denominator);
 }
 
 #endif

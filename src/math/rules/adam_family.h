@@ -39,9 +39,11 @@ EVS_INLINE void adam_family_prepare(const evs_group *group, bool decoupled, doub
 }
 
 /* m = b1 m + (1 - b1) g and v = b2 v + (1 - b2) g^2 */
-EVS_INLINE void advance_moments(const real *c, vreal g, vreal *moments) {
-    moments[ADAM_M] = vfma(vsplat(c[ADAM_BETA1]), moments[ADAM_M], c[ADAM_ONE_MINUS_BETA1] * g);
-    moments[ADAM_V] = vfma(c[ADAM_ONE_MINUS_BETA2] * g, g, c[ADAM_BETA2] * moments[ADAM_V]);
+EVS_INLINE void advance_moments(const real *c, vreal g, evs_moments *moments) {
+    moments->values[ADAM_M] =
+        vfma(vsplat(c[ADAM_BETA1]), moments->values[ADAM_M], c[ADAM_ONE_MINUS_BETA1] * g);
+    moments->values[ADAM_V] =
+        vfma(c[ADAM_ONE_MINUS_BETA2] * g, g, c[ADAM_BETA2] * moments->values[ADAM_V]);
 }
 
 #endif

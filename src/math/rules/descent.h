@@ -1,9 +1,15 @@
-/* The two kinds of weight decay, which most rules share. */
+/* What the rules' formulas share: their moments, and the two kinds of weight decay. */
 #ifndef EVS_MATH_RULES_DESCENT_H
 #define EVS_MATH_RULES_DESCENT_H
 
 #include "math/rule.h"
 #include "simd/simd.h"
+
+/* A kernel makes the count constant where it can, so a rule asks it rather than a coefficient. */
+typedef struct evs_moments {
+    vreal values[EVS_MAX_MOMENTS];
+    int count;
+} evs_moments;
 
 /* g + wd p. With no decay the weight is left out, since 0 times an infinite one is NaN. */
 EVS_INLINE vreal with_l2(real weight_decay, vreal p, vreal g) {

@@ -22,7 +22,8 @@ EVS_INLINE void lion_prepare(const evs_group *group, int64_t t, double *c) {
     c[LION_ONE_MINUS_BETA2] = 1 - group->beta2;
 }
 
-EVS_INLINE vreal lion_update(const real *c, vreal p, vreal g, vreal *m) {
+EVS_INLINE vreal lion_update(const real *c, vreal p, vreal g, evs_moments *moments) {
+    vreal *m = moments->values;
     const vreal blend = vfma(vsplat(c[LION_BETA1]), *m, c[LION_ONE_MINUS_BETA1] * g);
     const vreal sign = vselect(blend > 0, vsplat(1), vselect(blend < 0, vsplat(-1), blend));
     *m = vfma(vsplat(c[LION_BETA2]), *m, c[LION_ONE_MINUS_BETA2] * g);

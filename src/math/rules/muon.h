@@ -27,7 +27,8 @@ EVS_INLINE void muon_prepare(const evs_group *group, int64_t t, double *c) {
 }
 
 /* Returns U, not a weight. */
-EVS_INLINE vreal muon_update(const real *c, vreal p, vreal g, vreal *buffer) {
+EVS_INLINE vreal muon_update(const real *c, vreal p, vreal g, evs_moments *moments) {
+    vreal *buffer = moments->values;
     (void)p;
     const vreal fresh = c[MUON_GAIN] * g;
     *buffer = vfma(vsplat(c[MUON_MOMENTUM]), *buffer, fresh);

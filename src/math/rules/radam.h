@@ -23,11 +23,11 @@ EVS_INLINE void radam_prepare(const evs_group *group, int64_t t, double *c) {
         c[ADAM_STEP_SIZE] *= sqrt(c2 * (r - 4) * (r - 2) * limit / ((limit - 4) * (limit - 2) * r));
 }
 
-EVS_INLINE vreal radam_update(const real *c, vreal p, vreal g, vreal *moments) {
+EVS_INLINE vreal radam_update(const real *c, vreal p, vreal g, evs_moments *moments) {
     advance_moments(c, with_l2(c[ADAM_L2], p, g), moments);
-    vreal direction = moments[ADAM_M];
+    vreal direction = moments->values[ADAM_M];
     if (c[RADAM_RECTIFIED] != 0)
-        direction = direction / (vsqrt(moments[ADAM_V]) + c[ADAM_EPS]);
+        direction = direction / (vsqrt(moments->values[ADAM_V]) + c[ADAM_EPS]);
     return descend(p, c[ADAM_DECAY], c[ADAM_STEP_SIZE], direction);
 }
 

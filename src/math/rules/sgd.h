@@ -22,9 +22,10 @@ EVS_INLINE void sgd_prepare(const evs_group *group, int64_t t, double *c) {
     c[SGD_NESTEROV] = group->nesterov;
 }
 
-EVS_INLINE vreal sgd_update(const real *c, vreal p, vreal g, vreal *buffer) {
+EVS_INLINE vreal sgd_update(const real *c, vreal p, vreal g, evs_moments *moments) {
+    vreal *buffer = moments->values;
     g = with_l2(c[SGD_L2], p, g);
-    if (c[SGD_MOMENTUM] != 0) {
+    if (moments->count > 0) {
         *buffer = vfma(vsplat(c[SGD_MOMENTUM]), *buffer, c[SGD_GAIN] * g);
         g = c[SGD_NESTEROV] != 0 ? vfma(vsplat(c[SGD_MOMENTUM]), *buffer, g) : *buffer;
     }

@@ -21,9 +21,10 @@ EVS_INLINE void transformers_adamw_prepare(const evs_group *group, int64_t t, do
         c[ADAM_STEP_SIZE] = group->lr.value;
 }
 
-EVS_INLINE vreal transformers_adamw_update(const real *c, vreal p, vreal g, vreal *moments) {
+EVS_INLINE vreal transformers_adamw_update(const real *c, vreal p, vreal g, evs_moments *moments) {
     advance_moments(c, g, moments);
-    const vreal direction = moments[ADAM_M] / (vsqrt(moments[ADAM_V]) + c[ADAM_EPS]);
+    const vreal direction =
+        moments->values[ADAM_M] / (vsqrt(moments->values[ADAM_V]) + c[ADAM_EPS]);
     p = vfma(vsplat(-c[ADAM_STEP_SIZE]), direction, p);
     return c[ADAM_DECAY] == 0 ? p : vfma(vsplat(-c[ADAM_DECAY]), p, p);
 }
