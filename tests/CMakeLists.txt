@@ -12,6 +12,11 @@ set(suites
     optimizer/host_threads.c
     optimizer/layouts.c
     optimizer/long_runs.c
+    optimizer/muon_options.c
+    optimizer/muon_shapes.c
+    optimizer/muon_steps.c
+    optimizer/muon_storage.c
+    optimizer/muon_values.c
     optimizer/outputs.c
     optimizer/rounding.c
     optimizer/rules.c
@@ -46,6 +51,7 @@ find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 add_executable(evenstep_tests
     ${suites}
     optimizer/model.c
+    optimizer/muon_reference.c
     optimizer/reference.c
     optimizer/storage.c
     optimizer/variants.c

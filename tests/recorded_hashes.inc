@@ -1,3 +1,8 @@
+{"muon's buffer: bf16 split8+int8", 0x482bdd1163ad4307},
+{"muon's buffer: bf16 stochastic+bf16", 0x5b281f91c766db3b},
+{"muon's buffer: f16 master+f32", 0xbae0e4725da602c2},
+{"muon's buffer: f32 nearest+f32", 0x7043637d1be115a6},
+{"muon's buffer: f64 nearest+f32", 0x03ed06d5c5608175},
 {"norm of many tiles", 0xed74c1af6aac7313},
 {"norm: bf16", 0xc423451ae2b57965},
 {"norm: f16", 0x8b94dd28a4f3681f},

@@ -1,5 +1,5 @@
 /* Streams, graphs and the current device, through the CUDA runtime as a caller would use it. */
-#include "model.h"
+#include "muon_reference.h"
 #include "support/streams.h"
 
 /* `m` must step on `stream`. */
@@ -102,11 +102,11 @@ static cudaGraphExec_t capture_step(model *m, cudaStream_t stream) {
 }
 
 /* The gradients overflow on one of the replays, which the graph must notice by itself. */
-TEST_ON(GPUS, a_graph_replays_with_a_changing_learning_rate) {
+static void check_replays(model *(*make_model)(void)) {
     cudaStream_t stream = enter_side_stream();
     evs_tensor lr = new_filled(EVS_F32, NO_DIMS, 0.01);
-    model *m = clipped_model();
-    model *twin = clipped_model();
+    model *m = make_model();
+    model *twin = make_model();
     m->group.lr = twin->group.lr = (evs_scalar)EVS_DEVICE_SCALAR(lr.data, EVS_F32);
     add_loss_scale(m)->interval = 3;
     add_loss_scale(twin)->interval = 3;
@@ -127,6 +127,40 @@ TEST_ON(GPUS, a_graph_replays_with_a_changing_learning_rate) {
     assert_same_params(m, twin);
     assert_exactly(state_value(m, 0, "step"), 10);
     assert_holds(state_of(m, WHOLE, "loss_scale"), state_of(twin, WHOLE, "loss_scale"));
+}
+
+TEST_ON(GPUS, a_graph_replays_with_a_changing_learning_rate) {
+    check_replays(clipped_model);
+}
+
+/* Products in f16 and in f32, and a stack that takes several batches. */
+static model *clipped_muon_model(void) {
+    const dims shapes[] = {DIMS(3, 72, 200), DIMS(80, 80), DIMS(5, 9, 7), DIMS(1, 33)};
+    model *m = new_muon_model();
+    for (int i = 0; i < COUNT_OF(shapes); i++)
+        add_matrices(m, shapes[i]);
+    m->options.workspace_limit = 300000;
+    m->step.max_grad_norm = 1;
+    return m;
+}
+
+TEST_ON(GPUS, a_graph_replays_muon) {
+    check_replays(clipped_muon_model);
+}
+
+TEST_ON(GPUS, muon_never_waits_for_the_gpu) {
+    cudaStream_t stream = enter_side_stream();
+    model *m = clipped_muon_model();
+    model *twin = clipped_muon_model();
+    take_step(m);
+    take_step(twin);
+    take_step(twin);
+    close_gate(stream);
+    take_step(m);
+    open_gate();
+    assert_cuda(cudaStreamSynchronize(stream));
+    assert_same_params(m, twin);
+    assert_host_never_waited();
 }
 
 /* Plain steps and replays alternate: neither may leave its addresses or numbers to the other. */

@@ -193,3 +193,18 @@ void check_stores(location where, const char *name, evs_stored stored, const dou
         check_top_codes(where, name, stored);
     end_scope(temporaries);
 }
+
+void check_steps_like_f32(location where, model *m) {
+    model *full = new_model(m->group);
+    full->step = m->step;
+    add_param(full, new_decoded(stored_of(m, 0, "weight")), m->grads[0]);
+    lend_state(full, 0, "step", new_clone(state_of(m, 0, "step")));
+    for (const char *const *name = moments_of(&m->group); *name; name++)
+        lend_state(full, 0, *name, new_decoded(stored_of(m, 0, *name)));
+    take_step(m);
+    take_step(full);
+    check_stores(where, "weight", stored_of(m, 0, "weight"), full_values(full, "weight"),
+                 m->params[0].weights == EVS_WEIGHTS_NEAREST ? TO_NEAREST : EITHER_WAY);
+    for (const char *const *name = moments_of(&m->group); *name; name++)
+        check_stores(where, *name, stored_of(m, 0, *name), full_values(full, *name), EITHER_WAY);
+}

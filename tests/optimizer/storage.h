@@ -60,4 +60,10 @@ typedef enum rounding { TO_NEAREST, EITHER_WAY } rounding;
 void check_stores(location where, const char *name, evs_stored stored, const double *exact,
                   rounding mode);
 
+/* Steps a model of one parameter, which must then store what an f32 twin makes of its decoded
+ * state. */
+#define assert_steps_like_f32(m) check_steps_like_f32(HERE, m)
+
+void check_steps_like_f32(location where, model *m);
+
 #endif

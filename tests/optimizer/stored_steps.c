@@ -3,22 +3,6 @@
 
 #include <math.h>
 
-/* Steps the model, and an f32 twin that starts from its decoded state. */
-static void assert_steps_like_f32(model *m) {
-    model *full = new_model(m->group);
-    full->step = m->step;
-    add_param(full, new_decoded(stored_of(m, 0, "weight")), m->grads[0]);
-    lend_state(full, 0, "step", new_clone(state_of(m, 0, "step")));
-    for (const char *const *name = moments_of(&m->group); *name; name++)
-        lend_state(full, 0, *name, new_decoded(stored_of(m, 0, *name)));
-    take_step(m);
-    take_step(full);
-    check_stores(HERE, "weight", stored_of(m, 0, "weight"), full_values(full, "weight"),
-                 m->params[0].weights == EVS_WEIGHTS_NEAREST ? TO_NEAREST : EITHER_WAY);
-    for (const char *const *name = moments_of(&m->group); *name; name++)
-        check_stores(HERE, *name, stored_of(m, 0, *name), full_values(full, *name), EITHER_WAY);
-}
-
 /* The sizes span 2^24, so that some fall out of an 8-bit window, and some are zero. */
 static void write_wide_range(evs_tensor grad, uint64_t seed) {
     int64_t count = count_elements(grad);
