@@ -28,6 +28,7 @@ expect_refusal 'is a directory' "$folder"
 expect_refusal 'is empty' "$folder/empty"
 expect_refusal 'too short' "$folder/short"
 expect_refusal '--steps takes' --steps 0 "$folder/short"
+expect_refusal '--rule takes adamw|' --rule adagrad "$folder/short"
 
 # A text that repeats can be learnt perfectly, its escape and bell bytes included.
 yes "$(printf 'the quick \033[31mbrown fox\007 jumps')" | head -n 300 >"$folder/a text"
@@ -35,3 +36,11 @@ yes "$(printf 'the quick \033[31mbrown fox\007 jumps')" | head -n 300 >"$folder/
 grep -q '^held-out loss: 0\.0' "$output" || fail "it did not learn"
 grep -qF 'the quick ?[31mbrown fox? jumps' "$output" || fail "the sample is wrong"
 if tr -d '\t' <"$output" | grep -q '[[:cntrl:]]'; then fail "it printed a control byte"; fi
+
+# Every rule brings the loss from 5.5 to below 2, each in its own way. RAdam starts slowly.
+for rule in adamw adam transformers radam sgd lion muon; do
+    "$demo" --rule $rule --steps 30 "$folder/a text" >"$output" 2>&1 || fail "$rule stopped"
+    grep -q '^held-out loss: [01]\.' "$output" || fail "$rule did not learn"
+    sed -n 's/^step .* loss \(.*\) gradient norm \([^ ]*\) .*/\1\2/p' "$output" | cksum >>"$folder/runs"
+done
+[ -z "$(sort "$folder/runs" | uniq -d)" ] || fail "two rules gave the same run"

@@ -11,13 +11,16 @@
 
 enum { MAX_STEPS = 100000000 };
 
-static const char usage[] = "usage: evenstep-demo [--cpu] [--steps N] TEXT...\n"
-                            "Trains a byte-level language model on the files.\n"
-                            "  --cpu      use the CPU even if there is a GPU\n"
-                            "  --steps N  train for N steps (default: chosen by the text's size)\n";
+static const char usage[] =
+    "usage: evenstep-demo [--cpu] [--rule NAME] [--steps N] TEXT...\n"
+    "Trains a byte-level language model on the files.\n"
+    "  --cpu        use the CPU even if there is a GPU\n"
+    "  --rule NAME  " RULE_NAMES " (default: adamw)\n"
+    "  --steps N    train for N steps (default: chosen by the text's size)\n";
 
 typedef struct arguments {
     bool force_cpu;
+    evs_rule rule;
     int steps; /* 0: not given */
     char **paths;
     int num_paths;
@@ -38,13 +41,16 @@ static _Noreturn void exit_with_usage(int status) {
 
 static arguments parse_arguments(int argc, char **argv) {
     static const struct option flags[] = {{"cpu", no_argument, NULL, 'c'},
+                                          {"rule", required_argument, NULL, 'r'},
                                           {"steps", required_argument, NULL, 's'},
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
-    arguments parsed = {0};
+    arguments parsed = {.rule = EVS_ADAMW};
     for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
         if (flag == 'c')
             parsed.force_cpu = true;
+        else if (flag == 'r')
+            parsed.rule = train_rule_named(optarg);
         else if (flag == 's')
             parsed.steps = parse_steps(optarg);
         else
@@ -93,7 +99,7 @@ int main(int argc, char **argv) {
            held_out.size);
 
     model net = model_create(context);
-    train(&net, training, given.steps ? given.steps : train_default_steps(training));
+    train(&net, given.rule, training, given.steps ? given.steps : train_default_steps(training));
     printf("\nheld-out loss: %.3f\n\nsample:\n", evaluate_loss(&net, held_out));
     evaluate_print_sample(&net, held_out);
 

@@ -23,6 +23,10 @@ static variable *bias_of(model *net, int layer) {
     return &net->parameters[2 + 2 * layer];
 }
 
+bool model_is_hidden_weight(int index) {
+    return index % 2 == 1 && index / 2 < LAYERS - 1;
+}
+
 /* ---- Creation ----------------------------------------------------------------------------- */
 
 static variable variable_create(evs_context *context, int64_t rows, int64_t columns) {

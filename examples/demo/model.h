@@ -39,6 +39,9 @@ typedef struct model {
 model model_create(evs_context *context);
 void model_destroy(const model *net);
 
+/* Whether parameters[index] is the weight of a layer before the last. */
+bool model_is_hidden_weight(int index);
+
 /* For each window, a row of BYTE_VALUES probabilities. Valid until the model's next call. */
 const float *model_predict(model *net, const batch *examples);
 
