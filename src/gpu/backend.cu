@@ -92,9 +92,7 @@ static bool capturing(evs_context *context) {
 
 /* Long blocks would leave most of the GPU idle at the end of a short launch. */
 static int64_t update_tile(evs_path path, int64_t elements) {
-    const int64_t rounds = getenv("LOOP") && most_rounds(path) > 1 ? atoi(getenv("LOOP"))
-                           : elements < 1 << 26                    ? 1
-                                                                   : most_rounds(path);
+    const int64_t rounds = elements < 1 << 26 ? 1 : most_rounds(path);
     return rounds * update_lanes(path) * EVS_BLOCK_THREADS;
 }
 

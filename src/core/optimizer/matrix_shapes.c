@@ -56,6 +56,15 @@ evs_status evs_admit_matrices(evs_entry *entry, const evs_group *group) {
     return EVS_OK;
 }
 
+/* Only a `row_length` that isn't the stack's own can bring this about. */
+evs_status evs_check_matrix_groups(const evs_entry *entry, const evs_group *group) {
+    const evs_matrix_shape shape = logical_shape(entry, group);
+    EVS_REQUIRE(entry->moments != EVS_MOMENTS_INT8 || entry->count == 0 ||
+                    shape.rows * shape.columns % EVS_INT8_GROUP == 0,
+                "int8 needs each matrix to be whole groups of %d; take bf16", EVS_INT8_GROUP);
+    return EVS_OK;
+}
+
 typedef struct member {
     evs_matrix_shape shape;
     bool f64;

@@ -124,6 +124,7 @@ evs_status evs_check_grads_writable(evs_optimizer *optimizer);
 
 /* matrix_shapes.c. Admitting a parameter may change its order. */
 evs_status evs_admit_matrices(evs_entry *entry, const evs_group *group);
+evs_status evs_check_matrix_groups(const evs_entry *entry, const evs_group *group);
 evs_status evs_classify_matrices(evs_optimizer *optimizer);
 
 /* matrix_plan.c and matrix_step.c */

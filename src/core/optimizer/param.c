@@ -25,7 +25,10 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_entry *entry, const 
     entry->offset = param->offset;
     entry->dtypes[EVS_SLOT_GRAD] = (uint8_t)weight->dtype;
     EVS_TRY(evs_bind_slot(entry, EVS_SLOT_WEIGHT, weight));
-    return evs_choose_formats(entry, param, group);
+    EVS_TRY(evs_choose_formats(entry, param, group));
+    if (entry->by_matrices)
+        EVS_TRY_AT(evs_check_matrix_groups(entry, group), "moments: ");
+    return EVS_OK;
 }
 
 /* Codes mean nothing without their scales. */
