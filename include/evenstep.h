@@ -290,12 +290,17 @@ typedef struct evs_param {
     /* For a shard with EVS_MOMENTS_INT8: the elements in a row of the whole parameter (all of its
      * dimensions but the outermost in memory), and 1 for a vector. 0: the weight's own. */
     int64_t row_length;
+    /* For a shard of Muon's that isn't whole matrices: f32, of the weight's shape, and dense in its
+     * memory order. Apply leaves the weight, and writes here what is to be orthogonalised. The
+     * caller replaces that by its part of the result, and evs_optimizer_finish updates the weight.
+     */
+    const evs_tensor *direction;
 } evs_param;
 
 #define EVS_PARAM_INIT                                                                             \
     {                                                                                              \
         sizeof(evs_param), NULL, {NULL, EVS_F32, 0, {EVS_CPU, 0}, {0}, {0}}, 0, EVS_WEIGHTS_AUTO,  \
-            EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0, 0                               \
+            EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0, 0, NULL                         \
     }
 
 /* A loss scale that adapts on the device. Multiply the loss by the state "loss_scale". */
@@ -400,12 +405,15 @@ typedef struct evs_step_options {
     bool zero_grads;      /* zero the gradients in the same pass, also in a skipped step */
     int64_t step;         /* t >= 1 for every parameter, whose counts then stay as they are;
                              0: each parameter's own count + 1 */
+    /* Apply takes "sum_squares" as it finds it, with no measure before: another optimizer measured,
+     * say on another device. Not for evs_optimizer_step, nor with a dynamic loss scale. */
+    bool sum_is_given;
 } evs_step_options;
 
 #define EVS_STEP_OPTIONS_INIT                                                                      \
     {                                                                                              \
         sizeof(evs_step_options), __builtin_inf(), EVS_HOST_SCALAR(1.0), EVS_HOST_SCALAR(0.0),     \
-            false, false, 0                                                                        \
+            false, false, 0, false                                                                 \
     }
 
 /* One step; NULL options mean the defaults. With a clip, a scale or skip_nonfinite it is measure
@@ -422,6 +430,11 @@ EVS_API evs_status evs_optimizer_step(evs_optimizer *optimizer, const evs_step_o
  * gradients bound, and refuses options that need a norm if it did not. */
 EVS_API evs_status evs_optimizer_measure(evs_optimizer *optimizer, const evs_step_options *options);
 EVS_API evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_options *options);
+
+/* Ends a step of parameters that have a `direction`: p = p (1 - lr wd) - lr direction, unless it
+ * was skipped. Until then the optimizer refuses another. With no such step begun it does nothing.
+ */
+EVS_API evs_status evs_optimizer_finish(evs_optimizer *optimizer);
 
 /* ---- Primitives --------------------------------------------------------------------------- */
 

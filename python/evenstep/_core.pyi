@@ -57,12 +57,17 @@ class Plan:
         hypers: list[Any],
         options: tuple[Any, ...],
         params: tuple[object, ...],
+        grads: list[Any] | None,
         updated: list[Any],
         /,
     ) -> None:
-        """Takes this step's inputs, and appends the parameters with a gradient to `updated`."""
+        """Takes this step's inputs, and appends the parameters with a gradient to `updated`.
+
+        Without `grads`, each parameter has its own.
+        """
     def measure(self) -> None: ...
-    def apply(self) -> None: ...
+    def apply(self, measured: bool, /) -> None: ...
+    def finish(self) -> None: ...
 
 class Watch:
     """A snapshot of what lists and dicts hold and where tensors lie. `idle` have no `.grad`.

@@ -119,20 +119,26 @@ static bool read_state(PyObject *dict, const evs_named_tensor **state, int64_t *
     return list != NULL;
 }
 
-static bool read_param(PyObject *member, evs_param *param) {
+static bool read_param(PyObject *member, evs_param *param, evs_tensor *direction) {
     PyObject *weight = NULL;
+    PyObject *shard = NULL;
     PyObject *state = NULL;
     int weights = 0;
     int moments = 0;
-    long long id = 0;
+    long long id = 0, offset = 0;
+    int in_norm = 0;
     *param = (evs_param)EVS_PARAM_INIT;
-    if (!PyArg_ParseTuple(member, "OsLiiiO!", &weight, &param->name, &id, &param->group, &weights,
-                          &moments, &PyDict_Type, &state))
+    if (!PyArg_ParseTuple(member, "OsLiiiO!LpO", &weight, &param->name, &id, &param->group,
+                          &weights, &moments, &PyDict_Type, &state, &offset, &in_norm, &shard))
         return false;
     param->id = id;
+    param->offset = offset;
+    param->in_norm = in_norm;
+    param->direction = shard == Py_None ? NULL : direction;
     param->weights = (evs_weight_format)weights;
     param->moments = (evs_moment_format)moments;
     return read_tensor(weight, param->name, &param->weight) &&
+           (shard == Py_None || read_tensor(shard, "direction", direction)) &&
            read_state(state, &param->state, &param->num_state);
 }
 
@@ -144,13 +150,15 @@ evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObjec
     options.num_params = PyList_Size(members);
     evs_group *groups = allocate(options.num_groups, sizeof *groups);
     evs_param *params = allocate(options.num_params, sizeof *params);
+    evs_tensor *directions = allocate(options.num_params, sizeof *directions);
     options.groups = groups;
     options.params = params;
-    bool fine = groups && params && read_state(totals, &options.state, &options.num_state);
+    bool fine =
+        groups && params && directions && read_state(totals, &options.state, &options.num_state);
     for (Py_ssize_t i = 0; fine && i < options.num_groups; i++)
         fine = read_group(PyList_GetItem(hypers, i), device, &groups[i]);
     for (Py_ssize_t i = 0; fine && i < options.num_params; i++)
-        fine = read_param(PyList_GetItem(members, i), &params[i]);
+        fine = read_param(PyList_GetItem(members, i), &params[i], &directions[i]);
     evs_optimizer *optimizer = NULL;
     if (fine)
         succeeded(evs_optimizer_create(context, &options, &optimizer));
@@ -158,6 +166,7 @@ evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObjec
     for (Py_ssize_t i = 0; params && i < options.num_params; i++)
         PyMem_Free((void *)params[i].state);
     PyMem_Free((void *)options.state);
+    PyMem_Free(directions);
     PyMem_Free(params);
     PyMem_Free(groups);
     return optimizer;

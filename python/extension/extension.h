@@ -9,7 +9,7 @@
 #include "evenstep.h"
 
 /* module.c */
-extern PyObject *grad_name; /* "grad" */
+extern PyObject *grad_name, *local_name; /* "grad", and a DTensor's "_local_tensor" */
 bool succeeded(evs_status status);
 void *allocate(Py_ssize_t count, size_t size); /* zeroed; release it with PyMem_Free */
 void free_instance(PyObject *self);

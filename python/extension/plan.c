@@ -32,24 +32,39 @@ static bool set_groups(plan *self, PyObject *hypers) {
     return true;
 }
 
+/* Where the gradients are: in a list, or else in the parameters. */
+typedef struct sources {
+    PyObject *params, *grads;
+} sources;
+
+static PyObject *get_grad(sources from, Py_ssize_t index) {
+    return from.grads == Py_None ? PyObject_GetAttr(PyTuple_GetItem(from.params, index), grad_name)
+                                 : PySequence_GetItem(from.grads, index);
+}
+
+static int put_grad(sources from, Py_ssize_t index, PyObject *grad) {
+    return from.grads == Py_None
+               ? PyObject_SetAttr(PyTuple_GetItem(from.params, index), grad_name, grad)
+               : PySequence_SetItem(from.grads, index, grad);
+}
+
 /* PyTorch may conjugate or negate a view as it reads it, which DLPack can't say. This replaces
  * such a gradient by its values. */
-static bool resolve(PyObject *param, PyObject *grad, array *result) {
+static bool resolve(sources from, Py_ssize_t index, PyObject *grad, array *result) {
     PyObject *conjugated = PyObject_CallMethod(grad, "resolve_conj", NULL);
     PyObject *resolved = conjugated ? PyObject_CallMethod(conjugated, "resolve_neg", NULL) : NULL;
     Py_XDECREF(conjugated);
     bool fine = resolved != NULL;
     if (fine && resolved != grad) {
         Py_CLEAR(result->capsule);
-        fine = PyObject_SetAttr(param, grad_name, resolved) == 0 &&
-               read_array(resolved, "grad", false, result);
+        fine = put_grad(from, index, resolved) == 0 && read_array(resolved, "grad", false, result);
     }
     Py_XDECREF(resolved);
     view_as_real(&result->tensor);
     return fine;
 }
 
-static bool bind_grad(plan *self, Py_ssize_t index, PyObject *param, PyObject *grad) {
+static bool bind_grad(plan *self, sources from, Py_ssize_t index, PyObject *grad) {
     if (grad == Py_None)
         return succeeded(evs_optimizer_set_grad(self->optimizer, index, NULL));
     array result;
@@ -59,17 +74,17 @@ static bool bind_grad(plan *self, Py_ssize_t index, PyObject *param, PyObject *g
     Py_XDECREF(negated);
     if (fine && (negated == Py_True || result.tensor.dtype == EVS_COMPLEX64 ||
                  result.tensor.dtype == EVS_COMPLEX128))
-        fine = resolve(param, grad, &result);
+        fine = resolve(from, index, grad, &result);
     Py_XDECREF(result.capsule);
     return fine && succeeded(evs_optimizer_set_grad(self->optimizer, index, &result.tensor));
 }
 
-static bool bind_grads(plan *self, PyObject *params, PyObject *updated) {
-    for (Py_ssize_t i = 0, size = PyTuple_Size(params); i < size; i++) {
-        PyObject *param = PyTuple_GetItem(params, i);
-        PyObject *grad = PyObject_GetAttr(param, grad_name);
-        const bool fine = grad && bind_grad(self, i, param, grad) &&
-                          (grad == Py_None || PyList_Append(updated, param) == 0);
+static bool bind_grads(plan *self, sources from, PyObject *updated) {
+    for (Py_ssize_t i = 0, size = PyTuple_Size(from.params); i < size; i++) {
+        PyObject *grad = get_grad(from, i);
+        const bool fine =
+            grad && bind_grad(self, from, i, grad) &&
+            (grad == Py_None || PyList_Append(updated, PyTuple_GetItem(from.params, i)) == 0);
         Py_XDECREF(grad);
         if (!fine)
             return false;
@@ -94,12 +109,13 @@ static bool set_options(plan *self, PyObject *tuple) {
 
 static PyObject *bind(PyObject *object, PyObject *args) {
     plan *self = (plan *)object;
-    PyObject *stream = NULL, *hypers = NULL, *options = NULL, *params = NULL, *updated = NULL;
-    const bool fine =
-        PyArg_ParseTuple(args, "OO!O!O!O!", &stream, &PyList_Type, &hypers, &PyTuple_Type, &options,
-                         &PyTuple_Type, &params, &PyList_Type, &updated) &&
-        is_free(self) && set_stream(self, stream) && set_groups(self, hypers) &&
-        set_options(self, options) && bind_grads(self, params, updated);
+    PyObject *stream = NULL, *hypers = NULL, *options = NULL, *updated = NULL;
+    sources from = {NULL, NULL};
+    const bool fine = PyArg_ParseTuple(args, "OO!O!O!OO!", &stream, &PyList_Type, &hypers,
+                                       &PyTuple_Type, &options, &PyTuple_Type, &from.params,
+                                       &from.grads, &PyList_Type, &updated) &&
+                      is_free(self) && set_stream(self, stream) && set_groups(self, hypers) &&
+                      set_options(self, options) && bind_grads(self, from, updated);
     return fine ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -121,9 +137,19 @@ static PyObject *measure(PyObject *self, PyObject *no_args) {
     return run(self, evs_optimizer_measure);
 }
 
-static PyObject *apply(PyObject *self, PyObject *no_args) {
-    (void)no_args;
+static PyObject *apply(PyObject *self, PyObject *measured) {
+    ((plan *)self)->options.sum_is_given = measured == Py_True;
     return run(self, evs_optimizer_apply);
+}
+
+static evs_status finish_stage(evs_optimizer *optimizer, const evs_step_options *options) {
+    (void)options;
+    return evs_optimizer_finish(optimizer);
+}
+
+static PyObject *finish(PyObject *self, PyObject *no_args) {
+    (void)no_args;
+    return run(self, finish_stage);
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
@@ -159,7 +185,8 @@ static void destroy(PyObject *object) {
 
 static PyMethodDef methods[] = {{"bind", bind, METH_VARARGS, NULL},
                                 {"measure", measure, METH_NOARGS, NULL},
-                                {"apply", apply, METH_NOARGS, NULL},
+                                {"apply", apply, METH_O, NULL},
+                                {"finish", finish, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {

@@ -17,6 +17,7 @@ typedef struct trace {
 
 typedef struct watched {
     PyObject *object;
+    bool is_shard; /* a DTensor: the data is its local tensor's */
     const dl_exchange *exchange;
     const void *innards; /* where a tensor's shape was last seen: only ever prefetched */
 } watched;
@@ -67,15 +68,15 @@ static void note_container(trace *t, PyObject *container) {
     note_object(t, Py_TYPE(container));
 }
 
-static inline void note_tensor(trace *t, watched *entry) {
-    note_object(t, Py_TYPE(entry->object));
+static inline void note_data(trace *t, watched *entry, PyObject *object) {
+    note_object(t, Py_TYPE(object));
     if (t->differs)
         return;
     dl_tensor tensor;
     PyObject *capsule = NULL;
     bool writable = true;
-    if (entry->exchange ? entry->exchange->borrow_tensor(entry->object, &tensor) != 0
-                        : !export_array(entry->object, &tensor, &capsule, &writable)) {
+    if (entry->exchange ? entry->exchange->borrow_tensor(object, &tensor) != 0
+                        : !export_array(object, &tensor, &capsule, &writable)) {
         if (!t->recording && PyErr_ExceptionMatches(PyExc_Exception))
             PyErr_Clear(); /* planning anew will say what is wrong with it */
         t->differs = true;
@@ -90,6 +91,22 @@ static inline void note_tensor(trace *t, watched *entry) {
         note(t, tensor.strides ? (uint64_t)tensor.strides[d] : 0);
     }
     Py_XDECREF(capsule);
+}
+
+static inline void note_tensor(trace *t, watched *entry) {
+    if (!entry->is_shard) {
+        note_data(t, entry, entry->object);
+        return;
+    }
+    note_object(t, Py_TYPE(entry->object));
+    PyObject *local = t->differs ? NULL : PyObject_GetAttr(entry->object, local_name);
+    if (local && t->recording)
+        entry->exchange = find_exchange(local);
+    if (local)
+        note_data(t, entry, local);
+    else
+        t->differs = true;
+    Py_XDECREF(local);
 }
 
 /* After a forward and a backward pass, none of these objects is in a cache. */
@@ -131,7 +148,8 @@ static PyObject *unchanged(PyObject *object, PyObject *roots) {
 static watched *list_objects(watched *next, PyObject *tuple) {
     for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); i++) {
         PyObject *object = PyTuple_GetItem(tuple, i);
-        *next++ = (watched){object, find_exchange(object), NULL};
+        *next++ = (watched){object, PyObject_HasAttr((PyObject *)Py_TYPE(object), local_name),
+                            find_exchange(object), NULL};
     }
     return next;
 }

@@ -15,6 +15,7 @@ enum {
     EVS_SLOT_SCALES,                                    /* of each moment */
     EVS_SLOT_OUT = EVS_SLOT_SCALES + EVS_MAX_MOMENTS,
     EVS_SLOT_COPY = 2 * EVS_SLOT_OUT,
+    EVS_SLOT_DIRECTION,
     EVS_SLOT_GRAD,
     EVS_SLOTS
 };

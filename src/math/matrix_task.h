@@ -29,7 +29,7 @@ typedef struct evs_matrix_task {
     evs_update_task update;
     const evs_piece *pieces;
     int64_t first_piece, first_tile, tiles;
-    evs_batch directions;
+    evs_batch directions; /* with no data, each parameter has its own, and no factor */
     const float *factors;
     evs_matrix_stage stage;
     bool f64;

@@ -13,7 +13,9 @@ EVS_INLINE evs_work piece_work(const evs_matrix_task *task, evs_path path, int64
     work.formula = EVS_MUON;
     work.moments = work.moments > 0;
     work.packs = true;
-    work.direction = (void *)((uintptr_t)batch.data + (uintptr_t)first * float_size(batch.dtype));
+    work.direction =
+        batch.data ? (void *)((uintptr_t)batch.data + (uintptr_t)first * float_size(batch.dtype))
+                   : work.job->data[EVS_SLOT_DIRECTION];
     return work;
 }
 
@@ -33,8 +35,9 @@ EVS_INLINE void apply_vector(const evs_matrix_task *task, evs_work work, int64_t
     const evs_dtype dtype = task->directions.dtype == EVS_F16 ? EVS_F16 : EVS_F32;
     const vreal weight = load_weight(work, at);
     const vreal direction = load(make_operand(work.direction, NULL, dtype), at);
-    const real factor = (real)task->factors[piece - task->first_piece] *
-                        task->pieces[piece].lr_factors[(int)c[MUON_ADJUSTMENT]];
+    const real factor =
+        (real)(task->directions.data ? task->factors[piece - task->first_piece] : 1) *
+        task->pieces[piece].lr_factors[(int)c[MUON_ADJUSTMENT]];
     store_copy(work, at, store_weight(work, at, muon_finish(c, weight, factor * direction)));
 }
 

@@ -38,6 +38,8 @@ class Adam(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
+        offload: bool = False,
+        norm_group: Any = None,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -60,6 +62,8 @@ class Adam(Optimizer):
             weights=weights,
             moments=moments,
             seed=seed,
+            offload=offload,
+            norm_group=norm_group,
         )
 
     def _hyper(self, group: Group) -> Hyper:
@@ -89,6 +93,8 @@ class AdamW(Adam):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
+        offload: bool = False,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(
             params,
@@ -108,6 +114,8 @@ class AdamW(Adam):
             weights=weights,
             moments=moments,
             seed=seed,
+            offload=offload,
+            norm_group=norm_group,
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -139,6 +147,8 @@ class RAdam(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
+        offload: bool = False,
+        norm_group: Any = None,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -159,6 +169,8 @@ class RAdam(Optimizer):
             weights=weights,
             moments=moments,
             seed=seed,
+            offload=offload,
+            norm_group=norm_group,
         )
 
     def _hyper(self, group: Group) -> Hyper:
@@ -194,6 +206,8 @@ class TransformersAdamW(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
+        offload: bool = False,
+        norm_group: Any = None,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -212,6 +226,8 @@ class TransformersAdamW(Optimizer):
             weights=weights,
             moments=moments,
             seed=seed,
+            offload=offload,
+            norm_group=norm_group,
         )
 
     def _hyper(self, group: Group) -> Hyper:

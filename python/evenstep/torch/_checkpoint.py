@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from evenstep.torch import _convert, _formats, _state
-from evenstep.torch._plans import named_params
-from evenstep.torch._types import Group, Hyper, State
+from evenstep.torch import _convert, _formats, _shards, _state
+from evenstep.torch._members import named_params
+from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, State
 
 FORMAT_VERSION = 1
 
 # torch's SGD and Muon would start a missing buffer afresh. On this they fail.
 _NO_BUFFER = "in 8-bit codes; for torch.optim, save evenstep's state_dict(portable=True)"
+# ZeroRedundancyOptimizer copies its arguments into the groups.
+_NOT_LOADED = ("evenstep", *WHOLE_OPTIMIZER_OPTIONS)
 _BUFFER_KEYS = {"step", "code_order", *(f"momentum_buffer{e}" for e in ("", "_codes", "_scales"))}
 
 
@@ -30,7 +32,10 @@ def _without_codes(state: State, param: Tensor) -> State:
     dropped = {"code_order", *(key + ending for key in coded for ending in ("_codes", "_scales"))}
     dtype = torch.bfloat16 if param.dtype == torch.bfloat16 else torch.float32
     kept = {key: value for key, value in state.items() if key not in dropped}
-    return kept | {key: _convert.decode(state, key, dtype) for key in coded}
+    parts = _state.local_state(state, param, dropped)
+    return kept | {
+        key: _shards.wrap(_convert.decode(parts, key, dtype), param, param.shape) for key in coded
+    }
 
 
 def export(
@@ -49,7 +54,10 @@ def export(
             if "momentum_buffer" in states[key] and states[key]["step"] == 0:
                 states[key] = {k: v for k, v in state.items() if k not in _BUFFER_KEYS}
     ours = {"format": FORMAT_VERSION, "skipped_steps": int(skipped_steps)}
-    return {**packed, "state": states, "evenstep": ours}
+    # torch.distributed's wrappers pass on nothing but the state and the groups.
+    first, *later = packed["param_groups"]
+    groups = [first | {"evenstep": dict(ours)}, *later]
+    return {**packed, "state": states, "param_groups": groups, "evenstep": ours}
 
 
 class Loaded(NamedTuple):
@@ -60,13 +68,14 @@ class Loaded(NamedTuple):
 
 
 def _read_skipped_steps(saved: dict[str, Any]) -> int:
-    ours = saved.get("evenstep", {"format": FORMAT_VERSION, "skipped_steps": 0})
-    if ours["format"] > FORMAT_VERSION:
-        raise ValueError(
-            f"state_dict: has format version {ours['format']}, but this evenstep reads up to "
-            f"{FORMAT_VERSION}; upgrade evenstep"
-        )
-    return int(ours["skipped_steps"])
+    records = [each["evenstep"] for each in (saved, *saved["param_groups"]) if "evenstep" in each]
+    for record in records:
+        if record["format"] > FORMAT_VERSION:
+            raise ValueError(
+                f"state_dict: has format version {record['format']}, but this evenstep reads up to "
+                f"{FORMAT_VERSION}; upgrade evenstep"
+            )
+    return int(records[0]["skipped_steps"]) if records else 0
 
 
 def _merge_groups(saved: list[Group], current: list[Group], options: list[str]) -> list[Group]:
@@ -80,7 +89,7 @@ def _merge_groups(saved: list[Group], current: list[Group], options: list[str]) 
         )
     return [
         {key: now[key] for key in options if key in now}
-        | then
+        | {key: value for key, value in then.items() if key not in _NOT_LOADED}
         | {"weights": now["weights"], "moments": now["moments"]}
         for then, now in zip(saved, current, strict=True)
     ]
@@ -115,8 +124,8 @@ def read(
     return Loaded(groups, states, remaining, skipped_steps)
 
 
-def _own_state(saved: State, param: Tensor, storage: _formats.Storage) -> State:
-    state = _state.conform(saved, param, storage, copy=True)
+def _own_state(saved: State, param: Tensor, storage: _formats.Storage, offload: bool) -> State:
+    state = _state.conform(saved, param, storage, copy=True, offload=offload)
     for key, value in state.items():
         passed_through = value is saved.get(key)  # the step has no use for it
         if passed_through and isinstance(value, Tensor):
@@ -126,11 +135,11 @@ def _own_state(saved: State, param: Tensor, storage: _formats.Storage) -> State:
     return state
 
 
-def install(loaded: Loaded, live: dict[Tensor, State]) -> None:
+def install(loaded: Loaded, live: dict[Tensor, State], offload: bool) -> None:
     """The old state is gone by now, so the new one needs no more memory than a step does."""
     try:
         for param, (state, storage) in loaded.states.items():
-            live[param] = _own_state(state, param, storage)
+            live[param] = _own_state(state, param, storage, offload)
     except BaseException:
         live.clear()  # out of memory, say: a part of a checkpoint must not pass for the whole
         raise

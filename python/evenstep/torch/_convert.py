@@ -137,8 +137,10 @@ def write_full_weight(state: State, param: Tensor, value: Tensor) -> None:
     if key is None:
         param.copy_(value)
         return
-    full = value.detach().to(param.device, torch.float32).resolve_neg()
-    if full.untyped_storage().data_ptr() == state[key].untyped_storage().data_ptr():
+    extra = state[key]
+    full = value.detach().to(extra.device, torch.float32).resolve_neg()
+    if full.untyped_storage().data_ptr() == extra.untyped_storage().data_ptr():
         full = full.clone()  # the master itself, or a view of it
-    _core.convert((param.detach(), state[key]), (full, None))
-    torch.autograd.graph.increment_version(param)
+    weight = torch.empty_like(param, device=extra.device)
+    _core.convert((weight, extra), (full, None))
+    param.copy_(weight)

@@ -1,5 +1,7 @@
 """The optimizers with at most one moment and no bias correction: SGD and Lion."""
 
+from typing import Any
+
 from torch.optim.optimizer import ParamsT
 
 from evenstep.torch._optimizer import Optimizer
@@ -27,6 +29,8 @@ class SGD(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
+        offload: bool = False,
+        norm_group: Any = None,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -47,6 +51,8 @@ class SGD(Optimizer):
             weights=weights,
             moments=moments,
             seed=seed,
+            offload=offload,
+            norm_group=norm_group,
         )
 
     def _hyper(self, group: Group) -> Hyper:
@@ -61,7 +67,7 @@ class SGD(Optimizer):
 
 class Lion(Optimizer):
     """Lion (Chen et al., 2023), with decoupled weight decay. It moves each weight by exactly lr, so
-    it wants a smaller one than AdamW. See `Optimizer` for the last five arguments."""
+    it wants a smaller one than AdamW. See `Optimizer` for the arguments from `max_grad_norm` on."""
 
     def __init__(
         self,
@@ -76,6 +82,8 @@ class Lion(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
+        offload: bool = False,
+        norm_group: Any = None,
     ) -> None:
         super().__init__(
             params,
@@ -85,6 +93,8 @@ class Lion(Optimizer):
             weights=weights,
             moments=moments,
             seed=seed,
+            offload=offload,
+            norm_group=norm_group,
         )
 
     def _hyper(self, group: Group) -> Hyper:

@@ -47,7 +47,11 @@ class Muon(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
+        offload: bool = False,
+        norm_group: Any = None,
     ) -> None:
+        if offload:
+            raise ValueError("offload: is not for Muon, whose matrix products need the GPU")
         if not isinstance(workspace_limit, numbers.Real):
             raise TypeError(f"workspace_limit: must be a number of bytes, not {workspace_limit!r}")
         if not 0 <= workspace_limit < 2**63:
@@ -73,6 +77,8 @@ class Muon(Optimizer):
             weights=weights,
             moments=moments,
             seed=seed,
+            offload=offload,
+            norm_group=norm_group,
         )
         self._settings.workspace_limit = int(workspace_limit)
 

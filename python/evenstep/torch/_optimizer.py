@@ -3,28 +3,21 @@
 import functools
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, overload
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from evenstep.torch import _checkpoint, _convert, _formats, _state
-from evenstep.torch._plans import Plans, check_hypers, named_params
+from evenstep.torch import _checkpoint, _convert, _formats, _ranks, _shards, _state
+from evenstep.torch._device_plan import check_hypers
+from evenstep.torch._members import named_params
+from evenstep.torch._plans import Plans
 from evenstep.torch._totals import Totals
-from evenstep.torch._types import Group, Hyper, StepOptions
+from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, Settings, StepOptions
 
-
-@dataclass
-class _Settings:
-    """An object of their own: wrappers such as Lightning's forward reading, but not assignment."""
-
-    max_grad_norm: float | None = None
-    skip_nonfinite: bool = False
-    workspace_limit: int = 0  # Muon's
-    # A GradScaler's scale and found-inf flag, during its call of step.
-    scaling: tuple[Tensor | None, Tensor | None] = (None, None)
+_EXTRA_KEYS = ("master", "remainder")
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -39,8 +32,11 @@ class Optimizer(torch.optim.Optimizer):
     moments: "f32", "bf16" or "int8". "auto" is "bf16" for a bf16 weight, unless that is kept
         exactly ("split16", "master"), and otherwise "f32". f64 parameters get f64.
     seed: of stochastic rounding. Replicas need the same one; torch's generator is not used.
+    offload: keeps the state of a GPU's parameters in host memory, and steps them on the CPU.
+    norm_group: the process group whose ranks hold different parameters, as a pipeline's stages do.
+        One norm spans it. DDP, DTensors and ZeroRedundancyOptimizer need none.
 
-    The last three can differ by group. docs/formats.md says which formats to choose.
+    weights, moments and seed can differ by group. See docs/formats.md and docs/distributed.md.
     """
 
     def __init__(
@@ -53,8 +49,11 @@ class Optimizer(torch.optim.Optimizer):
         weights: str,
         moments: str,
         seed: int,
+        offload: bool,
+        norm_group: Any,
     ) -> None:
-        self._settings = _Settings()
+        _ranks.check_group(norm_group)
+        self._settings = Settings(offload, norm_group or _ranks.group_of_zero())
         self.max_grad_norm = max_grad_norm
         self.skip_nonfinite = skip_nonfinite
         self._start_afresh()
@@ -78,8 +77,9 @@ class Optimizer(torch.optim.Optimizer):
                 raise ValueError(
                     "differentiable=True is not supported: the step runs outside autograd"
                 )
-            for key in ("max_grad_norm", "skip_nonfinite"):
-                if key in group:
+            for key in WHOLE_OPTIMIZER_OPTIONS:
+                # ZeroRedundancyOptimizer copies its arguments into the groups.
+                if key in group and group[key] != getattr(self._settings, key):
                     raise ValueError(f"{key}: holds for all groups; give it to the optimizer")
             _formats.check_options(group)
         hypers = [self._hyper(group) for group in groups]
@@ -126,7 +126,7 @@ class Optimizer(torch.optim.Optimizer):
         hyper = self._hyper(group)
         try:
             for _, param, name in named_params(self.param_groups, start=len(self.param_groups) - 1):
-                _formats.choose(param, group, hyper, name)
+                _shards.check(param, _formats.choose(param, group, hyper, name), name)
         except ValueError:
             self.param_groups.pop()
             raise
@@ -141,7 +141,10 @@ class Optimizer(torch.optim.Optimizer):
         """A copy of the weight in all the precision that is kept: f32 for a half parameter."""
         if param not in self.state:
             self._find(param)
-        return _convert.read_full_weight(self.state.get(param, {}), param)
+        state = _state.local_state(self.state.get(param, {}), param, _EXTRA_KEYS)
+        return _shards.wrap(
+            _convert.read_full_weight(state, _shards.local(param)), param, param.shape
+        )
 
     def set_full_weight(self, param: Tensor, value: Tensor) -> None:
         """Sets the parameter, and its master or remainder, to the nearest that they can hold."""
@@ -152,8 +155,11 @@ class Optimizer(torch.optim.Optimizer):
         state = self.state.get(param, {})
         if state or storage.weights in _formats.EXTRAS:
             _state.check(state, param, storage, name, loading=False)
-            state = self.state[param] = _state.conform(state, param, storage, copy=False)
-        _convert.write_full_weight(state, param, value)
+            state = self.state[param] = _state.conform(
+                state, param, storage, copy=False, offload=self._settings.offload
+            )
+        parts = _state.local_state(state, param, _EXTRA_KEYS)
+        _convert.write_full_weight(parts, _shards.local(param), _shards.part_of(value, param))
 
     @staticmethod
     def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -207,9 +213,7 @@ class Optimizer(torch.optim.Optimizer):
         self._plans = None  # its workspace goes before the next one's comes
         # State must outlive an inference_mode around the first step.
         with torch.inference_mode(False):
-            return Plans(
-                self.param_groups, hypers, self.state, self._totals, self._settings.workspace_limit
-            )
+            return Plans(self.param_groups, hypers, self.state, self._totals, self._settings)
 
     def state_dict(self, *, portable: bool = False) -> dict[str, Any]:
         """With `portable`, 8-bit moments come as the floats that torch.optim can load."""
@@ -233,7 +237,7 @@ class Optimizer(torch.optim.Optimizer):
 
         def install_state(_: torch.optim.Optimizer) -> None:
             self._start_afresh(loaded[0].skipped_steps)
-            _checkpoint.install(loaded[0], self.state)
+            _checkpoint.install(loaded[0], self.state, self._settings.offload)
 
         with (
             self.register_load_state_dict_pre_hook(take_state),

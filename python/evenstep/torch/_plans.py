@@ -1,36 +1,20 @@
 """An optimizer's plans, one for each device, and a step over them."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-from evenstep import _blas, _core
-from evenstep.torch import _formats, _state
+from evenstep import _core
+from evenstep.torch import _formats, _shards
+from evenstep.torch._device_plan import DevicePlan
+from evenstep.torch._members import Enlisted, enlist
+from evenstep.torch._offload import OffloadPlan
+from evenstep.torch._ranks import Ranks
 from evenstep.torch._totals import Totals
-from evenstep.torch._types import Group, Hyper, Member, Rule, State, StepOptions
-
-_CPU = (0, 0)
-
-
-def named_params(groups: list[Group], start: int = 0) -> Iterator[tuple[int, Tensor, str]]:
-    """Each parameter, with its group's index and a name for messages."""
-    for index, group in enumerate(groups[start:], start):
-        names = group.get("param_names", ())
-        for place, param in enumerate(group["params"]):
-            name = names[place] if place < len(names) else f"parameter {place} of group {index}"
-            yield index, param, name
-
-
-def check_hypers(hypers: list[Hyper]) -> None:
-    _core.Plan(_CPU, 0, hypers, [], {}, Tensor.is_neg, 0)
-
-
-def _stream(device: tuple[int, int]) -> int:
-    # The public torch.cuda.current_stream builds an object, which takes longer than our launch.
-    return torch._C._cuda_getCurrentRawStream(device[1]) if device[0] else 0
+from evenstep.torch._types import Group, Hyper, Settings, State, StepOptions
+from evenstep.torch._whole_matrices import WholeMatrices
 
 
 def _roots(groups: list[Group], state: dict[Tensor, State]) -> list[object]:
@@ -38,71 +22,60 @@ def _roots(groups: list[Group], state: dict[Tensor, State]) -> list[object]:
 
 
 def _layout(groups: list[Group], hypers: list[Hyper]) -> list[tuple[Any, ...]]:
-    """What decides the state, and so cannot change within a plan."""
+    """What decides the state, or is checked only when planning."""
     return [
-        (
-            hyper.rule,
-            hyper.moments,
-            hyper.flatten,
-            group["weights"],
-            group["moments"],
-            group["seed"],
-        )
-        for group, hyper in zip(groups, hypers, strict=True)
+        (each.rule, each.moments, each.flatten, group["weights"], group["moments"], group["seed"])
+        for group, each in zip(groups, hypers, strict=True)
     ]
 
 
-class _DevicePlan(NamedTuple):
-    plan: _core.Plan
-    device: tuple[int, int]
+class _Part(NamedTuple):
+    plan: DevicePlan | OffloadPlan
     params: tuple[Tensor, ...]
-    totals: dict[str, Tensor]
+    sharded: bool
+    sum_squares: Tensor
 
 
 def _plan_device(
     device: torch.device,
     hypers: list[Hyper],
-    members: list[Member],
+    enlisted: list[Enlisted],
     totals: dict[str, Tensor],
-    workspace_limit: int,
-) -> _DevicePlan:
-    pair = (1, device.index) if device.type == "cuda" else _CPU
-    if any(hyper.rule == Rule.MUON for hyper in hypers):
-        _blas.preload(pair != _CPU)
-    arguments = (pair, _stream(pair), hypers, members, totals, Tensor.is_neg, workspace_limit)
-    try:
-        plan = _core.Plan(*arguments)
-    except MemoryError:
-        torch.cuda.empty_cache()  # the library allocates beside torch, whose cache may hold all
-        plan = _core.Plan(*arguments)
-    return _DevicePlan(plan, pair, tuple(member.weight for member in members), totals)
+    settings: Settings,
+) -> _Part:
+    members = [each.member for each in enlisted if each.member.weight.device == device]
+    params = tuple(each.param for each in enlisted if each.member.weight.device == device)
+    plan = (
+        OffloadPlan(device, hypers, members, totals)
+        if settings.offload and members and device.type != "cpu"
+        else DevicePlan(device, hypers, members, totals, settings.workspace_limit)
+    )
+    return _Part(plan, params, any(map(_shards.is_sharded, params)), totals["sum_squares"])
 
 
-def _enlist(
-    groups: list[Group], hypers: list[Hyper], state: dict[Tensor, State]
-) -> tuple[list[Member], dict[Tensor, State], list[Tensor]]:
-    """The parameters that have state or a gradient, their conformed state, and all the others."""
-    members, states, idle = [], {}, []
-    for place, (index, param, name) in enumerate(named_params(groups)):
-        old = state.get(param, {})
-        if param.grad is None and "step" not in old:
-            idle.append(param)
-            continue
-        _state.check_param(param, name)
-        if param.data_ptr() % param.element_size():  # mapped from an older safetensors file
-            param.data = param.data.clone()
-        storage = _formats.choose(param, groups[index], hypers[index], name)
-        _state.check(old, param, storage, name, loading=False)
-        new = states[param] = _state.conform(old, param, storage, copy=False)
-        weights = _formats.WEIGHT_FORMATS.index(storage.weights)
-        moments = _formats.MOMENT_FORMATS.index(storage.moments)
-        lent = {key: new[key] for key in storage.keys}
-        members.append(Member(param, name, place, index, weights, moments, lent))
-    return members, states, idle
+def _plan_cut_matrices(
+    hypers: list[Hyper], enlisted: list[Enlisted], settings: Settings
+) -> list[WholeMatrices]:
+    by_mesh: dict[object, list[Enlisted]] = {}
+    for each in enlisted:
+        if each.member.direction is not None:
+            by_mesh.setdefault(each.param.device_mesh, []).append(each)
+    return [
+        WholeMatrices(
+            [each.param for each in cut],
+            [each.member for each in cut],
+            hypers,
+            settings.workspace_limit,
+        )
+        for cut in by_mesh.values()
+    ]
 
 
 class Plans:
-    """Building them changes no value, and no state unless it succeeds."""
+    """Building them changes no value, and no state unless it succeeds.
+
+    One rank may have to build them anew while the others don't, so that involves no collective.
+    """
 
     def __init__(
         self,
@@ -110,42 +83,42 @@ class Plans:
         hypers: list[Hyper],
         state: dict[Tensor, State],
         totals: Totals,
-        workspace_limit: int,
+        settings: Settings,
     ) -> None:
         for group in groups:
             _formats.check_options(group)
             if not isinstance(group["params"], list):  # the watch looks into lists only
                 group["params"] = list(group["params"])
-        members, states, idle = _enlist(groups, hypers, state)
+        self._ranks = Ranks([p for group in groups for p in group["params"]], settings.norm_group)
+        enlisted, idle = enlist(groups, hypers, state, self._ranks, settings.offload)
         # GPUs come first: they work while the CPU does, and the first holds the totals that count.
         devices = sorted(
-            {m.weight.device for m in members}, key=lambda d: (d.type == "cpu", d.index)
+            {each.member.weight.device for each in enlisted},
+            key=lambda device: (device.type == "cpu", device.index),
         )
         sets = totals.spread(devices or [totals.main["grad_norm"].device])
-        self._plans = [
-            _plan_device(
-                device,
-                hypers,
-                [m for m in members if m.weight.device == device],
-                own,
-                workspace_limit,
-            )
-            for device, own in sets.items()
+        self._parts = [
+            _plan_device(device, hypers, enlisted, own, settings) for device, own in sets.items()
         ]
-        self.on_gpu = self._plans[0].device != _CPU
+        self._cut_matrices = _plan_cut_matrices(hypers, enlisted, settings)
+        self.on_gpu = self._parts[0].sum_squares.is_cuda
 
         totals.adopt(sets)
-        for param, new in states.items():
-            state[param].clear()
-            state[param].update(new)
+        for each in enlisted:
+            state[each.param].clear()
+            state[each.param].update(each.state)
         self._layout = _layout(groups, hypers)
         # PyTorch describes a tensor in half the time while a second C++ reference to it exists.
         # Only the counts are small enough to be kept alive for that.
-        self._references = [to_dlpack(member.state["step"]) for member in members]
+        self._references = [to_dlpack(each.state["step"]) for each in enlisted]
         self._watch = _core.Watch(
             _roots(groups, state),
             tuple(state.values()),
-            tuple(tensor for m in members for tensor in (m.weight, *m.state.values())),
+            tuple(
+                tensor
+                for each in enlisted
+                for tensor in (each.param, *(each.state[key] for key in each.member.state))
+            ),
             tuple(idle),
         )
 
@@ -161,27 +134,41 @@ class Plans:
             return False
         updated: list[Tensor] = []
         try:
-            for each in self._plans:
-                each.plan.bind(_stream(each.device), hypers, options, each.params, updated)
+            for plan, params, sharded, _ in self._parts:
+                grads = _shards.local_grads(params) if sharded else None
+                updated += plan.bind(hypers, options, params, grads)
         except (TypeError, ValueError):
             if self._watch.unchanged(_roots(groups, state)):
                 raise
             return False
+        # One rank's flag reaches the others as an infinite sum.
+        measures = options.measures or (options.found_inf is not None and self._ranks.are_several)
         # Measuring touches no weight or state, so the GPU can do it while we look at those.
-        if options.measures:
-            self._measure()
+        if measures:
+            for part in self._parts:
+                part.plan.measure()
         if not self._watch.unchanged(_roots(groups, state)):
             return False
-        for each in self._plans:
-            each.plan.apply()
+        if measures:
+            self._share_sum()
+        for part in self._parts:
+            part.plan.apply(measures)
+        if self._cut_matrices:
+            self._finish_cut_matrices(hypers)
         torch.autograd.graph.increment_version(updated)
         return True
 
-    def _measure(self) -> None:
-        for each in self._plans:
-            each.plan.measure()
-        first = self._plans[0].totals["sum_squares"]
-        for each in self._plans[1:]:
-            first.add_(each.totals["sum_squares"].to(first.device))
-        for each in self._plans[1:]:
-            each.totals["sum_squares"].copy_(first)
+    def _share_sum(self) -> None:
+        first, *others = (part.sum_squares for part in self._parts)
+        for other in others:
+            first.add_(other.to(first.device))
+        self._ranks.add_up(first)
+        for other in others:
+            other.copy_(first)
+
+    def _finish_cut_matrices(self, hypers: list[Hyper]) -> None:
+        for matrices in self._cut_matrices:
+            matrices.orthogonalise(hypers)
+        for part in self._parts:
+            assert isinstance(part.plan, DevicePlan)  # Muon is never offloaded
+            part.plan.finish()

@@ -1,11 +1,13 @@
 """The state of one parameter: whether it is sound, and how it is brought into the step's form."""
 
 import numbers
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from evenstep.torch import _convert
+from evenstep.torch import _convert, _shards
 from evenstep.torch._formats import (
     EXTRAS,
     INT8_GROUP,
@@ -30,8 +32,6 @@ def check_param(param: Tensor, name: str) -> None:
         param.grad is not None and param.grad.layout != torch.strided
     ):
         raise ValueError(f"{name}: is sparse or has a sparse gradient, which is not supported")
-    if hasattr(param, "device_mesh"):
-        raise TypeError(f"{name}: is a DTensor, which is not supported")
     if param.is_conj() or param.is_neg():
         raise ValueError(f"{name}: is a conjugated or negated view, which cannot be written")
 
@@ -102,7 +102,10 @@ def _steps_done(state: State, storage: Storage) -> object:
 
 def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: bool) -> None:
     """Refuses all that `conform` couldn't take. What is loaded must be complete."""
+    _shards.check(param, storage, name)
     _check_complete(state, storage, name, loading)
+    if not _shards.is_sharded(param) and any(map(_shards.is_sharded, state.values())):
+        raise ValueError(f"{name}: is a plain tensor, but its state has DTensors")
     step = state.get("step", 0)
     if loading or not _convert.is_live_count(step, param):  # reading it would wait for the GPU
         _check_count(step, name)
@@ -117,16 +120,9 @@ def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: 
         check_tensor(state[extra], param.shape, like, f"{name}: its {extra}")
 
 
-@torch.no_grad()
-def conform(state: State, param: Tensor, storage: Storage, *, copy: bool) -> State:
-    """A checked state as the step needs it, with any keys of the user's. `state` is left as it is.
-
-    Without `copy`, it shares the tensors that fit.
-    """
-    ours = {"master", "remainder", "code_order"}
+def _conform_local(state: State, param: Tensor, storage: Storage, copy: bool) -> State:
     names = _kept_moments(state, storage)
-    ours.update(key + end for key in names for end in ("", "_codes", "_scales"))
-    result = {key: value for key, value in state.items() if key not in ours}
+    result: State = {}
     result["step"] = _convert.count(_steps_done(state, storage), param, copy)
     for moment, key in enumerate(names):
         if storage.moments == "int8":
@@ -141,3 +137,52 @@ def conform(state: State, param: Tensor, storage: Storage, *, copy: bool) -> Sta
         key, dtype = EXTRAS[storage.weights]
         result[key] = _convert.to_extra(state, dtype, param, copy)
     return result
+
+
+def _pinned(value: Any) -> Any:
+    return value.pin_memory() if isinstance(value, Tensor) else value
+
+
+def _as_part_of(param: Tensor, key: str, part: Any, before: Any) -> Any:
+    """A DTensor like the parameter; the one that was there, if it holds the same."""
+    if key in ("step", "code_order") or not _shards.is_sharded(param):
+        return part
+    if _shards.is_sharded(before) and _shards.local(before) is part:
+        return before
+    scales = key.endswith("_scales")
+    return _shards.wrap(
+        part, param, scales_shape(param.shape, memory_order(param)) if scales else param.shape
+    )
+
+
+def local_state(state: State, param: Tensor, keys: Iterable[str]) -> State:
+    """With this rank's part of each of these tensors."""
+    return state | {
+        key: _shards.part_of(state[key], param)
+        for key in keys
+        if isinstance(state.get(key), Tensor)
+    }
+
+
+@torch.no_grad()
+def conform(state: State, param: Tensor, storage: Storage, *, copy: bool, offload: bool) -> State:
+    """A checked state as the step needs it, with any keys of the user's. `state` is left as it is.
+
+    Without `copy`, it shares the tensors that fit.
+    """
+    endings = ("", "_codes", "_scales")
+    ours = [
+        "master",
+        "remainder",
+        *(k + end for k in _kept_moments(state, storage) for end in endings),
+    ]
+    weight = _shards.local(param)
+    to_host = offload and weight.is_cuda
+    result = _conform_local(
+        local_state(state, param, ours), weight.cpu() if to_host else weight, storage, copy
+    )
+    others = {key: value for key, value in state.items() if key not in (*ours, "code_order")}
+    return others | {
+        key: _as_part_of(param, key, _pinned(part) if to_host else part, state.get(key))
+        for key, part in result.items()
+    }

@@ -1,5 +1,6 @@
-"""What the optimizers hand to the extension. It reads the tuples by position."""
+"""What the optimizers hand to their plans. The extension reads the tuples by position."""
 
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -8,6 +9,8 @@ from torch import Tensor
 Group = dict[str, Any]
 State = dict[str, Any]
 Number = float | Tensor
+
+WHOLE_OPTIMIZER_OPTIONS = ("max_grad_norm", "skip_nonfinite", "offload", "norm_group")
 
 
 class Rule(IntEnum):
@@ -79,6 +82,9 @@ class Member(NamedTuple):
     weights: int
     moments: int
     state: dict[str, Tensor]
+    offset: int = 0
+    in_norm: bool = True
+    direction: Tensor | None = None
 
 
 class StepOptions(NamedTuple):
@@ -92,3 +98,16 @@ class StepOptions(NamedTuple):
     @property
     def measures(self) -> bool:
         return self.skip_nonfinite or self.max_grad_norm is not None or self.grad_scale is not None
+
+
+@dataclass
+class Settings:
+    """An object of their own: wrappers such as Lightning's forward reading, but not assignment."""
+
+    offload: bool
+    norm_group: Any
+    max_grad_norm: float | None = None
+    skip_nonfinite: bool = False
+    workspace_limit: int = 0  # Muon's
+    # A GradScaler's scale and found-inf flag, during its call of step.
+    scaling: tuple[Tensor | None, Tensor | None] = (None, None)

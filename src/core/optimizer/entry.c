@@ -98,7 +98,7 @@ const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slo
     if (param == EVS_WHOLE_OPTIMIZER)
         return TOTALS[slot].name;
     if (slot >= EVS_SLOT_COPY)
-        return slot == EVS_SLOT_COPY ? "copy" : "grad";
+        return slot == EVS_SLOT_COPY ? "copy" : slot == EVS_SLOT_GRAD ? "grad" : "direction";
     const evs_entry *entry = &optimizer->entries[param];
     slot %= EVS_SLOT_OUT;
     if (slot < EVS_SLOT_MOMENT)

@@ -5,12 +5,17 @@
 #include "core/optimizer/newton_schulz.h"
 #include "core/tables.h"
 
+/* Parameters whose direction the caller orthogonalises are one class, of no shape. */
+static inline bool evs_is_shard(evs_matrix_shape shape) {
+    return shape.rows == 0;
+}
+
 typedef struct evs_class {
     evs_matrix_shape shape;
     bool f64;
     int64_t first_piece, pieces;
     int64_t capacity; /* the most in one batch */
-    int64_t first_tile, tiles_each;
+    int64_t first_tile, tiles;
     /* The norms of a full batch. A smaller one takes the first tiles. */
     evs_sum_task sum;
     evs_norm_task norm;
@@ -24,6 +29,7 @@ typedef struct evs_matrices {
     void *workspace, *tables;
     evs_matrix_task task; /* with what all batches share */
     float *factors;
+    bool unfinished; /* shards wait for evs_optimizer_finish */
 } evs_matrices;
 
 #endif

@@ -8,6 +8,8 @@
 static size_t size_batches(const evs_context *context, evs_matrices *all, size_t limit) {
     size_t most = 0;
     for (evs_class *class = all->classes; class < all->classes + all->num_classes; class ++) {
+        if (evs_is_shard(class->shape))
+            continue;
         const size_t each = evs_iteration_bytes(context, class->shape);
         const int64_t fitting = limit < each ? 1 : (int64_t)(limit / each);
         class->capacity = divide_up(class->pieces, divide_up(class->pieces, fitting));
@@ -50,8 +52,9 @@ static void add_pieces(evs_matrices *all, int64_t tile_size, evs_tables *tables,
     for (int64_t i = 0, first = 0; i < all->num_classes; i++) {
         evs_class *class = &all->classes[i];
         class->first_tile = first;
-        class->tiles_each = divide_up(counts[class->first_piece], tile_size);
-        first += class->pieces * class->tiles_each;
+        for (int64_t piece = 0; piece < class->pieces; piece++)
+            first += divide_up(counts[class->first_piece + piece], tile_size);
+        class->tiles = first - class->first_tile;
     }
 }
 
@@ -87,21 +90,26 @@ static evs_status build_tables(evs_context *context, evs_matrices *all, int64_t 
     return status;
 }
 
+static evs_status allocate_workspace(evs_context *context, evs_matrices *all, int64_t bytes) {
+    EVS_TRY(evs_alloc(context, (size_t)bytes, &all->workspace));
+    /* The padding between matrices is read, though never used. */
+    const evs_tensor workspace =
+        evs_tensor_view(context->device, all->workspace, EVS_U8, 1, &bytes);
+    return evs_fill(context, &workspace, 0);
+}
+
 evs_status evs_plan_matrices(evs_optimizer *optimizer, size_t workspace_limit) {
     evs_context *context = optimizer->context;
     evs_matrices *all = &optimizer->matrices;
     EVS_TRY(evs_classify_matrices(optimizer));
     if (all->num_pieces == 0)
         return EVS_OK;
-    const char *blas = NULL;
-    EVS_TRY_AT(evs_blas_name(context, &blas), "Muon: ");
     const int64_t bytes = (int64_t)size_batches(context, all, workspace_limit);
-    EVS_TRY_AT(evs_alloc(context, (size_t)bytes, &all->workspace), "Muon's workspace: ");
-    /* The padding between matrices is read, though never used. */
-    const evs_tensor workspace =
-        evs_tensor_view(context->device, all->workspace, EVS_U8, 1, &bytes);
-    EVS_TRY(evs_fill(context, &workspace, 0));
-
+    if (bytes) {
+        const char *blas = NULL;
+        EVS_TRY_AT(evs_blas_name(context, &blas), "Muon: ");
+        EVS_TRY_AT(allocate_workspace(context, all, bytes), "Muon's workspace: ");
+    }
     int64_t *counts = NULL;
     EVS_HOST_ALLOC(counts, all->num_pieces);
     const evs_status status = build_tables(context, all, counts);

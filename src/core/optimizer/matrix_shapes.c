@@ -52,7 +52,6 @@ evs_status evs_admit_matrices(evs_entry *entry, const evs_group *group) {
                 shape.rows, shape.columns, INT_MAX);
     if (!lies_as_matrices(entry, group))
         entry->order = evs_row_major_order(entry->ndim);
-    entry->by_matrices = true;
     return EVS_OK;
 }
 
@@ -94,8 +93,13 @@ static bool starts_class(const member *members, int64_t i) {
 
 static void add_pieces(evs_optimizer *optimizer, const member *from) {
     evs_matrices *all = &optimizer->matrices;
-    const evs_matrix_shape shape =
-        logical_shape(&optimizer->entries[from->param], &optimizer->groups[from->group]);
+    const evs_entry *entry = &optimizer->entries[from->param];
+    all->classes[all->num_classes - 1].pieces += from->matrices;
+    if (evs_is_shard(from->shape)) {
+        all->pieces[all->num_pieces++] = (evs_piece){from->param, 0, entry->count, {1, 1, 1}};
+        return;
+    }
+    const evs_matrix_shape shape = logical_shape(entry, &optimizer->groups[from->group]);
     const double ratio = (double)shape.rows / (double)shape.columns;
     const double long_side = (double)(ratio > 1 ? shape.rows : shape.columns);
     const int64_t count = shape.rows * shape.columns;
@@ -107,7 +111,6 @@ static void add_pieces(evs_optimizer *optimizer, const member *from) {
                         {[EVS_ADJUST_ORIGINAL] = (float)sqrt(fmax(1, ratio)),
                          [EVS_ADJUST_MATCH_RMS_ADAMW] = (float)(0.2 * sqrt(long_side)),
                          [EVS_ADJUST_SPECTRAL_UNCLAMPED] = (float)sqrt(ratio)}};
-    all->classes[all->num_classes - 1].pieces += from->matrices;
 }
 
 static evs_status classify(evs_optimizer *optimizer, member *members) {
@@ -119,8 +122,11 @@ static evs_status classify(evs_optimizer *optimizer, member *members) {
         if (!entry->by_matrices || entry->count == 0)
             continue;
         members[count] =
-            (member){shape_in_memory(entry, group), entry->dtypes[EVS_SLOT_WEIGHT] == EVS_F64,
-                     entry->group, i, is_stack(entry->ndim, group) ? entry->shape[0] : 1};
+            (member){{0, 0}, entry->dtypes[EVS_SLOT_WEIGHT] == EVS_F64, entry->group, i, 1};
+        if (!entry->dtypes[EVS_SLOT_DIRECTION]) {
+            members[count].shape = shape_in_memory(entry, group);
+            members[count].matrices = is_stack(entry->ndim, group) ? entry->shape[0] : 1;
+        }
         pieces += members[count++].matrices;
         EVS_REQUIRE(pieces <= EVS_MAX_PARAMS, "%s: brings Muon past its limit of %d matrices",
                     evs_path_of(optimizer, i, EVS_SLOT_WEIGHT).text, EVS_MAX_PARAMS);

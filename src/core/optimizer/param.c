@@ -18,7 +18,10 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_entry *entry, const 
     memcpy(entry->shape, weight->shape, (size_t)weight->ndim * sizeof *entry->shape);
     entry->order = evs_memory_order(weight);
     const evs_group *group = &optimizer->groups[param->group];
-    if (group->rule == EVS_MUON)
+    EVS_REQUIRE(!param->direction || group->rule == EVS_MUON, "direction: is for Muon alone");
+    entry->by_matrices = group->rule == EVS_MUON;
+    const bool whole_matrices = entry->by_matrices && !param->direction;
+    if (whole_matrices)
         EVS_TRY_AT(evs_admit_matrices(entry, group), "weight: ");
     entry->group = param->group;
     entry->in_norm = param->in_norm;
@@ -26,7 +29,7 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_entry *entry, const 
     entry->dtypes[EVS_SLOT_GRAD] = (uint8_t)weight->dtype;
     EVS_TRY(evs_bind_slot(entry, EVS_SLOT_WEIGHT, weight));
     EVS_TRY(evs_choose_formats(entry, param, group));
-    if (entry->by_matrices)
+    if (whole_matrices)
         EVS_TRY_AT(evs_check_matrix_groups(entry, group), "moments: ");
     return EVS_OK;
 }
@@ -45,6 +48,15 @@ static evs_status check_code_outputs(const evs_optimizer *optimizer, int64_t ind
     return EVS_OK;
 }
 
+static evs_status read_direction(const evs_optimizer *optimizer, evs_entry *entry,
+                                 const evs_tensor *direction) {
+    EVS_TRY(evs_check_companion(optimizer, entry, direction, EVS_ONLY(EVS_F32)));
+    EVS_REQUIRE(evs_is_dense(direction, entry->order),
+                "has the strides %s, but must be dense, in the weight's memory order",
+                evs_format_shape(direction->ndim, direction->strides).text);
+    return evs_bind_slot(entry, EVS_SLOT_DIRECTION, direction);
+}
+
 evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param *param) {
     evs_entry *entry = &optimizer->entries[index];
     EVS_REQUIRE(param->size == sizeof *param,
@@ -60,6 +72,9 @@ evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_par
     EVS_TRY(evs_lend_state(optimizer, index, param->state, param->num_state, false));
     EVS_TRY(evs_lend_state(optimizer, index, param->outputs, param->num_outputs, true));
     EVS_TRY(check_code_outputs(optimizer, index));
+    if (param->direction)
+        EVS_TRY_AT(read_direction(optimizer, entry, param->direction),
+                   "%s: ", evs_path_of(optimizer, index, EVS_SLOT_DIRECTION).text);
     if (!param->copy)
         return EVS_OK;
     EVS_TRY_AT(evs_check_companion(optimizer, entry, param->copy, EVS_HALVES),

@@ -1,0 +1,68 @@
+"""From an optimizer's groups and state to what the library is told of each parameter."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from evenstep.torch import _formats, _shards, _state, _whole_matrices
+from evenstep.torch._ranks import Ranks
+from evenstep.torch._types import Group, Hyper, Member, State
+
+
+def named_params(groups: list[Group], start: int = 0) -> Iterator[tuple[int, Tensor, str]]:
+    """Each parameter, with its group's index and a name for messages."""
+    for index, group in enumerate(groups[start:], start):
+        names = group.get("param_names", ())
+        for place, param in enumerate(group["params"]):
+            name = names[place] if place < len(names) else f"parameter {place} of group {index}"
+            yield index, param, name
+
+
+class Enlisted(NamedTuple):
+    param: Any
+    state: State  # conformed
+    member: Member  # the same, as local tensors
+
+
+def _new_direction(weight: Tensor) -> Tensor:
+    order = _formats.memory_order(weight)
+    return torch.empty_permuted(weight.shape, order, dtype=torch.float32, device=weight.device)
+
+
+def enlist(
+    groups: list[Group],
+    hypers: list[Hyper],
+    state: dict[Tensor, State],
+    ranks: Ranks,
+    offload: bool,
+) -> tuple[list[Enlisted], list[Tensor]]:
+    """The parameters that have state or a gradient, and all the others."""
+    enlisted, idle = [], []
+    for place, (index, param, name) in enumerate(named_params(groups)):
+        old = state.get(param, {})
+        if param.grad is None and "step" not in old:
+            idle.append(param)
+            continue
+        _state.check_param(param, name)
+        weight = _shards.local(param)
+        if weight.data_ptr() % weight.element_size():  # mapped from an older safetensors file
+            weight.data = weight.data.clone()
+        storage = _formats.choose(param, groups[index], hypers[index], name)
+        _state.check(old, param, storage, name, loading=False)
+        new = _state.conform(old, param, storage, copy=False, offload=offload)
+        member = Member(
+            weight,
+            name,
+            place,
+            index,
+            _formats.WEIGHT_FORMATS.index(storage.weights),
+            _formats.MOMENT_FORMATS.index(storage.moments),
+            {key: _shards.local(new[key]) for key in storage.keys},
+            _shards.offset(param) * (2 if param.is_complex() else 1),
+            ranks.counts(param),
+            _new_direction(weight) if _whole_matrices.is_cut(param, hypers[index]) else None,
+        )
+        enlisted.append(Enlisted(param, new, member))
+    return enlisted, idle

@@ -1,0 +1,110 @@
+"""Which processes share one gradient norm, and which of them counts a replicated element."""
+
+import inspect
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from evenstep.torch import _shards
+
+_groups: dict[tuple[int, ...], tuple[Any, Any]] = {}
+
+
+def group_of_zero() -> Any:
+    """The process group of a ZeroRedundancyOptimizer that is constructing this optimizer, or None.
+
+    It hands each rank's optimizer some of the parameters, and nothing else that would tell.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__") == "torch.distributed.optim.zero_redundancy_optimizer":
+            return frame.f_locals["self"].process_group
+    return None
+
+
+def check_group(norm_group: object) -> None:
+    if norm_group is not None and not isinstance(norm_group, dist.ProcessGroup):
+        raise TypeError(f"norm_group: must be a process group with this rank, not {norm_group!r}")
+
+
+def mesh_ranks(mesh: Any) -> tuple[int, ...]:
+    return tuple(mesh.mesh.flatten().tolist())
+
+
+def mesh_group(mesh: Any) -> Any:
+    """One process group over all dimensions of a mesh."""
+    if mesh.ndim == 1:
+        return mesh.get_group()
+    ranks = tuple(sorted(mesh_ranks(mesh)))
+    if len(ranks) == dist.get_world_size():
+        return dist.group.WORLD
+    world, group = _groups.get(ranks, (None, None))
+    if world is not dist.group.WORLD:
+        group = dist.new_group(list(ranks), use_local_synchronization=True)
+        _groups[ranks] = (dist.group.WORLD, group)
+    return group
+
+
+def transport(group: Any, device: torch.device) -> torch.device:
+    """Where a tensor must lie for this group to send it."""
+    if device.type == "cpu" and dist.get_backend(group) == "nccl":
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+class Ranks:
+    """The norm spans the widest mesh of any parameter, or a wider group that the user gave.
+
+    Within that mesh, a parameter on a narrower one, or on none, is a replica.
+    """
+
+    def __init__(self, params: list[Tensor], norm_group: Any) -> None:
+        sharded: list[Any] = [param for param in params if _shards.is_sharded(param)]
+        self._ranks = {mesh: set(mesh_ranks(mesh)) for mesh in {p.device_mesh for p in sharded}}
+        self._first = None
+        self._group = norm_group
+        self._lacks_group = norm_group is None and any(
+            hasattr(param, "_fsdp_flattened") for param in params
+        )
+        if not sharded:
+            return
+        widest = max((param.device_mesh for param in sharded), key=lambda mesh: mesh.size())
+        if any(ranks - self._ranks[widest] for ranks in self._ranks.values()):
+            raise ValueError(
+                "the parameters' device meshes must all lie within one of them, but they are "
+                f"{list(self._ranks)}"
+            )
+        self._first = min(self._ranks[widest])
+        if norm_group is None:
+            self._group = mesh_group(widest)
+        elif self._ranks[widest] - set(dist.get_process_group_ranks(norm_group)):
+            raise ValueError(f"norm_group: lacks some ranks of the parameters' mesh {widest}")
+
+    @property
+    def are_several(self) -> bool:
+        return self._group is not None or self._lacks_group
+
+    def counts(self, param: Any) -> bool:
+        """Whether this rank's part of the parameter adds to the norm."""
+        if not _shards.is_sharded(param):
+            return self._first is None or self._first == dist.get_rank()
+        coordinate = param.device_mesh.get_coordinate()
+        replicas = (
+            at for at, p in zip(coordinate, param.placements, strict=True) if p.is_replicate()
+        )
+        return self._first in self._ranks[param.device_mesh] and not any(replicas)
+
+    def add_up(self, sum_squares: Tensor) -> None:
+        if self._lacks_group:
+            raise ValueError(
+                "FullyShardedDataParallel gives each rank a part of the gradients; for one clip "
+                "and one skip, pass the optimizer norm_group=model.process_group"
+            )
+        if self._group is None:
+            return
+        total = sum_squares.to(transport(self._group, sum_squares.device))
+        dist.all_reduce(total, group=self._group)
+        if total is not sum_squares:
+            sum_squares.copy_(total)
