@@ -41,7 +41,7 @@ build:
 test: test-c test-python
 
 test-c:
-	@tools/setup.sh compiler blas cmocka
+	@tools/setup.sh compiler blas cmocka mpi
 	@$(call configure,-DEVS_TESTS=ON)
 	@$(compile)
 	@cd '$(BUILD)' && ctest --output-on-failure --parallel $(JOBS) $(ARGS)
@@ -66,7 +66,7 @@ bench: build
 	@'$(BUILD)/bench/evenstep-bench' $(ARGS)
 
 lint: python-env
-	@tools/setup.sh formatter linters
+	@tools/setup.sh formatter linters mpi
 	@$(call configure,$(WITH_PYTHON))
 	@clang-format --dry-run --Werror $(SOURCES)
 	@shellcheck .ci/run $(shell find examples tests tools -name '*.sh')

@@ -1,8 +1,10 @@
 include_directories(.)
 
-add_executable(evenstep-demo
-  demo/evaluate.c demo/main.c demo/matrix.c demo/model.c demo/text.c demo/train.c)
-target_link_libraries(evenstep-demo PRIVATE evenstep::evenstep m)
+add_library(demo_parts STATIC demo/evaluate.c demo/matrix.c demo/model.c demo/recipe.c demo/text.c)
+target_link_libraries(demo_parts PUBLIC evenstep::evenstep m)
+
+add_executable(evenstep-demo demo/main.c demo/train.c)
+target_link_libraries(evenstep-demo PRIVATE demo_parts)
 
 add_test(NAME demo
   COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/test_demo.sh $<TARGET_FILE:evenstep-demo>)
@@ -15,3 +17,5 @@ if(EVS_HAVE_CUDA)
 endif()
 
 add_test(NAME port_check COMMAND evenstep-port-check)
+
+add_subdirectory(sharded)

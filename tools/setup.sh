@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes sure that the named needs are met: compiler, blas, cmocka, formatter, linters, python.
+# Makes sure that the named needs are met: compiler, blas, cmocka, mpi, formatter, linters, python.
 # On Debian and Ubuntu it installs the missing packages; elsewhere it names them and fails.
 # The CUDA toolkit is never installed: without nvcc the build is for the CPU only.
 set -eu
@@ -36,6 +36,10 @@ missing_packages() {
         ;;
     blas) has_blas || echo libopenblas0 ;;
     cmocka) has_header "${CC:-cc}" cmocka.h || echo libcmocka-dev ;;
+    mpi)
+        has_command mpirun || echo openmpi-bin
+        has_header mpicc mpi.h || echo libopenmpi-dev
+        ;;
     formatter) has_command clang-format || echo clang-format ;;
     python)
         python3 -c 'import ensurepip' 2>/dev/null || echo python3-venv

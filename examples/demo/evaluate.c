@@ -13,7 +13,7 @@ double evaluate_loss(model *net, text held_out) {
         batch examples = {.count = 0};
         for (; start < windows && examples.count < BATCH_SIZE; start += spacing)
             examples.windows[examples.count++] = held_out.bytes + start;
-        sum += model_loss(net, &examples) * examples.count;
+        sum += model_summed_loss(net, &examples);
         count += examples.count;
     }
     return sum / count;

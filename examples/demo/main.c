@@ -2,14 +2,13 @@
  * Read train.c for the optimizer, and model.c for the matrix products. */
 #include "check.h"
 #include "evaluate.h"
+#include "recipe.h"
 #include "train.h"
 
 #include <getopt.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <stdio.h>
-
-enum { MAX_STEPS = 100000000 };
 
 static const char usage[] =
     "usage: evenstep-demo [--cpu] [--rule NAME] [--steps N] TEXT...\n"
@@ -25,14 +24,6 @@ typedef struct arguments {
     char **paths;
     int num_paths;
 } arguments;
-
-static int parse_steps(const char *word) {
-    char *end = NULL;
-    long steps = strtol(word, &end, 10);
-    if (*end || steps < 1 || steps > MAX_STEPS)
-        errx(EXIT_FAILURE, "--steps takes a number from 1 to %d, not '%s'", MAX_STEPS, word);
-    return (int)steps;
-}
 
 static _Noreturn void exit_with_usage(int status) {
     fputs(usage, status == EXIT_SUCCESS ? stdout : stderr);
@@ -50,9 +41,9 @@ static arguments parse_arguments(int argc, char **argv) {
         if (flag == 'c')
             parsed.force_cpu = true;
         else if (flag == 'r')
-            parsed.rule = train_rule_named(optarg);
+            parsed.rule = recipe_rule_named(optarg);
         else if (flag == 's')
-            parsed.steps = parse_steps(optarg);
+            parsed.steps = recipe_parse_steps(optarg);
         else
             exit_with_usage(flag == 'h' ? EXIT_SUCCESS : EXIT_FAILURE);
     }
@@ -99,7 +90,7 @@ int main(int argc, char **argv) {
            held_out.size);
 
     model net = model_create(context);
-    train(&net, given.rule, training, given.steps ? given.steps : train_default_steps(training));
+    train(&net, given.rule, training, given.steps ? given.steps : recipe_default_steps(training));
     printf("\nheld-out loss: %.3f\n\nsample:\n", evaluate_loss(&net, held_out));
     evaluate_print_sample(&net, held_out);
 

@@ -145,7 +145,7 @@ static int answer_index(const batch *examples, int row) {
 /* Through softmax and cross-entropy, a logit's gradient is its probability, less 1 if right. */
 static void loss_backward(const variable *logits, const batch *examples) {
     const float *probabilities = logits->value.host; /* as model_predict() left them */
-    float share = 1 / (float)examples->count;
+    float share = 1 / (float)BATCH_SIZE;
     for (int i = 0; i < examples->count * BYTE_VALUES; i++)
         logits->grad.host[i] = share * probabilities[i];
     for (int row = 0; row < examples->count; row++)
@@ -174,16 +174,16 @@ const float *model_predict(model *net, const batch *examples) {
     return logits;
 }
 
-double model_loss(model *net, const batch *examples) {
+double model_summed_loss(model *net, const batch *examples) {
     const float *probabilities = model_predict(net, examples);
     double sum = 0;
     for (int row = 0; row < examples->count; row++)
         sum -= logf(probabilities[answer_index(examples, row)] + FLT_MIN);
-    return sum / examples->count;
+    return sum;
 }
 
 double model_loss_and_gradients(model *net, const batch *examples) {
-    double loss = model_loss(net, examples);
+    double loss = model_summed_loss(net, examples) / BATCH_SIZE;
     loss_backward(&net->activations[LAYERS], examples);
     for (int layer = LAYERS - 1; layer >= 0; layer--) {
         dense_backward(net, layer);

@@ -45,10 +45,11 @@ bool model_is_hidden_weight(int index);
 /* For each window, a row of BYTE_VALUES probabilities. Valid until the model's next call. */
 const float *model_predict(model *net, const batch *examples);
 
-/* The mean cross-entropy, in nats a byte. */
-double model_loss(model *net, const batch *examples);
+/* The cross-entropy in nats, summed over the windows. */
+double model_summed_loss(model *net, const batch *examples);
 
-/* The same, and it leaves the gradient of that loss in every parameter. */
+/* That sum over BATCH_SIZE: the mean of a full batch, to which the results for its parts add up.
+ * It leaves the gradient of that loss in every parameter. */
 double model_loss_and_gradients(model *net, const batch *examples);
 
 #endif

@@ -2,29 +2,12 @@
 #include "train.h"
 
 #include "check.h"
+#include "recipe.h"
 
-#include <math.h>
 #include <stdio.h>
-#include <string.h>
 #include <time.h>
 
-enum { MAX_DEFAULT_STEPS = 3000, MAX_PASSES = 4, PROGRESS_LINES = 10, BATCH_SEED = 1 };
-
-static const double warm_up_share = 0.03;
-
-/* Adam and SGD add their decay to the gradient, where 0.1 would drown it. */
-static const struct {
-    const char *name;
-    double peak_lr, weight_decay;
-} rules[] = {
-    [EVS_ADAMW] = {"adamw", 6e-3, 0.1},
-    [EVS_ADAM] = {"adam", 6e-3, 0},
-    [EVS_TRANSFORMERS_ADAMW] = {"transformers", 6e-3, 0.1},
-    [EVS_RADAM] = {"radam", 1e-2, 0.1},
-    [EVS_SGD] = {"sgd", 0.6, 0},
-    [EVS_LION] = {"lion", 2e-3, 0.5},
-    [EVS_MUON] = {"muon", 0.05, 0.1},
-};
+enum { PROGRESS_LINES = 10 };
 
 /* Muon leaves the embedding, the output layer and the biases to AdamW. */
 enum { HIDDEN_WEIGHTS, OTHER_PARAMETERS, GROUPS };
@@ -39,21 +22,6 @@ static double now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-/* With its peak learning rate. */
-static evs_group group_for(evs_rule rule) {
-    evs_group group = EVS_GROUP_INIT(rule);
-    group.lr.value = rules[rule].peak_lr;
-    group.weight_decay = rules[rule].weight_decay;
-    group.decoupled_weight_decay = rule == EVS_RADAM;
-    if (rule == EVS_SGD || rule == EVS_MUON) {
-        group.momentum = 0.9;
-        group.nesterov = true;
-    } else {
-        group.beta2 = 0.99;
-    }
-    return group;
 }
 
 /* Describes the weights once. The optimizer allocates their state and plans the step. */
@@ -78,27 +46,12 @@ static evs_optimizer *create_optimizer(const model *net, const evs_group *groups
     return optimizer;
 }
 
-/* A short ramp up, then a straight line down to zero. */
 static void set_learning_rates(evs_optimizer *optimizer, const evs_group *groups, int step,
                                int steps) {
-    double done = (step - 0.5) / steps;
     for (int i = 0; i < GROUPS; i++) {
-        evs_group group = groups[i];
-        group.lr.value *= fmin(done / warm_up_share, (1 - done) / (1 - warm_up_share));
+        evs_group group = recipe_group_at(groups[i], step, steps);
         check(evs_optimizer_set_group(optimizer, i, &group));
     }
-}
-
-/* Random numbers depend on the seed and the offset alone: every device draws the same batches. */
-static batch draw_batch(text training, const matrix *draws, int step) {
-    check(
-        evs_uniform(draws->context, &draws->tensor, 0, 1, BATCH_SEED, (uint64_t)step * BATCH_SIZE));
-    const float *fractions = matrix_download(draws);
-    batch examples = {.count = BATCH_SIZE};
-    for (int i = 0; i < BATCH_SIZE; i++)
-        examples.windows[i] =
-            training.bytes + (int64_t)(fractions[i] * (double)(training.size - WINDOW));
-    return examples;
 }
 
 /* The norm stays on the device until somebody asks for it. */
@@ -117,22 +70,10 @@ static void print_progress(int step, int steps, progress sums, double grad_norm)
     fflush(stdout);
 }
 
-evs_rule train_rule_named(const char *name) {
-    for (evs_rule rule = EVS_ADAMW; rule <= EVS_MUON; rule++)
-        if (strcmp(name, rules[rule].name) == 0)
-            return rule;
-    errx(EXIT_FAILURE, "--rule takes " RULE_NAMES ", not '%s'", name);
-}
-
-int train_default_steps(text training) {
-    int64_t steps = MAX_PASSES * training.size / BATCH_SIZE;
-    return steps < MAX_DEFAULT_STEPS ? (int)steps : MAX_DEFAULT_STEPS;
-}
-
 void train(model *net, evs_rule rule, text training, int steps) {
-    const evs_group groups[GROUPS] = {[HIDDEN_WEIGHTS] = group_for(rule),
+    const evs_group groups[GROUPS] = {[HIDDEN_WEIGHTS] = recipe_group(rule),
                                       [OTHER_PARAMETERS] =
-                                          group_for(rule == EVS_MUON ? EVS_ADAMW : rule)};
+                                          recipe_group(rule == EVS_MUON ? EVS_ADAMW : rule)};
     evs_optimizer *optimizer = create_optimizer(net, groups);
     evs_step_options clipped = EVS_STEP_OPTIONS_INIT;
     clipped.max_grad_norm = 1;
@@ -141,7 +82,7 @@ void train(model *net, evs_rule rule, text training, int steps) {
     progress sums = {0};
     for (int step = 1; step <= steps; step++) {
         double start = now();
-        batch examples = draw_batch(training, &draws, step);
+        batch examples = recipe_draw_batch(training, &draws, step);
         sums.loss += model_loss_and_gradients(net, &examples);
 
         double optimizer_start = now();
