@@ -36,6 +36,8 @@ OUR_ARGUMENTS = {
     "weights": "auto",
     "moments": "auto",
     "seed": 0,
+    "offload": False,
+    "norm_group": None,
 }
 ORIGINALS = ORACLES | {Muon: torch.optim.Muon}
 
