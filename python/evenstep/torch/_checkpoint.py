@@ -13,8 +13,9 @@ from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, State
 
 FORMAT_VERSION = 1
 
-# torch's SGD and Muon would start a missing buffer afresh. On this they fail.
-_NO_BUFFER = "in 8-bit codes; for torch.optim, save evenstep's state_dict(portable=True)"
+# torch's SGD and Muon would start a missing buffer afresh. On this they fail. It is no
+# string, since torch.distributed.checkpoint cannot flatten those.
+_NO_BUFFER = {"in 8-bit codes; for torch's optimizers, save state_dict(portable=True)": 0}
 # ZeroRedundancyOptimizer copies its arguments into the groups.
 _NOT_LOADED = ("evenstep", *WHOLE_OPTIMIZER_OPTIONS)
 _BUFFER_KEYS = {"step", "code_order", *(f"momentum_buffer{e}" for e in ("", "_codes", "_scales"))}
@@ -47,9 +48,10 @@ def export(
     for key, (_, param, _) in zip(keys, named_params(groups), strict=True):
         if "step" in states.get(key, ()):
             state = _without_codes(states[key], param) if portable else states[key]
+            state = _state.sendable(state, param)
             states[key] = {**state, "step": _float_count(float(state["step"]))}
             if "momentum_buffer_codes" in state:
-                states[key]["momentum_buffer"] = _NO_BUFFER
+                states[key]["momentum_buffer"] = dict(_NO_BUFFER)
             # torch's SGD knows its first step, which is undamped, by the lack of a buffer.
             if "momentum_buffer" in states[key] and states[key]["step"] == 0:
                 states[key] = {k: v for k, v in state.items() if k not in _BUFFER_KEYS}

@@ -48,8 +48,15 @@ def mesh_group(mesh: Any) -> Any:
 
 
 def transport(group: Any, device: torch.device) -> torch.device:
-    """Where a tensor must lie for this group to send it."""
-    if device.type == "cpu" and dist.get_backend(group) == "nccl":
+    """Where a tensor must lie for this group to send it.
+
+    A group with two backends picks one by the device, and all ranks must pick the same, even one
+    that has nothing on its GPU to step.
+    """
+    if device.type != "cpu":
+        return device
+    backends = dist.get_backend_config(group)
+    if "cuda:nccl" in backends and ("cpu:" not in backends or torch.cuda.is_initialized()):  # type: ignore[no-untyped-call]
         return torch.device("cuda", torch.cuda.current_device())
     return device
 

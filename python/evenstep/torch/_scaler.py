@@ -1,15 +1,33 @@
 """Loss scaling that costs no pass of its own."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.amp.grad_scaler import OptState
 
+from evenstep.torch import _shards
 from evenstep.torch._optimizer import Optimizer
 
 # As in EVS_LOSS_SCALE_INIT. Without a floor, a long run of overflows ends at a scale of 0.
 _LEAST_SCALE = 2.0**-14
+
+
+def _local_holder(param: Any) -> Any:
+    if not _shards.is_sharded(param.grad):
+        return param
+    grad = _shards.local(param.grad)
+    holder = grad.detach()
+    holder.grad = grad
+    return holder
+
+
+def _with_local_grads(optimizer: Optimizer) -> Any:
+    """torch can't unscale DTensors beside plain tensors, and would wait for a rank that has no
+    gradients. Our step tells all ranks what one has found."""
+    params = [_local_holder(param) for group in optimizer.param_groups for param in group["params"]]
+    return SimpleNamespace(param_groups=[{"params": params}])
 
 
 class GradScaler(torch.amp.GradScaler):
@@ -26,7 +44,8 @@ class GradScaler(torch.amp.GradScaler):
         found_inf: Tensor,
         allow_fp16: bool,
     ) -> dict[torch.device, Tensor]:
-        allow_fp16 = allow_fp16 or isinstance(optimizer, Optimizer)
+        if isinstance(optimizer, Optimizer):
+            optimizer, allow_fp16 = _with_local_grads(optimizer), True
         return super()._unscale_grads_(optimizer, inv_scale, found_inf, allow_fp16)
 
     def step(self, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> float | None:
@@ -40,7 +59,9 @@ class GradScaler(torch.amp.GradScaler):
             raise RuntimeError("step() has already been called since the last update().")
         if record["stage"] is OptState.READY:
             optimizer._settings.scaling = (scale, None)
-        elif flags := [flag.to(scale.device) for flag in record["found_inf_per_device"].values()]:
+        else:
+            flags = [flag.to(scale.device) for flag in record["found_inf_per_device"].values()]
+            flags = flags or [torch.zeros_like(scale)]  # other ranks may have gradients
             optimizer._settings.scaling = (None, sum(flags[1:], flags[0]))
         try:
             result: float | None = optimizer.step(**kwargs)

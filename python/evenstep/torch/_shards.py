@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from evenstep.torch._formats import INT8_GROUP, Storage
+from evenstep.torch._formats import INT8_GROUP, Storage, memory_order
 
 
 def is_sharded(tensor: object) -> bool:
@@ -38,7 +38,10 @@ def cuts(param: Any) -> list[Cut]:
     if not is_sharded(param):
         return []
     made = [
-        (hasattr(placement, "split_factor"), Cut(mesh_dim, placement.dim % param.ndim))
+        (
+            param.device_mesh.ndim - mesh_dim if hasattr(placement, "split_factor") else 0,
+            Cut(mesh_dim, placement.dim % param.ndim),
+        )
         for mesh_dim, placement in enumerate(param.placements)
         if hasattr(placement, "dim")
     ]
@@ -93,6 +96,11 @@ def check(param: Any, storage: Storage, name: str) -> None:
         )
     if storage.moments != "int8":
         return
+    if memory_order(param) != tuple(range(param.ndim)):  # its shards may lie in any order
+        raise ValueError(
+            f"{name}: moments='int8' needs a DTensor to be row-major, but its strides are "
+            f"{param.stride()}; give its group moments='bf16'"
+        )
     last_ranks = math.prod(
         param.device_mesh.size(mesh_dim) for mesh_dim, dim in cuts(param) if dim == param.ndim - 1
     )
@@ -132,9 +140,9 @@ def local_grads(params: Sequence[Any]) -> list[Tensor | None]:
     grads: list[Any] = [param.grad for param in params]
     for index, grad in enumerate(grads):
         inner = getattr(grad, "_local_tensor", None)
-        if inner is None:
-            continue
         param = params[index]
+        if inner is None or not is_sharded(param):  # binding refuses a plain parameter's DTensor
+            continue
         if grad._spec.placements != param._spec.placements:
             param.grad = grad.redistribute(param.device_mesh, param.placements)
             inner = None

@@ -44,13 +44,14 @@ def _check_count(value: object, name: str) -> None:
 
 
 def check_tensor(value: object, shape: tuple[int, ...], like: torch.dtype, name: str) -> None:
-    """Any floating type stands for another, and likewise a complex one."""
+    """Any floating type stands for another, likewise a complex one, and i32 for i16."""
     if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
         raise ValueError(f"{name} must be a dense tensor with data, not {type(value).__name__}")
     if value.shape != shape:
         raise ValueError(f"{name} has shape {list(value.shape)}, not {list(shape)}")
     floats = value.is_floating_point() and like.is_floating_point
-    if not (value.dtype == like or floats or (value.is_complex() and like.is_complex)):
+    widened = (value.dtype, like) == (torch.int32, torch.int16)
+    if not (value.dtype == like or floats or widened or (value.is_complex() and like.is_complex)):
         raise ValueError(f"{name} has dtype {value.dtype}, which cannot stand for {like}")
 
 
@@ -155,10 +156,28 @@ def _as_part_of(param: Tensor, key: str, part: Any, before: Any) -> Any:
     )
 
 
+def sendable(state: State, param: Tensor) -> State:
+    """Neither NCCL nor gloo can gather i16, so those shards go into a checkpoint as i32."""
+    return state | {
+        key: _shards.wrap(_shards.local(value).int(), param, value.shape)
+        for key, value in state.items()
+        if _shards.is_sharded(value) and value.dtype == torch.int16 and _may_be_i16(key)
+    }
+
+
+def _may_be_i16(key: object) -> bool:
+    return key == "remainder" or str(key).endswith("_scales")
+
+
+def _local_part(key: str, value: Tensor, param: Tensor) -> Tensor:
+    part = _shards.part_of(value, param)
+    return part.short() if part.dtype == torch.int32 and _may_be_i16(key) else part
+
+
 def local_state(state: State, param: Tensor, keys: Iterable[str]) -> State:
     """With this rank's part of each of these tensors."""
     return state | {
-        key: _shards.part_of(state[key], param)
+        key: _local_part(key, state[key], param)
         for key in keys
         if isinstance(state.get(key), Tensor)
     }
