@@ -48,16 +48,17 @@ class Trainer(transformers.Trainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         _check_hooks()
         super().__init__(*args, **kwargs)
-        sharding = {
-            "DeepSpeed": self.is_deepspeed_enabled,
-            "FSDP": self.is_fsdp_enabled or self.is_fsdp_xla_enabled,
-        }
-        for name, enabled in sharding.items():
-            if enabled:
-                raise ValueError(
-                    f"{name} is not supported: each rank would clip by the norm of its own shard. "
-                    "Use transformers.Trainer with one of torch's optimizers"
-                )
+        if self.is_deepspeed_enabled:
+            raise ValueError(
+                "DeepSpeed is not supported: each rank would clip by the norm of its own shard. "
+                "Use transformers.Trainer with one of torch's optimizers"
+            )
+        if self.is_fsdp_enabled or self.is_fsdp_xla_enabled:
+            raise ValueError(
+                "FSDP is not supported by this Trainer, which has never been run with it. Use "
+                "transformers.Trainer, or evenstep's optimizers in a loop of your own, as "
+                "docs/distributed.md shows"
+            )
 
     @staticmethod
     def get_optimizer_cls_and_kwargs(
