@@ -3,6 +3,7 @@
 import os
 
 import pytest
+import ranks
 import torch
 
 # JAX would otherwise take most of the GPU's memory, once in every test process.
@@ -11,6 +12,10 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a GPU, and is skipped without one")
+
+
+def pytest_sessionfinish():
+    ranks.kill_all()
 
 
 def pytest_runtest_setup(item):
