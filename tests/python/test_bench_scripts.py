@@ -34,7 +34,7 @@ def save_runs(path, setting, losses, conditions="the same"):
     return path
 
 
-@pytest.mark.parametrize(("setting", "arms"), [("b2-0.95", 6), ("muon", 3)])
+@pytest.mark.parametrize(("setting", "arms"), [("b2-0.95", 6), ("muon", 4)])
 def test_every_arm_trains(device, tmp_path, setting, arms):
     text, output = tmp_path / "text", tmp_path / "runs.json"
     text.write_text(50 * "To be, or not to be. ")
@@ -84,3 +84,9 @@ def test_a_broken_peer_costs_only_its_own_rows(tmp_path):
     assert crashed[3].endswith("status 7")
     assert len(ours) == 4
     assert all(float(time) >= 0 for row in ours for time in row[4:])
+
+
+def test_the_host_time_of_dtensors_is_tabulated():
+    rows = table_of(run_script("dtensor_host_time.py", "--layers", "20", "--steps", "1"))
+    assert [row[0] for row in rows[:2]] == ["A step of 4 parameters", "A step of 44 parameters"]
+    assert all(float(time) > 0 for row in rows[:2] for time in row[1:])
