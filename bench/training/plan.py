@@ -29,7 +29,7 @@ ADAMW_ARMS = (
     "stochastic-int8",
     "nearest-bf16",
 )
-MUON_ARMS = (*F32_ARMS, "stochastic-int8")
+MUON_ARMS = (*F32_ARMS, "stochastic-bf16", "stochastic-int8")
 ARMS = tuple(dict.fromkeys(ADAMW_ARMS + MUON_ARMS))
 
 

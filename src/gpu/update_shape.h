@@ -19,9 +19,9 @@ EVS_SHAPE int update_lanes(evs_path path) {
 
 /* Where an element has few bytes, starting a block costs too much for one vector a thread. */
 EVS_SHAPE int most_rounds(evs_path path) {
-    return path == EVS_PATH_STOCHASTIC_BF16               ? 2
-           : is_narrow(path) || path == EVS_PATH_F32_BARE ? 4
-                                                          : 1;
+    return path == EVS_PATH_STOCHASTIC_BF16 || path == EVS_PATH_SPLIT8_BF16 ? 2
+           : is_narrow(path) || path == EVS_PATH_F32_BARE                   ? 4
+                                                                            : 1;
 }
 
 #endif

@@ -50,6 +50,7 @@ typedef struct evs_format {
     X(EVS_PATH_SPLIT16, EVS_BF16, EVS_WEIGHTS_SPLIT16, EVS_MOMENTS_F32)
 #define EVS_NARROW_FORMATS(X)                                                                      \
     X(EVS_PATH_STOCHASTIC_BF16, EVS_BF16, EVS_WEIGHTS_STOCHASTIC, EVS_MOMENTS_BF16)                \
+    X(EVS_PATH_SPLIT8_BF16, EVS_BF16, EVS_WEIGHTS_SPLIT8, EVS_MOMENTS_BF16)                        \
     X(EVS_PATH_STOCHASTIC_INT8, EVS_BF16, EVS_WEIGHTS_STOCHASTIC, EVS_MOMENTS_INT8)                \
     X(EVS_PATH_SPLIT8_INT8, EVS_BF16, EVS_WEIGHTS_SPLIT8, EVS_MOMENTS_INT8)
 #define EVS_TUNED_FORMATS(X) EVS_WIDE_FORMATS(X) EVS_NARROW_FORMATS(X)
@@ -69,7 +70,8 @@ typedef enum evs_path {
 typedef struct __attribute__((aligned(16))) evs_job {
     int64_t count, id, offset;
     void *data[EVS_SLOT_GRAD]; /* NULL where there is no such tensor; outputs default to inputs */
-    int32_t layouts[EVS_SLOTS];
+    int32_t first_layout;
+    int8_t layouts[EVS_SLOTS];   /* counted from the first, or EVS_DENSE */
     uint8_t sizes[EVS_SLOT_OUT]; /* of an element */
     evs_format format;
     evs_path path;

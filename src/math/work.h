@@ -52,7 +52,8 @@ EVS_INLINE evs_work work_of(const evs_update_task *task, evs_path path, int64_t 
 
 EVS_INLINE evs_operand slot_operand(evs_work work, int slot, const void *data, evs_dtype dtype) {
     const int32_t layout = work.format.strided ? work.job->layouts[slot] : EVS_DENSE;
-    return make_operand(data, layout == EVS_DENSE ? NULL : work.layouts + layout, dtype);
+    return make_operand(
+        data, layout == EVS_DENSE ? NULL : work.layouts + work.job->first_layout + layout, dtype);
 }
 
 EVS_INLINE evs_operand input(evs_work work, int slot, evs_dtype dtype) {

@@ -36,7 +36,10 @@ evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int sl
         return tensor;
     }
     const evs_entry *entry = &optimizer->entries[param];
-    tensor.data = slot == EVS_SLOT_GRAD ? optimizer->grads[param] : entry->data[slot];
+    tensor.data = slot == EVS_SLOT_GRAD ? optimizer->grads[param]
+                  : slot < EVS_SLOT_OUT ? entry->data[slot]
+                  : entry->outputs      ? entry->outputs->data[slot - EVS_SLOT_OUT]
+                                        : NULL;
     tensor.dtype = (evs_dtype)entry->dtypes[slot];
     if (slot == EVS_SLOT_STEP || slot == EVS_SLOT_OUT + EVS_SLOT_STEP)
         return tensor;
@@ -74,8 +77,13 @@ evs_status evs_bind_slot(evs_entry *entry, int slot, const evs_tensor *tensor) {
         *link = unused->next;
         free(unused);
     }
-    if (slot != EVS_SLOT_GRAD)
+    if (slot < EVS_SLOT_OUT) {
         entry->data[slot] = tensor->data;
+    } else if (slot != EVS_SLOT_GRAD) {
+        if (!entry->outputs)
+            EVS_HOST_ALLOC(entry->outputs, 1);
+        entry->outputs->data[slot - EVS_SLOT_OUT] = tensor->data;
+    }
     entry->dtypes[slot] = (uint8_t)tensor->dtype;
     return EVS_OK;
 }
@@ -86,6 +94,7 @@ void evs_release_entry(evs_entry *entry) {
         entry->strided = link->next;
         free(link);
     }
+    free(entry->outputs);
     free(entry->name);
 }
 

@@ -16,6 +16,11 @@ typedef struct evs_slot_strides {
     int64_t strides[EVS_MAX_DIMS];
 } evs_slot_strides;
 
+/* The addresses of the slots that few parameters have. */
+typedef struct evs_outputs {
+    void *data[EVS_SLOT_GRAD - EVS_SLOT_OUT];
+} evs_outputs;
+
 /* One parameter. What binding a gradient reads comes first, in few cache lines. */
 typedef struct evs_entry {
     /* A dense gradient of the planned type may start at any of these addresses: it then lies in a
@@ -32,7 +37,8 @@ typedef struct evs_entry {
     evs_weight_format weights;
     evs_moment_format moments;
     uint32_t owned; /* a bit for each slot that the library allocates */
-    void *data[EVS_SLOT_GRAD];
+    void *data[EVS_SLOT_OUT];
+    evs_outputs *outputs; /* NULL if it has none */
     evs_slot_strides *strided;
     char *name;
 } evs_entry;

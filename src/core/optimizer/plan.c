@@ -34,6 +34,7 @@ static evs_job make_job(const evs_optimizer *optimizer, int64_t param, evs_layou
                         int32_t *num_layouts) {
     const evs_entry *entry = &optimizer->entries[param];
     evs_job job = {.count = entry->count,
+                   .first_layout = *num_layouts,
                    .id = entry->id,
                    .offset = entry->offset,
                    .format = entry_format(entry),
@@ -41,14 +42,16 @@ static evs_job make_job(const evs_optimizer *optimizer, int64_t param, evs_layou
                    .copy_dtype = (evs_dtype)entry->dtypes[EVS_SLOT_COPY],
                    .step_dtype = (evs_dtype)entry->dtypes[EVS_SLOT_STEP],
                    .group = entry->group};
-    memcpy(job.data, entry->data, sizeof job.data);
+    memcpy(job.data, entry->data, sizeof entry->data);
+    if (entry->outputs)
+        memcpy(job.data + EVS_SLOT_OUT, entry->outputs->data, sizeof entry->outputs->data);
     for (int slot = 0; slot < EVS_SLOTS; slot++) {
         job.layouts[slot] = EVS_DENSE;
         if (!evs_strides_of(entry, slot))
             continue;
         const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
         layouts[*num_layouts] = evs_make_view(&tensor, entry->order).layout;
-        job.layouts[slot] = (*num_layouts)++;
+        job.layouts[slot] = (int8_t)((*num_layouts)++ - job.first_layout);
     }
     for (int slot = 0; slot < EVS_SLOT_OUT; slot++) {
         job.sizes[slot] = (uint8_t)evs_dtype_size((evs_dtype)entry->dtypes[slot]);
@@ -76,9 +79,11 @@ static void add_jobs(const evs_optimizer *optimizer, evs_plan *plan, evs_tables 
     for (int64_t i = 0; tables->host && i < optimizer->num_params; i++) {
         const evs_job job = make_job(optimizer, i, layouts.host, &num_layouts);
         ((evs_job *)jobs.host)[i] = job;
+        const bool strided = job.layouts[EVS_SLOT_GRAD] != EVS_DENSE;
         ((evs_source *)sources.host)[i] = (evs_source){
-            job.count, job.layouts[EVS_SLOT_GRAD], job.format.grad, optimizer->entries[i].in_norm};
-        plan->sum.strided = plan->sum.strided || job.layouts[EVS_SLOT_GRAD] != EVS_DENSE;
+            job.count, strided ? job.first_layout + job.layouts[EVS_SLOT_GRAD] : EVS_DENSE,
+            job.format.grad, optimizer->entries[i].in_norm};
+        plan->sum.strided = plan->sum.strided || strided;
     }
 }
 
