@@ -58,6 +58,7 @@ static evs_status set_up(evs_optimizer *optimizer, const evs_optimizer_options *
     optimizer->num_params = options->num_params;
     for (int64_t i = 0; i < options->num_params; i++)
         EVS_TRY(evs_read_param(optimizer, i, &options->params[i]));
+    EVS_TRY(evs_classify_matrices(optimizer)); /* it has a limit, so before memory is taken */
     EVS_TRY(evs_allocate_state(optimizer));
     EVS_TRY(evs_map_regions(optimizer));
     return evs_plan_matrices(optimizer, options->workspace_limit);

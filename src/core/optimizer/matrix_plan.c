@@ -101,7 +101,6 @@ static evs_status allocate_workspace(evs_context *context, evs_matrices *all, in
 evs_status evs_plan_matrices(evs_optimizer *optimizer, size_t workspace_limit) {
     evs_context *context = optimizer->context;
     evs_matrices *all = &optimizer->matrices;
-    EVS_TRY(evs_classify_matrices(optimizer));
     if (all->num_pieces == 0)
         return EVS_OK;
     const int64_t bytes = (int64_t)size_batches(context, all, workspace_limit);
