@@ -2,6 +2,10 @@
 set(suites
     context.c
     memory.c
+    faults/bad_optimizers.c
+    faults/bad_primitives.c
+    faults/eight_threads.c
+    faults/properties.c
     optimizer/acceptance.c
     optimizer/allocator.c
     optimizer/bad_calls.c
@@ -9,11 +13,13 @@ set(suites
     optimizer/bad_storage.c
     optimizer/clipping.c
     optimizer/formats.c
+    optimizer/given_sum.c
     optimizer/host_threads.c
     optimizer/layouts.c
     optimizer/long_runs.c
     optimizer/muon_options.c
     optimizer/muon_shapes.c
+    optimizer/muon_shards.c
     optimizer/muon_steps.c
     optimizer/muon_storage.c
     optimizer/muon_values.c
@@ -50,6 +56,7 @@ find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 
 add_executable(evenstep_tests
     ${suites}
+    faults/trial.c
     optimizer/model.c
     optimizer/muon_reference.c
     optimizer/reference.c
@@ -90,6 +97,25 @@ foreach(file IN LISTS suites)
     get_filename_component(suite ${file} NAME_WE)
     add_test(NAME ${suite} COMMAND evenstep_tests "${suite}/*")
 endforeach()
+
+# These suites watch the library's host memory, which only the static library lets them do.
+set(heap_suites faults/growth.c faults/out_of_memory.c)
+add_executable(evenstep_heap_tests
+    ${heap_suites} faults/heap.c optimizer/model.c optimizer/variants.c support/check.c
+    support/hash.c support/numbers.c support/runner.c support/scope.c support/target.c
+    support/tensors.c)
+foreach(property COMPILE_DEFINITIONS INCLUDE_DIRECTORIES BUILD_RPATH)
+    get_target_property(value evenstep_tests ${property})
+    set_target_properties(evenstep_heap_tests PROPERTIES ${property} "${value}")
+endforeach()
+target_link_libraries(evenstep_heap_tests PRIVATE evenstep_static ${CMOCKA_LIBRARY} m)
+target_link_options(evenstep_heap_tests PRIVATE
+    LINKER:--wrap=evs_host_alloc,--wrap=calloc,--wrap=free)
+foreach(file IN LISTS heap_suites)
+    get_filename_component(suite ${file} NAME_WE)
+    add_test(NAME ${suite} COMMAND evenstep_heap_tests "${suite}/*")
+endforeach()
+set_tests_properties(out_of_memory PROPERTIES RUN_SERIAL ON) # it takes all of a GPU's memory
 
 add_custom_target(record_hashes
     COMMAND ${CMAKE_COMMAND} -E env EVENSTEP_TEST_PRINT_HASHES=1 EVENSTEP_TEST_TARGETS=scalar
