@@ -32,5 +32,6 @@ static inline bool bench_wants(bench *run, const char *workload, const char *row
 void suite_step(bench *run);
 void suite_idle(bench *run);
 void suite_primitives(bench *run);
+void suite_scaling(bench *run);
 
 #endif

@@ -3,7 +3,7 @@
 #include "report.h"
 #include "require.h"
 
-static void (*const suites[])(bench *) = {suite_step, suite_idle, suite_primitives};
+static void (*const suites[])(bench *) = {suite_step, suite_idle, suite_primitives, suite_scaling};
 
 int main(int argc, char **argv) {
     bench run = {.chosen = settings_parse(argc, argv),

@@ -1,0 +1,98 @@
+/* Ten times the tensors, or tensors ten times as large, against ten times the time of the usual
+ * list. Even that list outgrows a processor's caches, so that both meet the same memory. */
+#include "clock.h"
+#include "report.h"
+#include "require.h"
+
+enum { TENSORS = 1000, ELEMENTS = 8192, CALLS = 5 };
+
+typedef enum phase { CREATE, STEP } phase;
+
+typedef struct list {
+    evs_context *context;
+    evs_optimizer_options options;
+    evs_tensor weights, grads; /* a row for each tensor */
+    evs_optimizer *optimizer;
+} list;
+
+static evs_tensor row_of(evs_tensor all, int64_t row) {
+    return evs_tensor_view(all.device, (float *)all.data + row * all.shape[1], EVS_F32, 1,
+                           &all.shape[1]);
+}
+
+static void step(void *argument) {
+    const list *l = argument;
+    for (int64_t i = 0; i < l->options.num_params; i++) {
+        evs_tensor grad = row_of(l->grads, i);
+        require(evs_optimizer_set_grad(l->optimizer, i, &grad));
+    }
+    evs_step_options options = EVS_STEP_OPTIONS_INIT;
+    options.max_grad_norm = 1;
+    require(evs_optimizer_step(l->optimizer, &options));
+}
+
+/* With the first step, which makes the plan. */
+static void create(void *argument) {
+    list *l = argument;
+    require(evs_optimizer_create(l->context, &l->options, &l->optimizer));
+    step(l);
+}
+
+static evs_tensor random_rows(evs_context *context, int64_t rows, int64_t elements) {
+    evs_tensor all;
+    require(evs_tensor_alloc(context, EVS_F32, 2, (int64_t[]){rows, elements}, &all));
+    require(evs_uniform(context, &all, -1, 1, 1, 0));
+    return all;
+}
+
+static double seconds_for(bench *run, phase timed, int64_t tensors, int64_t elements) {
+    list l = {run->context, EVS_OPTIMIZER_OPTIONS_INIT,
+              random_rows(run->context, tensors, elements),
+              random_rows(run->context, tensors, elements), NULL};
+    evs_param *params = calloc((size_t)tensors, sizeof *params);
+    if (!params)
+        errx(EXIT_FAILURE, "out of host memory");
+    for (int64_t i = 0; i < tensors; i++) {
+        params[i] = (evs_param)EVS_PARAM_INIT;
+        params[i].weight = row_of(l.weights, i);
+    }
+    l.options.groups = &(evs_group)EVS_GROUP_INIT(EVS_ADAMW);
+    l.options.num_groups = 1;
+    l.options.params = params;
+    l.options.num_params = tensors;
+
+    create(&l);
+    double seconds[CALLS];
+    for (int i = 0; i < CALLS; i++) {
+        if (timed == CREATE)
+            evs_optimizer_destroy(l.optimizer);
+        require(evs_synchronize(run->context));
+        seconds[i] = time_calls(run, (job){timed == CREATE ? create : step, &l}, 1);
+    }
+    evs_optimizer_destroy(l.optimizer);
+    evs_free(run->context, l.weights.data);
+    evs_free(run->context, l.grads.data);
+    free(params);
+    return median(seconds, CALLS);
+}
+
+void suite_scaling(bench *run) {
+    static const struct {
+        const char *name;
+        phase timed;
+        int64_t more, larger;
+    } rows[] = {{"create/10x-tensors", CREATE, 10, 1},
+                {"create/10x-size", CREATE, 1, 10},
+                {"step/10x-tensors", STEP, 10, 1},
+                {"step/10x-size", STEP, 1, 10}};
+    for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
+        result row = {.workload = "scaling", .row = rows[i].name, .baseline = "10 x usual"};
+        if (!bench_wants(run, row.workload, row.row))
+            continue;
+        row.baseline_seconds = 10 * seconds_for(run, rows[i].timed, TENSORS, ELEMENTS);
+        row.timed.single =
+            seconds_for(run, rows[i].timed, rows[i].more * TENSORS, rows[i].larger * ELEMENTS);
+        row.timed.single_calls = CALLS;
+        report_row(run, &row);
+    }
+}
