@@ -89,21 +89,32 @@ static void for_each_case(void (*check)(dice *d)) {
     }
 }
 
+/* Lion takes a sign, and gradients with few digits can cancel its moment exactly. Rounding then
+ * decides a whole step, so it gets f64 here, and its other types in the tests below. */
+static void rebind_grad(dice *d, model *m, int64_t param) {
+    evs_tensor weight = m->params[param].weight;
+    bool is_lion = m->options.groups[m->params[param].group].rule == EVS_LION;
+    bind_grad(m, param,
+              is_lion ? random_tensor(d, EVS_F64, shape_of(weight), true) : random_grad(d, weight));
+}
+
 static void check_against_the_reference(dice *d) {
     model *m = model_with_random_options(d);
     /* The tolerance goes by the largest number, which a few elements could leave tiny by chance. */
     for (int32_t group = 0; group < m->options.num_groups; group++)
         add_any_param(d, m, EVS_F64, DIMS(40))->group = group;
     for (int left = roll(d, MAX_LIST + 1); left > 0; left--) {
-        evs_dtype dtype = one_in(d, 3) ? EVS_F64 : EVS_F32;
-        evs_param *param = add_any_param(d, m, dtype, random_shape(d));
-        param->group = roll(d, (int)m->options.num_groups);
+        int32_t group = roll(d, (int)m->options.num_groups);
+        bool is_wide = m->options.groups[group].rule == EVS_LION || one_in(d, 3);
+        evs_param *param = add_any_param(d, m, is_wide ? EVS_F64 : EVS_F32, random_shape(d));
+        param->group = group;
         param->in_norm = !one_in(d, 5);
     }
     reference ref = new_reference(m);
     for (int t = 0; t < 3; t++) {
-        int64_t moved = roll(d, (int)m->num_params);
-        bind_grad(m, moved, random_grad(d, m->params[moved].weight));
+        for (int64_t i = 0; i < m->num_params; i++)
+            if (t == 0 || one_in(d, 4))
+                rebind_grad(d, m, i);
         next_batch(m);
         follow_step(&ref);
         take_step(m);
