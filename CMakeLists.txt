@@ -5,6 +5,8 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(evenstep VERSION ${version} LANGUAGES C)
 
 option(EVS_CUDA "Build the CUDA back end if there is a toolkit" ON)
+option(EVS_HIP "Build the back end for AMD GPUs, in place of CUDA's" OFF)
+option(EVS_HIP_LIMITS "Keep the CUDA back end within HIP's limits, to test them" OFF)
 option(EVS_PROGRAMS "Build the examples and the benchmark" ON)
 option(EVS_PYTHON "Build the Python extension" OFF)
 option(EVS_TESTS "Build the tests, which need cmocka" ON)
@@ -22,7 +24,9 @@ set(warnings -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes $<$<BOOL:${EV
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${warnings}>")
 
 set(EVS_HAVE_CUDA OFF)
-if(EVS_CUDA)
+if(EVS_HIP)
+  include(cmake/hip.cmake)
+elseif(EVS_CUDA)
   include(cmake/cuda.cmake)
 endif()
 

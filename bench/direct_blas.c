@@ -66,6 +66,10 @@ static int first_two_words(const char *text) {
 
 bool direct_blas_open(direct_blas *blas, const bench *run) {
     *blas = (direct_blas){0};
+    if (run->chosen.device.type == EVS_HIP) {
+        warnx("the benchmark has no direct call of hipBLAS to compare with");
+        return false;
+    }
     const char *name = NULL;
     if (evs_blas_name(run->context, &name) != EVS_OK) {
         warnx("%s", evs_last_error());

@@ -35,15 +35,15 @@ static double parse_positive(const char *flag, const char *word, double most, bo
 static evs_device_type choose_device(const char *name) {
     if (!name) {
         int32_t gpus = 0;
-        if (evs_device_count(EVS_CUDA, &gpus) != EVS_OK)
+        if (evs_device_count(evs_gpu_type(), &gpus) != EVS_OK)
             warnx("using the CPU: %s", evs_last_error());
-        return gpus > 0 ? EVS_CUDA : EVS_CPU;
+        return gpus > 0 ? evs_gpu_type() : EVS_CPU;
     }
     if (strcmp(name, "cpu") == 0)
         return EVS_CPU;
     if (strcmp(name, "cuda") != 0)
         errx(EXIT_FAILURE, "--device takes cpu or cuda, not '%s'", name);
-    return EVS_CUDA;
+    return evs_gpu_type();
 }
 
 /* Either default run takes about a minute. A GPU's calls vary little, but only a series hides the

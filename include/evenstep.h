@@ -43,14 +43,17 @@ EVS_API const char *evs_version(void);
 
 /* ---- Devices and contexts ----------------------------------------------------------------- */
 
-typedef enum evs_device_type { EVS_CPU = 0, EVS_CUDA = 1 } evs_device_type;
+typedef enum evs_device_type { EVS_CPU = 0, EVS_CUDA = 1, EVS_HIP = 2 } evs_device_type;
 
 typedef struct evs_device {
     evs_device_type type;
     int32_t index; /* 0 for the CPU */
 } evs_device;
 
-/* A machine with no GPU or no driver, and a CPU-only build, count 0 GPUs. A driver that is too
+/* A build serves one type of GPU: EVS_HIP (AMD) if it was built for that, else EVS_CUDA. */
+EVS_API evs_device_type evs_gpu_type(void);
+
+/* A machine with no GPU or no driver, and a build without that type, count 0. A driver that is too
  * old is EVS_UNAVAILABLE, with a message that names the one needed. */
 EVS_API evs_status evs_device_count(evs_device_type type, int32_t *count);
 
@@ -65,7 +68,7 @@ typedef struct evs_allocator {
 typedef struct evs_context_options {
     size_t size;
     evs_device device;
-    void *stream;    /* GPU: a cudaStream_t of that device; NULL is the default stream */
+    void *stream;    /* GPU: its cudaStream_t or hipStream_t; NULL is the default stream */
     int32_t threads; /* CPU: 0 follows OpenMP (OMP_NUM_THREADS, torch.set_num_threads) */
     const char *isa; /* CPU: "scalar", "avx2" or "avx512"; NULL: $EVENSTEP_ISA, else the best */
     const evs_allocator *allocator; /* NULL: the device's own */
@@ -479,7 +482,7 @@ typedef struct evs_matmul_options {
 #define EVS_MATMUL_OPTIONS_INIT                                                                    \
     { sizeof(evs_matmul_options), false, false, false, 1.0, 0.0 }
 
-/* c = alpha op(a) op(b) + beta c, by cuBLAS or the CPU's CBLAS, which is loaded at first use
+/* c = alpha op(a) op(b) + beta c, by cuBLAS, hipBLAS or a CBLAS, which is loaded at first use
  * (OpenBLAS, or the library that $EVENSTEP_BLAS names). The tensors are matrices, or batches of
  * them with three dimensions (a or b may stay one matrix), of one floating type; f16 and bf16
  * accumulate in f32. Rows or columns are contiguous, at any distance from each other. NULL options

@@ -47,10 +47,19 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
 endif()
 
-if(EVS_HAVE_CUDA)
-  target_sources(evs_objects PRIVATE
-    gpu/backend.cu gpu/blas.cu gpu/kernels_f32.cu gpu/kernels_f64.cu gpu/kernels_narrow.cu)
-  target_compile_definitions(evs_objects PRIVATE EVS_HAVE_CUDA)
+set(gpu_sources
+  gpu/backend.cu gpu/blas.cu gpu/kernels_f32.cu gpu/kernels_f64.cu gpu/kernels_narrow.cu)
+if(EVS_HIP)
+  compile_with_hipcc(hip_objects ${gpu_sources})
+  add_custom_target(evs_hip DEPENDS ${hip_objects}) # or each library would compile them, at once
+  add_dependencies(evs_objects evs_hip)
+  target_compile_definitions(evs_objects PRIVATE EVS_HAVE_HIP)
+  list(APPEND objects ${hip_objects})
+  list(APPEND system_libraries ${EVS_HIP_RUNTIME})
+elseif(EVS_HAVE_CUDA)
+  target_sources(evs_objects PRIVATE ${gpu_sources})
+  target_compile_definitions(evs_objects PRIVATE
+    EVS_HAVE_CUDA $<$<BOOL:${EVS_HIP_LIMITS}>:EVS_HIP_LIMITS>)
   # No C++ runtime is needed, so C programs and old systems load the library.
   target_compile_options(evs_objects PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-exceptions,-fno-threadsafe-statics>")

@@ -53,11 +53,21 @@ TEST_ON(ONCE, null_options_mean_the_cpu) {
 
 TEST_ON(ONCE, a_gpu_beyond_the_count_is_unavailable) {
     evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
-    options.device = (evs_device){EVS_CUDA, -1};
-    if (evs_device_count(EVS_CUDA, &options.device.index) == EVS_UNAVAILABLE)
+    options.device = (evs_device){evs_gpu_type(), -1};
+    if (evs_device_count(evs_gpu_type(), &options.device.index) == EVS_UNAVAILABLE)
         skip(); /* the driver is too old to count */
     assert_true(options.device.index >= 0);
     assert_fails(try_options(options), EVS_UNAVAILABLE, "device", "");
+}
+
+TEST_ON(ONCE, the_other_vendors_gpu_is_refused_by_name) {
+    const bool hip = evs_gpu_type() == EVS_HIP;
+    evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
+    options.device.type = hip ? EVS_CUDA : EVS_HIP;
+    int32_t count = -1;
+    assert_ok(evs_device_count(options.device.type, &count));
+    assert_int_equal(count, 0);
+    assert_fails(try_options(options), EVS_UNAVAILABLE, "device", hip ? "CUDA" : "HIP");
 }
 
 static void restore_isa_variable(void *saved) {

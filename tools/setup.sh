@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes sure that the named needs are met: compiler, blas, cmocka, mpi, formatter, linters, python.
+# Makes sure that the named needs are met: compiler, blas, cmocka, mpi, hip, formatter, linters, python.
 # On Debian and Ubuntu it installs the missing packages; elsewhere it names them and fails.
 # The CUDA toolkit is never installed: without nvcc the build is for the CPU only.
 set -eu
@@ -39,6 +39,10 @@ missing_packages() {
     mpi)
         has_command mpirun || echo openmpi-bin
         has_header mpicc mpi.h || echo libopenmpi-dev
+        ;;
+    hip)
+        has_command hipcc || [ -x "${ROCM_PATH:-/opt/rocm}/bin/hipcc" ] ||
+            echo hipcc libamdhip64-dev rocm-device-libs
         ;;
     formatter) has_command clang-format || echo clang-format ;;
     python)

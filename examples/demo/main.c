@@ -57,11 +57,11 @@ static arguments parse_arguments(int argc, char **argv) {
 /* The only place that knows which device is in use. */
 static evs_context *open_device(bool force_cpu) {
     int32_t gpus = 0;
-    if (!force_cpu && evs_device_count(EVS_CUDA, &gpus) != EVS_OK)
+    if (!force_cpu && evs_device_count(evs_gpu_type(), &gpus) != EVS_OK)
         warnx("using the CPU: %s", evs_last_error());
 
     evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
-    options.device.type = gpus > 0 ? EVS_CUDA : EVS_CPU;
+    options.device.type = gpus > 0 ? evs_gpu_type() : EVS_CPU;
     /* Leave the cores to OpenBLAS, which has its own threads. Idle OpenMP threads spin and would
      * fight with them, and a model this small is updated quickly by one. */
     options.threads = 1;

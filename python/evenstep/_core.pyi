@@ -1,4 +1,4 @@
-"""The C extension. A device is (0, 0) for the CPU, or (1, index) for a CUDA GPU."""
+"""The C extension. A device is (0, 0) for the CPU, or (1, index) for a GPU of either vendor."""
 
 from collections.abc import Callable
 from typing import Any

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, Protocol
 
-_CUDA_DEVICE_TYPES = (2, 13)
-_DEFAULT_STREAM = 1
+# What the default stream is called on each type of GPU: CUDA, CUDA's managed memory, and ROCm.
+_DEFAULT_STREAMS = {2: 1, 13: 1, 10: 0}
 
 
 class Array(Protocol):
@@ -21,14 +21,14 @@ def _is_torch(array: object) -> bool:
 
 
 def on_gpu(array: Any) -> bool:
-    return hasattr(array, "__dlpack__") and array.__dlpack_device__()[0] in _CUDA_DEVICE_TYPES
+    return hasattr(array, "__dlpack__") and array.__dlpack_device__()[0] in _DEFAULT_STREAMS
 
 
 def export(array: Any) -> object:
     """The capsule of an array whose type has no exchange table."""
     if _is_torch(array):
         array = array.detach()
-    stream = _DEFAULT_STREAM if on_gpu(array) else None
+    stream = _DEFAULT_STREAMS[array.__dlpack_device__()[0]] if on_gpu(array) else None
     try:
         return array.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:  # the protocol's way to tell a producer from before 1.0

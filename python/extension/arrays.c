@@ -68,12 +68,14 @@ static evs_dtype find_dtype(const dl_tensor *tensor) {
 }
 
 static bool convert(const dl_tensor *from, const char *name, evs_tensor *to) {
-    const bool cpu = from->device_type == DL_CPU || from->device_type == DL_CUDA_HOST;
+    const int32_t place = from->device_type;
+    const bool cpu = place == DL_CPU || place == DL_CUDA_HOST || place == DL_ROCM_HOST;
+    const evs_device_type gpu = place == DL_ROCM ? EVS_HIP : EVS_CUDA;
     const evs_dtype dtype = find_dtype(from);
-    if (!cpu && from->device_type != DL_CUDA && from->device_type != DL_CUDA_MANAGED)
+    if (!cpu && place != DL_CUDA && place != DL_CUDA_MANAGED && place != DL_ROCM)
         return PyErr_Format(PyExc_ValueError,
-                            "%s: is on a device (DLPack's type %d) that is neither CPU nor CUDA",
-                            name, from->device_type);
+                            "%s: is on a device (DLPack's type %d) that is not CPU, CUDA or ROCm",
+                            name, place);
     if (!dtype)
         return PyErr_Format(PyExc_TypeError, "%s: dtype (DLPack's code %d, %d bits) is unsupported",
                             name, from->code, from->bits);
@@ -83,7 +85,7 @@ static bool convert(const dl_tensor *from, const char *name, evs_tensor *to) {
     to->data = from->data ? (char *)from->data + from->byte_offset : NULL;
     to->dtype = dtype;
     to->ndim = from->ndim;
-    to->device = cpu ? (evs_device){EVS_CPU, 0} : (evs_device){EVS_CUDA, from->device_id};
+    to->device = cpu ? (evs_device){EVS_CPU, 0} : (evs_device){gpu, from->device_id};
     if (!from->strides)
         *to = evs_tensor_view(to->device, to->data, dtype, from->ndim, from->shape);
     for (int32_t d = 0; from->strides && d < from->ndim; d++) {

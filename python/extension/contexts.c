@@ -39,7 +39,7 @@ int parse_device(PyObject *pair, void *device) {
     int type = 0;
     int index = 0;
     const int parsed = PyArg_ParseTuple(pair, "ii", &type, &index);
-    *(evs_device *)device = (evs_device){(evs_device_type)type, index};
+    *(evs_device *)device = (evs_device){type ? evs_gpu_type() : EVS_CPU, index};
     return parsed;
 }
 
@@ -53,10 +53,11 @@ static bool any_exported_from_gpu(const array *arrays, Py_ssize_t count) {
 
 evs_context *begin_call(const array *arrays, Py_ssize_t count) {
     const evs_device device = count ? arrays[0].tensor.device : (evs_device){EVS_CPU, 0};
+    const int32_t place = device.type == EVS_HIP ? DL_ROCM : DL_CUDA;
     void *stream = NULL;
     for (Py_ssize_t i = 0; device.type != EVS_CPU && i < count; i++)
         if (arrays[i].exchange) {
-            if (arrays[i].exchange->current_stream(DL_CUDA, device.index, &stream) != 0)
+            if (arrays[i].exchange->current_stream(place, device.index, &stream) != 0)
                 return NULL;
             break;
         }

@@ -7,7 +7,7 @@ static PyObject *count_gpus(PyObject *module, PyObject *no_args) {
     (void)module;
     (void)no_args;
     int32_t count = 0;
-    return succeeded(evs_device_count(EVS_CUDA, &count)) ? PyLong_FromLong(count) : NULL;
+    return succeeded(evs_device_count(evs_gpu_type(), &count)) ? PyLong_FromLong(count) : NULL;
 }
 
 static evs_context *context_of(PyObject *pair) {

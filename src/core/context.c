@@ -9,12 +9,21 @@ const char *evs_version(void) {
     return EVS_VERSION;
 }
 
+evs_device_type evs_gpu_type(void) {
+#ifdef EVS_HAVE_HIP
+    return EVS_HIP;
+#else
+    return EVS_CUDA;
+#endif
+}
+
 /* Gives NULL for a type of device that this build leaves out. */
 static evs_status find_backend(evs_device_type type, const evs_backend **backend) {
-    EVS_REQUIRE(type == EVS_CPU || type == EVS_CUDA, "type: %d is no type of device", (int)type);
+    EVS_REQUIRE(type == EVS_CPU || type == EVS_CUDA || type == EVS_HIP,
+                "type: %d is no type of device", (int)type);
     *backend = type == EVS_CPU ? evs_cpu_backend() : NULL;
-#ifdef EVS_HAVE_CUDA
-    if (type == EVS_CUDA)
+#if defined(EVS_HAVE_CUDA) || defined(EVS_HAVE_HIP)
+    if (type == evs_gpu_type())
         *backend = evs_gpu_backend();
 #endif
     return EVS_OK;
@@ -42,13 +51,15 @@ static evs_status check_options(const evs_context_options *options, const evs_ba
         EVS_REQUIRE(!options->stream, "stream: the CPU has none");
         return EVS_OK;
     }
+    const char *runtime = device.type == EVS_HIP ? "HIP" : "CUDA";
     if (!*backend)
-        return EVS_FAIL(EVS_UNAVAILABLE, "device: this evenstep was built without CUDA");
+        return EVS_FAIL(EVS_UNAVAILABLE, "device: this evenstep was built without %s", runtime);
     int32_t count = 0;
     EVS_TRY_AT((*backend)->count_devices(&count), "device: ");
     if (device.index >= count)
-        return EVS_FAIL(EVS_UNAVAILABLE, "device.index: no GPU %d, since this machine has %d",
-                        device.index, count);
+        return EVS_FAIL(EVS_UNAVAILABLE,
+                        "device.index: no GPU %d, since this machine has %d for %s", device.index,
+                        count, runtime);
     return EVS_OK;
 }
 

@@ -134,7 +134,10 @@ static evs_status check_strides(const evs_tensor *tensor) {
 }
 
 static const char *device_name(evs_device_type type) {
-    return type == EVS_CPU ? "cpu" : type == EVS_CUDA ? "cuda" : "unknown";
+    return type == EVS_CPU    ? "cpu"
+           : type == EVS_CUDA ? "cuda"
+           : type == EVS_HIP  ? "hip"
+                              : "unknown";
 }
 
 evs_status evs_check_tensor(evs_device device, const evs_tensor *tensor, evs_dtypes allowed) {

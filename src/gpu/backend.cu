@@ -8,27 +8,16 @@
 evs_status evs_gpu_status(cudaError_t error, const char *doing) {
     if (error == cudaSuccess)
         return EVS_OK;
-    cudaGetLastError(); /* reported now, so it must not fail a later call */
+    (void)cudaGetLastError(); /* reported now, so it must not fail a later call */
     return EVS_FAIL(error == cudaErrorMemoryAllocation ? EVS_OUT_OF_MEMORY : EVS_DEVICE_ERROR,
-                    "CUDA failed in %s: %s", doing, cudaGetErrorString(error));
+                    EVS_GPU_RUNTIME " failed in %s: %s", doing, cudaGetErrorString(error));
 }
 
 static evs_status count_devices(int32_t *count) {
     int found = 0;
     const cudaError_t error = cudaGetDeviceCount(&found);
     *count = error == cudaSuccess ? found : 0;
-    if (error == cudaErrorNoDevice || error == cudaErrorStubLibrary)
-        return EVS_OK;
-    if (error != cudaErrorInsufficientDriver)
-        return evs_gpu_status(error, "looking for GPUs");
-    /* No driver and an old one give the same error; only the latter has a version. */
-    int driver = 0;
-    if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
-        return EVS_OK;
-    return EVS_FAIL(EVS_UNAVAILABLE,
-                    "the NVIDIA driver supports CUDA %d.%d, but this build needs one for CUDA %d "
-                    "or later; update the driver, or build with an older toolkit",
-                    driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    return means_no_gpu(error) ? check_driver(error) : evs_gpu_status(error, "looking for GPUs");
 }
 
 static evs_status open_gpu(evs_context *context, const evs_context_options *) {
@@ -36,7 +25,7 @@ static evs_status open_gpu(evs_context *context, const evs_context_options *) {
     EVS_TRY(evs_gpu_status(cudaGetDeviceProperties(&properties, context->device.index),
                            "reading the GPU's properties"));
     snprintf(context->name, sizeof context->name, "%s", properties.name);
-    snprintf(context->isa, sizeof context->isa, "sm_%d%d", properties.major, properties.minor);
+    name_isa(properties, context->isa, sizeof context->isa);
     const device_scope scope(context);
     bool chains = false;
     EVS_TRY(evs_gpu_check_kernels(context, &chains));
@@ -67,7 +56,7 @@ static void *allocate(evs_context *context, size_t bytes) {
 static void release(evs_context *context, void *memory) {
     const device_scope scope(context);
     if (cudaFree(memory) != cudaSuccess)
-        cudaGetLastError();
+        (void)cudaGetLastError();
 }
 
 static evs_status copy(evs_context *context, void *to, const void *from, size_t bytes) {

@@ -1,34 +1,31 @@
-/* cuBLAS, loaded at first use. The few names that are needed are declared here, so that neither
+/* cuBLAS or hipBLAS, loaded at first use. We declare the few names that are needed, so that neither
  * building nor loading evenstep needs it. */
 #include <dlfcn.h>
-#include <library_types.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "gpu/gpu.h"
 
-enum {
-    BLAS_ALLOC_FAILED = 3,
-    BLAS_COMPUTE_F32 = 68,
-    BLAS_COMPUTE_F64 = 70,
-    BLAS_COMPUTE_TF32 = 77,
-    BLAS_NO_NARROW_REDUCTION = 16, /* partial sums of half products stay in f32 */
-    BLAS_DEFAULT_ALGORITHM = -1
-};
+#ifdef __HIPCC__
+#include "gpu/vendor/hipblas.h"
+#else
+#include "gpu/vendor/cublas.h"
+#endif
+
+/* Both vendors number them alike. */
+enum blas_type : int { BLAS_F32 = 0, BLAS_F64 = 1, BLAS_F16 = 2, BLAS_BF16 = 14 };
 
 struct evs_gpu_blas {
-    void *handle;
+    void *library, *handle;
     void *stream; /* that the handle has */
     int (*create)(void **handle);
     int (*destroy)(void *handle);
-    int (*get_version)(void *handle, int *version);
-    int (*set_math_mode)(void *handle, int mode);
+    int (*set_mode)(void *handle, int mode);
     int (*set_stream)(void *handle, void *stream);
     const char *(*status_text)(int status);
     int (*gemm)(void *handle, int trans_a, int trans_b, int m, int n, int k, const void *alpha,
-                const void *a, cudaDataType, int lda, long long stride_a, const void *b,
-                cudaDataType, int ldb, long long stride_b, const void *beta, void *c, cudaDataType,
-                int ldc, long long stride_c, int batch, int compute, int algorithm);
+                const void *a, blas_type, int lda, long long stride_a, const void *b, blas_type,
+                int ldb, long long stride_b, const void *beta, void *c, blas_type, int ldc,
+                long long stride_c, int batch, int compute, int algorithm);
 };
 
 template <typename Function>
@@ -40,39 +37,35 @@ static bool find(void *library, const char *name, Function *function) {
 /* The library is never closed: others in the process may be using it. */
 static evs_status find_functions(evs_gpu_blas *blas) {
     char name[32];
-    snprintf(name, sizeof name, "libcublas.so.%d", CUDART_VERSION / 1000);
-    void *library = dlopen(name, RTLD_NOW);
-    if (library && find(library, "cublasCreate_v2", &blas->create) &&
-        find(library, "cublasDestroy_v2", &blas->destroy) &&
-        find(library, "cublasGetVersion_v2", &blas->get_version) &&
-        find(library, "cublasSetMathMode", &blas->set_math_mode) &&
-        find(library, "cublasSetStream_v2", &blas->set_stream) &&
-        find(library, "cublasGetStatusString", &blas->status_text) &&
-        find(library, "cublasGemmStridedBatchedEx", &blas->gemm))
+    EVS_TRY(name_blas_file(name, sizeof name));
+    void *library = blas->library = dlopen(name, RTLD_NOW);
+    if (library && find(library, BLAS_CREATE, &blas->create) &&
+        find(library, BLAS_DESTROY, &blas->destroy) &&
+        find(library, BLAS_SET_MODE, &blas->set_mode) &&
+        find(library, BLAS_SET_STREAM, &blas->set_stream) &&
+        find(library, BLAS_STATUS_TEXT, &blas->status_text) &&
+        find(library, BLAS_GEMM, &blas->gemm))
         return EVS_OK;
     return EVS_FAIL(EVS_UNAVAILABLE,
-                    "a matrix product on the GPU needs cuBLAS (%s): install it with the CUDA %d "
-                    "toolkit, or add its folder to LD_LIBRARY_PATH",
-                    dlerror(), CUDART_VERSION / 1000);
+                    "a matrix product on the GPU needs " BLAS_NAME
+                    " (%s): install it with " BLAS_SOURCE ", or add its folder to LD_LIBRARY_PATH",
+                    dlerror(), BLAS_TOOLKIT);
 }
 
 static evs_status blas_status(const evs_gpu_blas *blas, int status) {
     if (status == 0)
         return EVS_OK;
     return EVS_FAIL(status == BLAS_ALLOC_FAILED ? EVS_OUT_OF_MEMORY : EVS_DEVICE_ERROR,
-                    "cuBLAS failed: %s", blas->status_text(status));
+                    BLAS_NAME " failed: %s", blas->status_text(status));
 }
 
 static evs_status start(evs_context *context, evs_gpu_blas *blas) {
     const device_scope scope(context);
     const relaxed_capture allowed;
-    int version = 0;
     EVS_TRY(find_functions(blas));
     EVS_TRY(blas_status(blas, blas->create(&blas->handle)));
-    EVS_TRY(blas_status(blas, blas->set_math_mode(blas->handle, BLAS_NO_NARROW_REDUCTION)));
-    EVS_TRY(blas_status(blas, blas->get_version(blas->handle, &version)));
-    snprintf(context->blas, sizeof context->blas, "cuBLAS %d.%d.%d", version / 10000,
-             version / 100 % 100, version % 100);
+    EVS_TRY(blas_status(blas, blas->set_mode(blas->handle, BLAS_MODE)));
+    describe_blas(blas->library, blas->handle, context->blas, sizeof context->blas);
     return EVS_OK;
 }
 
@@ -95,6 +88,10 @@ void evs_gpu_close_blas(evs_context *context) {
     gpu->blas = nullptr;
 }
 
+static int operation(const evs_matrix &matrix) {
+    return matrix.transposed ? BLAS_TRANSPOSED : BLAS_AS_IS;
+}
+
 evs_status evs_gpu_matmul(evs_context *context, const evs_matmul_task *t) {
     evs_gpu_blas *blas = gpu_of(context)->blas;
     const device_scope scope(context);
@@ -103,18 +100,18 @@ evs_status evs_gpu_matmul(evs_context *context, const evs_matmul_task *t) {
     blas->stream = context->stream;
 
     const bool wide = t->dtype == EVS_F64;
-    const cudaDataType type = wide                  ? CUDA_R_64F
-                              : t->dtype == EVS_F32 ? CUDA_R_32F
-                              : t->dtype == EVS_F16 ? CUDA_R_16F
-                                                    : CUDA_R_16BF;
+    const blas_type type = wide                  ? BLAS_F64
+                           : t->dtype == EVS_F32 ? BLAS_F32
+                           : t->dtype == EVS_F16 ? BLAS_F16
+                                                 : BLAS_BF16;
     const int compute = wide                                   ? BLAS_COMPUTE_F64
                         : t->dtype == EVS_F32 && t->allow_tf32 ? BLAS_COMPUTE_TF32
                                                                : BLAS_COMPUTE_F32;
     const float narrow[] = {static_cast<float>(t->alpha), static_cast<float>(t->beta)};
     const void *alpha = wide ? static_cast<const void *>(&t->alpha) : &narrow[0];
     const void *beta = wide ? static_cast<const void *>(&t->beta) : &narrow[1];
-    /* cuBLAS is column-major, so it computes the transpose: op(b)^T op(a)^T. */
-    return blas_status(blas, blas->gemm(blas->handle, t->b.transposed, t->a.transposed, (int)t->n,
+    /* A BLAS is column-major, so it computes the transpose: op(b)^T op(a)^T. */
+    return blas_status(blas, blas->gemm(blas->handle, operation(t->b), operation(t->a), (int)t->n,
                                         (int)t->m, (int)t->k, alpha, t->b.data, type,
                                         (int)t->b.row_stride, t->b.batch_stride, t->a.data, type,
                                         (int)t->a.row_stride, t->a.batch_stride, beta, t->c.data,

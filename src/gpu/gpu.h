@@ -35,7 +35,7 @@ class device_scope {
     }
     ~device_scope() {
         if (previous >= 0)
-            cudaSetDevice(previous);
+            (void)cudaSetDevice(previous);
     }
     device_scope(const device_scope &) = delete;
     device_scope &operator=(const device_scope &) = delete;
@@ -48,10 +48,10 @@ class device_scope {
 class relaxed_capture {
   public:
     relaxed_capture() {
-        cudaThreadExchangeStreamCaptureMode(&mode);
+        (void)cudaThreadExchangeStreamCaptureMode(&mode);
     }
     ~relaxed_capture() {
-        cudaThreadExchangeStreamCaptureMode(&mode);
+        (void)cudaThreadExchangeStreamCaptureMode(&mode);
     }
     relaxed_capture(const relaxed_capture &) = delete;
     relaxed_capture &operator=(const relaxed_capture &) = delete;
@@ -72,7 +72,9 @@ struct launch_shape {
 template <typename Task>
 evs_status launch(evs_context *context, void (*kernel)(Task), launch_shape shape,
                   const Task &task) {
-    EVS_REQUIRE(shape.blocks <= INT32_MAX, "the tensors are too large for one launch");
+    static_assert(sizeof task <= EVS_GPU_ARGUMENT_BYTES + 16, "too large for an argument");
+    EVS_REQUIRE(shape.blocks <= most_blocks(shape.threads),
+                "the tensors are too large for one launch");
     const device_scope scope(context);
     void *arguments[] = {const_cast<Task *>(&task)};
     return evs_gpu_status(launch_kernel(reinterpret_cast<const void *>(kernel), shape.blocks,

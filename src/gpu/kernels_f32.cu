@@ -12,15 +12,16 @@
 
 evs_status evs_gpu_check_kernels(const evs_context *context, bool *chains) {
     cudaFuncAttributes attributes = {};
-    const cudaError_t error = cudaFuncGetAttributes(&attributes, fill_dense_kernel);
+    const cudaError_t error =
+        cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(fill_dense_kernel));
     *chains = can_chain(attributes);
     const evs_status status = evs_gpu_status(error, "loading the kernels");
     if (error != cudaErrorNoKernelImageForDevice && error != cudaErrorInvalidDeviceFunction)
         return status;
     return EVS_FAIL(EVS_UNAVAILABLE,
                     "options.device: this build has no code for %s (%s); build it with "
-                    "-DCMAKE_CUDA_ARCHITECTURES=%s",
-                    context->name, context->isa, context->isa + 3);
+                    "-D" EVS_GPU_BUILD_OPTION "=%s",
+                    context->name, context->isa, architecture_of(context->isa));
 }
 
 evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task) {

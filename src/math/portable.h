@@ -8,12 +8,16 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef __HIPCC__
+#include <hip/hip_runtime.h> /* nvcc includes its own unasked */
+#endif
+
 #include "evenstep.h"
 
 /* EVS_INLINE is always inlined, so that constant formats fold away. EVS_CALLED never is.
  * EVS_RARE is for edges: a call keeps a CPU's loops short, but on a GPU it would move the lanes
  * from registers to memory. */
-#ifdef __CUDACC__
+#if defined(__CUDACC__) || defined(__HIPCC__)
 #define EVS_INLINE static __device__ __forceinline__
 #define EVS_CALLED static __device__ __noinline__ __attribute__((unused))
 #define EVS_RARE EVS_INLINE

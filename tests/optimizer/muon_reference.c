@@ -134,7 +134,7 @@ static void check_buffer(location where, model *m, int64_t param, const forecast
 static void check_weight(location where, model *m, int64_t param, const forecast *next,
                          tolerances allowed) {
     evs_tensor weight = m->params[param].weight;
-    bool in_f16 = test_device().type == EVS_CUDA && next->shape.rows > LARGEST_SIDE_IN_F32 &&
+    bool in_f16 = test_device().type != EVS_CPU && next->shape.rows > LARGEST_SIDE_IN_F32 &&
                   next->shape.columns > LARGEST_SIDE_IN_F32;
     int64_t each = next->shape.rows * next->shape.columns;
     double *errors = read_values(weight);

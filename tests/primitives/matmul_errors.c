@@ -154,5 +154,6 @@ TEST(the_default_blas_is_described_and_a_gpu_ignores_the_variable) {
     choose_blas(on_cpu ? "" : MISSING_BLAS);
     const char *name = "";
     assert_ok(evs_blas_name(test_context(), &name));
-    expect(strstr(name, on_cpu ? "OpenBLAS" : "cuBLAS"), "the BLAS is \"%s\"", name);
+    const char *vendors = evs_gpu_type() == EVS_HIP ? "hipBLAS" : "cuBLAS";
+    expect(strstr(name, on_cpu ? "OpenBLAS" : vendors), "the BLAS is \"%s\"", name);
 }

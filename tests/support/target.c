@@ -31,7 +31,7 @@ evs_context *test_context(void) {
 }
 
 evs_device test_device(void) {
-    return (evs_device){current_target == CUDA ? EVS_CUDA : EVS_CPU, 0};
+    return (evs_device){current_target == CUDA ? evs_gpu_type() : EVS_CPU, 0};
 }
 
 evs_context_options target_options(void) {

@@ -38,8 +38,9 @@ static evs_status send_parcels(evs_context *context, char *to, const char *from,
 
 /* A launch costs more the larger its arguments are, but less than several small ones. */
 evs_status evs_gpu_send(evs_context *context, void *to, const void *from_host, size_t bytes) {
+    constexpr int MEDIUM = EVS_GPU_ARGUMENT_BYTES < 4000 ? EVS_GPU_ARGUMENT_BYTES : 4000;
     const auto send = bytes <= 256    ? send_parcels<256>
-                      : bytes <= 8000 ? send_parcels<4000>
+                      : bytes <= 8000 ? send_parcels<MEDIUM>
                                       : send_parcels<EVS_GPU_ARGUMENT_BYTES>;
     return send(context, static_cast<char *>(to), static_cast<const char *>(from_host), bytes);
 }
