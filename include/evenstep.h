@@ -184,9 +184,9 @@ typedef enum evs_rule {
 
 /* What Muon multiplies the update of an r x c matrix by. */
 typedef enum evs_lr_adjustment {
-    EVS_ADJUST_ORIGINAL = 0,          /* sqrt(max(1, r / c)) */
-    EVS_ADJUST_MATCH_RMS_ADAMW = 1,   /* 0.2 sqrt(max(r, c)) */
-    EVS_ADJUST_SPECTRAL_UNCLAMPED = 2 /* sqrt(r / c) */
+    EVS_LR_ADJUSTMENT_ORIGINAL = 0,          /* sqrt(max(1, r / c)) */
+    EVS_LR_ADJUSTMENT_MATCH_RMS_ADAMW = 1,   /* 0.2 sqrt(max(r, c)) */
+    EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED = 2 /* sqrt(r / c) */
 } evs_lr_adjustment;
 
 /* A rule and its hyperparameters. An option that the rule lacks must keep its default. */
@@ -209,7 +209,7 @@ typedef struct evs_group {
     /* The rest is Muon's. A weight of three dimensions is a stack of matrices, unless `flatten`
      * makes it one matrix of shape[0] rows, as those with more dimensions always are. */
     bool flatten;
-    evs_lr_adjustment adjust_lr;
+    evs_lr_adjustment lr_adjustment;
     int32_t ns_steps;          /* Newton-Schulz iterations: 0 to 99 */
     double ns_coefficients[3]; /* X = a X + b (X X^T) X + c (X X^T)^2 X; each within +-64 */
 } evs_group;
@@ -227,7 +227,7 @@ typedef struct evs_group {
             : (rule) == EVS_MUON ? 0.1                                                             \
                                  : 0.0,                                                            \
             -1.0, 0, (rule) == EVS_MUON ? 0.95 : 0.0, 0.0, (rule) == EVS_MUON, false,              \
-            EVS_ADJUST_ORIGINAL, 5, {                                                              \
+            EVS_LR_ADJUSTMENT_ORIGINAL, 5, {                                                              \
             3.4445, -4.7750, 2.0315                                                                \
         }                                                                                          \
     }
@@ -295,7 +295,7 @@ typedef struct evs_param {
     int64_t row_length;
     /* For a shard of Muon's that isn't whole matrices: f32, of the weight's shape, and dense in its
      * memory order. Apply leaves the weight, and writes here what is to be orthogonalised. The
-     * caller replaces that by its part of the result, and evs_optimizer_finish updates the weight.
+     * caller replaces that by its part of the result, and evs_optimizer_apply_directions updates the weight.
      */
     const evs_tensor *direction;
 } evs_param;
@@ -410,7 +410,7 @@ typedef struct evs_step_options {
                              0: each parameter's own count + 1 */
     /* Apply takes "sum_squares" as it finds it, with no measure before: another optimizer measured,
      * say on another device. Not for evs_optimizer_step, nor with a dynamic loss scale. */
-    bool sum_is_given;
+    bool sum_squares_given;
 } evs_step_options;
 
 #define EVS_STEP_OPTIONS_INIT                                                                      \
@@ -437,7 +437,7 @@ EVS_API evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_
 /* Ends a step of parameters that have a `direction`: p = p (1 - lr wd) - lr direction, unless it
  * was skipped. Until then the optimizer refuses another. With no such step begun it does nothing.
  */
-EVS_API evs_status evs_optimizer_finish(evs_optimizer *optimizer);
+EVS_API evs_status evs_optimizer_apply_directions(evs_optimizer *optimizer);
 
 /* ---- Primitives --------------------------------------------------------------------------- */
 

@@ -69,7 +69,7 @@ static const struct field {
     FIELD("dampening", dampening, NUMBER),
     FIELD("nesterov", nesterov, FLAG),
     FIELD("flatten", flatten, FLAG),
-    FIELD("adjust_lr_fn", adjust_lr, INTEGER),
+    FIELD("adjust_lr_fn", lr_adjustment, INTEGER),
     FIELD("ns_steps", ns_steps, INTEGER),
     FIELD("ns_coefficients[0]", ns_coefficients[0], NUMBER),
     FIELD("ns_coefficients[1]", ns_coefficients[1], NUMBER),

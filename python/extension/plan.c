@@ -138,13 +138,13 @@ static PyObject *measure(PyObject *self, PyObject *no_args) {
 }
 
 static PyObject *apply(PyObject *self, PyObject *measured) {
-    ((plan *)self)->options.sum_is_given = measured == Py_True;
+    ((plan *)self)->options.sum_squares_given = measured == Py_True;
     return run(self, evs_optimizer_apply);
 }
 
 static evs_status finish_stage(evs_optimizer *optimizer, const evs_step_options *options) {
     (void)options;
-    return evs_optimizer_finish(optimizer);
+    return evs_optimizer_apply_directions(optimizer);
 }
 
 static PyObject *finish(PyObject *self, PyObject *no_args) {

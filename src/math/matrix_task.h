@@ -4,7 +4,7 @@
 
 #include "math/job.h"
 
-enum { EVS_LR_ADJUSTMENTS = EVS_ADJUST_SPECTRAL_UNCLAMPED + 1 };
+enum { EVS_LR_ADJUSTMENTS = EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED + 1 };
 
 /* One matrix: a range of a parameter's elements. */
 typedef struct evs_piece {

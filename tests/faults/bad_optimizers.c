@@ -20,7 +20,7 @@ static evs_group some_group(trial *t, evs_group g) {
     g.step_size = some_real(t, "groups[0].step_size", g.step_size, -DBL_MAX, DBL_MAX);
     g.momentum = some_real(t, "groups[0].momentum", g.momentum, 0, DBL_MAX);
     g.dampening = some_real(t, "groups[0].dampening", g.dampening, 0, 1);
-    g.adjust_lr = (evs_lr_adjustment)some_i32(t, "groups[0].adjust_lr", 0, 0, 2);
+    g.lr_adjustment = (evs_lr_adjustment)some_i32(t, "groups[0].lr_adjustment", 0, 0, 2);
     g.ns_steps = some_i32(t, "groups[0].ns_steps", g.ns_steps, 0, 99);
     for (int i = 0; i < 3; i++)
         g.ns_coefficients[i] = some_real(t, "groups[0].ns_coef", g.ns_coefficients[i], -64, 64);
@@ -153,7 +153,7 @@ static evs_status step_or_half(trial *t) {
 }
 
 static evs_status finish(trial *t) {
-    return evs_optimizer_finish(some_optimizer(t));
+    return evs_optimizer_apply_directions(some_optimizer(t));
 }
 
 TEST(creating) {

@@ -150,7 +150,7 @@ TEST(narrow_formats_round_the_f32_step) {
 static void check_muon(dice *d) {
     model *m = new_muon_model();
     m->group.nesterov = one_in(d, 2);
-    m->group.adjust_lr = (evs_lr_adjustment)roll(d, 3);
+    m->group.lr_adjustment = (evs_lr_adjustment)roll(d, 3);
     m->group.ns_steps = roll(d, 6);
     m->options.workspace_limit = (size_t)roll(d, 20000);
     for (int left = 1 + roll(d, 3); left > 0; left--) {

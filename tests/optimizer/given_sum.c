@@ -1,11 +1,11 @@
-/* evs_step_options.sum_is_given: apply with a sum of squares that was measured elsewhere. */
+/* evs_step_options.sum_squares_given: apply with a sum of squares that was measured elsewhere. */
 #include "model.h"
 
 #include <math.h>
 
 static void apply_with_sum(model *m, double sum) {
     write_all(state_of(m, WHOLE, "sum_squares"), sum);
-    m->step.sum_is_given = true;
+    m->step.sum_squares_given = true;
     assert_ok(evs_optimizer_apply(m->optimizer, &m->step));
 }
 
@@ -17,7 +17,7 @@ TEST(a_lent_sum_that_another_optimizer_measured_gives_its_bits) {
         measuring->step.max_grad_norm = 1;
         measuring->step.grad_scale.value = 3;
         m->step = measuring->step;
-        m->step.sum_is_given = true;
+        m->step.sum_squares_given = true;
         lend_state(m, WHOLE, "sum_squares", state_of(measuring, WHOLE, "sum_squares"));
         for (int t = 0; t < 2; t++) {
             train(measuring, 1);
@@ -55,7 +55,7 @@ TEST(a_sum_that_has_no_finite_root_skips_the_step) {
 TEST(a_given_sum_does_not_count_as_a_measure_for_the_next_apply) {
     model *m = clipped_model();
     apply_with_sum(m, 4);
-    m->step.sum_is_given = false;
+    m->step.sum_squares_given = false;
     assert_refused(evs_optimizer_apply(m->optimizer, &m->step), "options", "measure");
 }
 
@@ -63,9 +63,9 @@ TEST(a_whole_step_and_a_dynamic_loss_scale_refuse_it) {
     model *m = plain_model();
     model *scaled = plain_model();
     add_loss_scale(scaled);
-    m->step.sum_is_given = true;
-    assert_refused(try_step(m), "options.sum_is_given", "apply");
-    assert_refused(evs_optimizer_apply(optimizer_of(scaled), &m->step), "options.sum_is_given",
+    m->step.sum_squares_given = true;
+    assert_refused(try_step(m), "options.sum_squares_given", "apply");
+    assert_refused(evs_optimizer_apply(optimizer_of(scaled), &m->step), "options.sum_squares_given",
                    "loss scale");
     assert_same_params(m, plain_model());
     assert_same_params(scaled, m);

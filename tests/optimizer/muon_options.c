@@ -25,11 +25,11 @@ TEST(the_defaults) {
 }
 
 TEST(the_three_lr_adjustments) {
-    for (evs_lr_adjustment kind = EVS_ADJUST_ORIGINAL; kind <= EVS_ADJUST_SPECTRAL_UNCLAMPED;
+    for (evs_lr_adjustment kind = EVS_LR_ADJUSTMENT_ORIGINAL; kind <= EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED;
          kind++) {
         name_case("adjustment %d", (int)kind);
         model *m = varied_model();
-        m->group.adjust_lr = kind;
+        m->group.lr_adjustment = kind;
         assert_muon_trains(m);
     }
 }
@@ -107,7 +107,7 @@ TEST(groups_of_one_shape_may_part_and_meet_between_steps) {
         odd->ns_steps = change == 3 ? 2 : 5;
         odd->eps = change == 4 ? 1000 : 1e-7;
         if (change == 5) {
-            odd->adjust_lr = EVS_ADJUST_SPECTRAL_UNCLAMPED;
+            odd->lr_adjustment = EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED;
             odd->lr.value = odd->momentum = 0.25;
             odd->nesterov = false;
         }
@@ -136,7 +136,7 @@ TEST(hyperparameters_out_of_range_or_of_another_rule) {
     assert_refuses(m->group.ns_coefficients[0] = 65, "groups[0].ns_coefficients[0]", "64");
     assert_refuses(m->group.ns_coefficients[1] = -INFINITY, "groups[0].ns_coefficients[1]", "64");
     assert_refuses(m->group.ns_coefficients[2] = NAN, "groups[0].ns_coefficients[2]", "64");
-    assert_refuses(m->group.adjust_lr = (evs_lr_adjustment)3, "groups[0].adjust_lr", "unknown");
+    assert_refuses(m->group.lr_adjustment = (evs_lr_adjustment)3, "groups[0].lr_adjustment", "unknown");
     assert_refuses(m->group.momentum = -0.1, "groups[0].momentum", "-0.1");
     assert_refuses(m->group.eps = -1, "groups[0].eps", "-1");
     assert_refuses(m->group.dampening = 0.5, "groups[0].dampening", "Muon");

@@ -86,9 +86,9 @@ static matrix_shape matrix_shape_of(const evs_group *group, evs_tensor weight) {
 static double adjusted_lr(const evs_group *group, matrix_shape shape) {
     double rows = (double)shape.rows;
     double columns = (double)shape.columns;
-    if (group->adjust_lr == EVS_ADJUST_MATCH_RMS_ADAMW)
+    if (group->lr_adjustment == EVS_LR_ADJUSTMENT_MATCH_RMS_ADAMW)
         return group->lr.value * 0.2 * sqrt(fmax(rows, columns));
-    double least = group->adjust_lr == EVS_ADJUST_ORIGINAL ? 1 : 0;
+    double least = group->lr_adjustment == EVS_LR_ADJUSTMENT_ORIGINAL ? 1 : 0;
     return group->lr.value * sqrt(fmax(least, rows / columns));
 }
 

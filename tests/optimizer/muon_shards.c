@@ -55,7 +55,7 @@ static void orthogonalise(evs_tensor direction) {
 }
 
 static void finish(model *m) {
-    assert_ok(evs_optimizer_finish(m->optimizer));
+    assert_ok(evs_optimizer_apply_directions(m->optimizer));
 }
 
 static void assert_shards_equal_the_whole(sharded s) {
@@ -77,7 +77,7 @@ static void check_against_the_whole(storage kept) {
         s.whole->group.nesterov = s.shards->group.nesterov = i != 1;
         s.whole->group.momentum = s.shards->group.momentum = i == 2 ? 0 : 0.9;
         s.whole->step.max_grad_norm = s.shards->step.max_grad_norm = 1;
-        s.shards->step.sum_is_given = true;
+        s.shards->step.sum_squares_given = true;
         for (int t = 0; t < 2; t++) {
             evs_tensor before = new_clone(s.weight);
             train(s.whole, 1);
@@ -192,7 +192,7 @@ TEST(no_step_begins_before_the_last_is_finished) {
     assert_int_equal(hash_params(m), before);
     finish(m);
     take_step(m);
-    assert_refused(evs_optimizer_finish(NULL), "optimizer", "NULL");
+    assert_refused(evs_optimizer_apply_directions(NULL), "optimizer", "NULL");
 }
 
 TEST(a_direction_that_does_not_fit) {

@@ -61,7 +61,7 @@ def twins(world, places, form=F32, rule=AdamW, shapes=None, **options):
         for whole, place in zip(wholes, len(shapes) * places, strict=False)
     ]
     options = settings_for(rule) | form.options | options
-    return rule(parts, **options), rule(wholes, **options | {"norm_group": None})
+    return rule(parts, **options), rule(wholes, **options | {"norm_process_group": None})
 
 
 def give_grads(sharded, plain, step=0):

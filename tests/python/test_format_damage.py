@@ -77,3 +77,19 @@ def test_a_newer_version_is_refused_by_name():
     with pytest.raises(ValueError, match=r"format version 2.*up to 1"):
         optimizer.load_state_dict(checkpoint)
     assert_identical(snapshot(optimizer), before)
+
+
+@pytest.mark.parametrize(("written", "cast"), [("split16", torch.int8), ("split8", torch.int16)])
+def test_a_remainder_cast_to_the_other_width_is_refused(written, cast):
+    optimizer = trained_in(bf16(written, "f32"))
+    checkpoint = saved(optimizer)
+    checkpoint["state"][0]["remainder"] = checkpoint["state"][0]["remainder"].to(cast)
+    with pytest.raises(ValueError, match=f"saved with weights='{written}'"):
+        optimizer.load_state_dict(checkpoint)
+
+
+def test_a_format_changed_just_before_saving_is_no_damage():
+    optimizer = trained_in(bf16("split16", "f32"))
+    optimizer.param_groups[0]["weights"] = "split8"
+    optimizer.load_state_dict(saved(optimizer))
+    assert {state["remainder"].dtype for state in optimizer.state.values()} == {torch.int8}

@@ -37,7 +37,7 @@ OUR_ARGUMENTS = {
     "moments": "auto",
     "seed": 0,
     "offload": False,
-    "norm_group": None,
+    "norm_process_group": None,
 }
 ORIGINALS = ORACLES | {Muon: torch.optim.Muon}
 

@@ -34,7 +34,7 @@ from training import (
     train,
 )
 
-from evenstep.torch import SGD, AdamW, Muon
+from evenstep.torch import SGD, AdamW, Muon, muon_groups
 
 
 def zero(params, form=F32, rule=AdamW, **options):
@@ -125,18 +125,17 @@ def test_zero_resumes_exactly(world, rule):
 
 @on_ranks(2)
 @pytest.mark.parametrize("original", [False, True], ids=["flat", "use_orig_params"])
-def test_fsdp1_clips_only_with_a_norm_group(world, original):
+def test_fsdp1_steps_but_refuses_a_clip_and_muon(world, original):
     plain = new_model(world)
     device = torch.device("cuda", 0) if world.device == "cuda" else torch.device("cpu")
     model = FullyShardedDataParallel(new_model(world), device_id=device, use_orig_params=original)
     for each in (model, plain):
         loss_of(world, each, 0).backward()
-    with pytest.raises(ValueError, match=r"norm_group=model\.process_group"):
+    with pytest.raises(ValueError, match="use the model's clip_grad_norm_"):
         optimizer_for(model, max_grad_norm=0.1).step()
-    ours = optimizer_for(model, rule=SGD, max_grad_norm=0.1, norm_group=model.process_group)
-    twin = optimizer_for(plain, rule=SGD, max_grad_norm=0.1)
-    ours.step()
-    twin.step()
-    assert_norm(ours, grads_of(twin))
+    with pytest.raises(ValueError, match="use FSDP2 for Muon"):
+        muon_groups(model)
+    for each in (model, plain):
+        optimizer_for(each, rule=SGD).step()
     with FullyShardedDataParallel.summon_full_params(model):
         assert_near(list(model.parameters()), list(plain.parameters()))

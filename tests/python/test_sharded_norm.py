@@ -105,7 +105,7 @@ def test_the_norm_spans_a_sub_mesh_or_else_the_norm_group(world):
         sharded, plain = stage_twins(world, place, world.rank // side)
         train_both(sharded, plain)
         assert_norm(sharded, grads_of(plain))
-        stages = [stage_twins(world, place, s, norm_group=dist.group.WORLD) for s in range(side)]
+        stages = [stage_twins(world, place, s, norm_process_group=dist.group.WORLD) for s in range(side)]
         for pair in stages:
             give_grads(*pair)
         sharded = stages[world.rank // side][0]
@@ -115,7 +115,7 @@ def test_the_norm_spans_a_sub_mesh_or_else_the_norm_group(world):
 
 @on_ranks(3)
 def test_a_norm_group_joins_stages_of_plain_tensors(world):
-    stages = [stage_twins(world, None, s, norm_group=dist.group.WORLD) for s in range(world.size)]
+    stages = [stage_twins(world, None, s, norm_process_group=dist.group.WORLD) for s in range(world.size)]
     for pair in stages:
         give_grads(*pair)
     stages[world.rank][0].step()
@@ -130,9 +130,9 @@ def test_meshes_and_groups_that_leave_the_norm_unclear_are_refused(world):
         ([(mesh, HYBRID)], mesh.get_group("x"), "lacks some ranks"),
     ]:
         with pytest.raises(ValueError, match=message):
-            train_both(*twins(world, places, norm_group=group))
-    with pytest.raises(TypeError, match="norm_group"):
-        AdamW(new_params(), norm_group=mesh)
+            train_both(*twins(world, places, norm_process_group=group))
+    with pytest.raises(TypeError, match="norm_process_group"):
+        AdamW(new_params(), norm_process_group=mesh)
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ def test_the_scaler_backs_off_on_all_ranks(world, unscale):
 @pytest.mark.parametrize("unscale", [False, True])
 def test_the_scaler_backs_off_on_a_rank_without_gradients(world, unscale):
     for place, group in [((line(world), ROWS), None), (None, dist.group.WORLD)]:
-        sharded, plain = twins(world, [place], norm_group=group)
+        sharded, plain = twins(world, [place], norm_process_group=group)
         scaler = new_scaler(world)
         if world.rank == 0:
             give_grads(sharded, plain)

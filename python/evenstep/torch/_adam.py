@@ -39,7 +39,7 @@ class Adam(Optimizer):
         moments: str = "auto",
         seed: int = 0,
         offload: bool = False,
-        norm_group: Any = None,
+        norm_process_group: Any = None,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -63,7 +63,7 @@ class Adam(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
-            norm_group=norm_group,
+            norm_process_group=norm_process_group,
         )
 
     def _hyper(self, group: Group) -> Hyper:
@@ -94,7 +94,7 @@ class AdamW(Adam):
         moments: str = "auto",
         seed: int = 0,
         offload: bool = False,
-        norm_group: Any = None,
+        norm_process_group: Any = None,
     ) -> None:
         super().__init__(
             params,
@@ -115,7 +115,7 @@ class AdamW(Adam):
             moments=moments,
             seed=seed,
             offload=offload,
-            norm_group=norm_group,
+            norm_process_group=norm_process_group,
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -148,7 +148,7 @@ class RAdam(Optimizer):
         moments: str = "auto",
         seed: int = 0,
         offload: bool = False,
-        norm_group: Any = None,
+        norm_process_group: Any = None,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -170,7 +170,7 @@ class RAdam(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
-            norm_group=norm_group,
+            norm_process_group=norm_process_group,
         )
 
     def _hyper(self, group: Group) -> Hyper:
@@ -207,7 +207,7 @@ class TransformersAdamW(Optimizer):
         moments: str = "auto",
         seed: int = 0,
         offload: bool = False,
-        norm_group: Any = None,
+        norm_process_group: Any = None,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -227,7 +227,7 @@ class TransformersAdamW(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
-            norm_group=norm_group,
+            norm_process_group=norm_process_group,
         )
 
     def _hyper(self, group: Group) -> Hyper:

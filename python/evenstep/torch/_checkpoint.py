@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 _NO_BUFFER = {"in 8-bit codes; for torch's optimizers, save state_dict(portable=True)": 0}
 # ZeroRedundancyOptimizer copies its arguments into the groups.
 _NOT_LOADED = ("evenstep", *WHOLE_OPTIMIZER_OPTIONS)
+_SPLITS: dict[object, str] = {torch.int8: "split8", torch.int16: "split16", torch.int32: "split16"}
 _BUFFER_KEYS = {"step", "code_order", *(f"momentum_buffer{e}" for e in ("", "_codes", "_scales"))}
 
 
@@ -39,6 +40,26 @@ def _without_codes(state: State, param: Tensor) -> State:
     }
 
 
+def _split_format(state: State) -> str | None:
+    return _SPLITS.get(getattr(state.get("remainder"), "dtype", None))
+
+
+def _as_stored(group: Group, states: dict[Any, State]) -> Group:
+    """A format that was changed since the last step hasn't reached the state yet."""
+    splits = (_split_format(states.get(key, {})) for key in group["params"])
+    return group | {"weights": next(filter(None, splits), group["weights"])}
+
+
+def _check_uncast(state: State, saved_weights: object, name: str) -> None:
+    """torch.distributed.checkpoint casts what it loads to the type of the tensor that is there."""
+    found = _split_format(state)
+    if found and saved_weights in _SPLITS.values() and saved_weights != found:
+        raise ValueError(
+            f"state_dict: {name}: was saved with weights={saved_weights!r}, but its remainder has "
+            f"been cast to that of {found!r}; load it in the saved format, and then change that"
+        )
+
+
 def export(
     packed: dict[str, Any], groups: list[Group], skipped_steps: Tensor, portable: bool
 ) -> dict[str, Any]:
@@ -57,7 +78,7 @@ def export(
                 states[key] = {k: v for k, v in state.items() if k not in _BUFFER_KEYS}
     ours = {"format": FORMAT_VERSION, "skipped_steps": int(skipped_steps)}
     # torch.distributed's wrappers pass on nothing but the state and the groups.
-    first, *later = packed["param_groups"]
+    first, *later = (_as_stored(group, states) for group in packed["param_groups"])
     groups = [first | {"evenstep": dict(ours)}, *later]
     return {**packed, "state": states, "param_groups": groups, "evenstep": ours}
 
@@ -120,6 +141,7 @@ def read(
         if state:
             storage = _formats.choose(param, groups[index], hypers[index], name)
             _state.check(state, param, storage, f"state_dict: {name}", loading=True)
+            _check_uncast(state, saved["param_groups"][index].get("weights"), name)
             states[param] = (state, storage)
     if strays := [key for key in remaining if isinstance(key, int)]:
         raise ValueError(f"state_dict: has state for parameters {strays} that no group lists")

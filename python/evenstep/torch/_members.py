@@ -42,7 +42,9 @@ def enlist(
     enlisted, idle = [], []
     for place, (index, param, name) in enumerate(named_params(groups)):
         old = state.get(param, {})
-        if param.grad is None and "step" not in old:
+        # The other ranks wait for this one's part of a cut matrix, even without a gradient.
+        is_cut = _whole_matrices.is_cut(param, hypers[index])
+        if param.grad is None and "step" not in old and not (is_cut and param.requires_grad):
             idle.append(param)
             continue
         _state.check_param(param, name)
@@ -62,7 +64,7 @@ def enlist(
             {key: _shards.local(new[key]) for key in storage.keys},
             _shards.offset(param) * (2 if param.is_complex() else 1),
             ranks.counts(param),
-            _new_direction(weight) if _whole_matrices.is_cut(param, hypers[index]) else None,
+            _new_direction(weight) if is_cut else None,
         )
         enlisted.append(Enlisted(param, new, member))
     return enlisted, idle

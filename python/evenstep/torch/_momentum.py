@@ -30,7 +30,7 @@ class SGD(Optimizer):
         moments: str = "auto",
         seed: int = 0,
         offload: bool = False,
-        norm_group: Any = None,
+        norm_process_group: Any = None,
     ) -> None:
         defaults = {
             "lr": lr,
@@ -52,7 +52,7 @@ class SGD(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
-            norm_group=norm_group,
+            norm_process_group=norm_process_group,
         )
 
     def _hyper(self, group: Group) -> Hyper:
@@ -83,7 +83,7 @@ class Lion(Optimizer):
         moments: str = "auto",
         seed: int = 0,
         offload: bool = False,
-        norm_group: Any = None,
+        norm_process_group: Any = None,
     ) -> None:
         super().__init__(
             params,
@@ -94,7 +94,7 @@ class Lion(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
-            norm_group=norm_group,
+            norm_process_group=norm_process_group,
         )
 
     def _hyper(self, group: Group) -> Hyper:

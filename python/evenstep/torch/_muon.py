@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
 
 from evenstep.torch._optimizer import Optimizer
+from evenstep.torch._ranks import is_flattened
 from evenstep.torch._types import Group, Hyper, Number, Rule
 
 # evs_lr_adjustment
@@ -48,7 +49,7 @@ class Muon(Optimizer):
         moments: str = "auto",
         seed: int = 0,
         offload: bool = False,
-        norm_group: Any = None,
+        norm_process_group: Any = None,
     ) -> None:
         if offload:
             raise ValueError("offload: is not for Muon, whose matrix products need the GPU")
@@ -78,9 +79,9 @@ class Muon(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
-            norm_group=norm_group,
+            norm_process_group=norm_process_group,
+            workspace_limit=int(workspace_limit),
         )
-        self._settings.workspace_limit = int(workspace_limit)
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict) and param_group.get("rule") == "adamw":
@@ -112,7 +113,7 @@ class Muon(Optimizer):
             momentum=group["momentum"],
             nesterov=group["nesterov"],
             flatten=group["flatten"],
-            adjust_lr=_ADJUSTMENTS[group["adjust_lr_fn"]],
+            lr_adjustment=_ADJUSTMENTS[group["adjust_lr_fn"]],
             ns_steps=group["ns_steps"],
             ns_a=a,
             ns_b=b,
@@ -134,6 +135,8 @@ def muon_groups(
     name has "embed" or "bias", and the output layers: by default what `get_output_embeddings`
     names, or else the last `nn.Linear`. Frozen parameters and empty groups are left out.
     """
+    if any(map(is_flattened, model.parameters())):
+        raise ValueError("model: FullyShardedDataParallel flattens its matrices; use FSDP2 for Muon")
     outputs = _output_layer(model) if output_layers is None else output_layers
     unsuited = [m for m in model.modules() if isinstance(m, _ADAMW_MODULES)]
     for_adamw = {param for module in (*outputs, *unsuited) for param in module.parameters()}

@@ -50,7 +50,8 @@ def _views(slot: Tensor, weights: list[Tensor], dtypes: list[torch.dtype]) -> li
     views, start = [], 0
     for weight, dtype in zip(weights, dtypes, strict=True):
         strides = torch.empty_permuted(weight.shape, memory_order(weight), device="meta").stride()
-        views.append(slot[start:].view(dtype).as_strided(weight.shape, strides))
+        room = slot[start if weight.numel() else 0 :]
+        views.append(room.view(dtype).as_strided(weight.shape, strides))
         start += _room(weight, dtype)
     return views
 
@@ -62,10 +63,10 @@ class _Staging:
         self, weights: list[Tensor], dtypes: list[torch.dtype], spans: list[range]
     ) -> None:
         self.dtypes = dtypes
-        size = max(sum(_room(weights[i], dtypes[i]) for i in span) for span in spans)
+        sizes = [sum(_room(weights[i], dtypes[i]) for i in span) for span in spans]
         slots = [
-            torch.empty(size + _ALIGNMENT, dtype=torch.uint8, device=_HOST, pin_memory=True)
-            for _ in spans[:_SLOTS]
+            torch.empty(max(_ALIGNMENT, *sizes[k::_SLOTS]), dtype=torch.uint8, device=_HOST, pin_memory=True)
+            for k in range(min(_SLOTS, len(spans)))
         ]
         self.views = [
             view

@@ -89,7 +89,7 @@ class Plans:
             _formats.check_options(group)
             if not isinstance(group["params"], list):  # the watch looks into lists only
                 group["params"] = list(group["params"])
-        self._ranks = Ranks([p for group in groups for p in group["params"]], settings.norm_group)
+        self._ranks = Ranks([p for group in groups for p in group["params"]], settings.norm_process_group)
         enlisted, idle = enlist(groups, hypers, state, self._ranks, settings.offload)
         # GPUs come first: they work while the CPU does, and the first holds the totals that count.
         devices = sorted(
@@ -167,8 +167,12 @@ class Plans:
             other.copy_(first)
 
     def _finish_cut_matrices(self, hypers: list[Hyper]) -> None:
-        for matrices in self._cut_matrices:
-            matrices.orthogonalise(hypers)
+        try:
+            for matrices in self._cut_matrices:
+                matrices.orthogonalise(hypers)
+        except BaseException:
+            self._layout = []  # these plans would wait forever for the rest of the step
+            raise
         for part in self._parts:
             assert isinstance(part.plan, DevicePlan)  # Muon is never offloaded
             part.plan.finish()

@@ -24,9 +24,14 @@ def group_of_zero() -> Any:
     return None
 
 
-def check_group(norm_group: object) -> None:
-    if norm_group is not None and not isinstance(norm_group, dist.ProcessGroup):
-        raise TypeError(f"norm_group: must be a process group with this rank, not {norm_group!r}")
+def check_group(norm_process_group: object) -> None:
+    if norm_process_group is not None and not isinstance(norm_process_group, dist.ProcessGroup):
+        raise TypeError(f"norm_process_group: must be a process group with this rank, not {norm_process_group!r}")
+
+
+def is_flattened(param: Tensor) -> bool:
+    """By FullyShardedDataParallel, the first FSDP."""
+    return hasattr(param, "_fsdp_flattened")
 
 
 def mesh_ranks(mesh: Any) -> tuple[int, ...]:
@@ -67,14 +72,12 @@ class Ranks:
     Within that mesh, a parameter on a narrower one, or on none, is a replica.
     """
 
-    def __init__(self, params: list[Tensor], norm_group: Any) -> None:
+    def __init__(self, params: list[Tensor], norm_process_group: Any) -> None:
         sharded: list[Any] = [param for param in params if _shards.is_sharded(param)]
         self._ranks = {mesh: set(mesh_ranks(mesh)) for mesh in {p.device_mesh for p in sharded}}
         self._first = None
-        self._group = norm_group
-        self._lacks_group = norm_group is None and any(
-            hasattr(param, "_fsdp_flattened") for param in params
-        )
+        self._group = norm_process_group
+        self._under_fsdp1 = any(map(is_flattened, params))
         if not sharded:
             return
         widest = max((param.device_mesh for param in sharded), key=lambda mesh: mesh.size())
@@ -84,14 +87,14 @@ class Ranks:
                 f"{list(self._ranks)}"
             )
         self._first = min(self._ranks[widest])
-        if norm_group is None:
+        if norm_process_group is None:
             self._group = mesh_group(widest)
-        elif self._ranks[widest] - set(dist.get_process_group_ranks(norm_group)):
-            raise ValueError(f"norm_group: lacks some ranks of the parameters' mesh {widest}")
+        elif self._ranks[widest] - set(dist.get_process_group_ranks(norm_process_group)):
+            raise ValueError(f"norm_process_group: lacks some ranks of the parameters' mesh {widest}")
 
     @property
     def are_several(self) -> bool:
-        return self._group is not None or self._lacks_group
+        return self._group is not None or self._under_fsdp1
 
     def counts(self, param: Any) -> bool:
         """Whether this rank's part of the parameter adds to the norm."""
@@ -104,10 +107,10 @@ class Ranks:
         return self._first in self._ranks[param.device_mesh] and not any(replicas)
 
     def add_up(self, sum_squares: Tensor) -> None:
-        if self._lacks_group:
+        if self._under_fsdp1:
             raise ValueError(
-                "FullyShardedDataParallel gives each rank a part of the gradients; for one clip "
-                "and one skip, pass the optimizer norm_group=model.process_group"
+                "FullyShardedDataParallel doesn't tell which gradients other ranks hold too, so the "
+                "step can't clip or skip; use the model's clip_grad_norm_, or FSDP2 (fully_shard)"
             )
         if self._group is None:
             return

@@ -10,7 +10,7 @@ Group = dict[str, Any]
 State = dict[str, Any]
 Number = float | Tensor
 
-WHOLE_OPTIMIZER_OPTIONS = ("max_grad_norm", "skip_nonfinite", "offload", "norm_group")
+WHOLE_OPTIMIZER_OPTIONS = ("max_grad_norm", "skip_nonfinite", "offload", "norm_process_group", "workspace_limit")
 
 
 class Rule(IntEnum):
@@ -43,7 +43,7 @@ class Hyper(NamedTuple):
     dampening: Any = ...
     nesterov: Any = ...
     flatten: Any = False
-    adjust_lr: Any = ...
+    lr_adjustment: Any = ...
     ns_steps: Any = ...
     ns_a: Any = ...
     ns_b: Any = ...
@@ -105,9 +105,9 @@ class Settings:
     """An object of their own: wrappers such as Lightning's forward reading, but not assignment."""
 
     offload: bool
-    norm_group: Any
+    norm_process_group: Any
+    workspace_limit: int  # Muon's
     max_grad_norm: float | None = None
     skip_nonfinite: bool = False
-    workspace_limit: int = 0  # Muon's
     # A GradScaler's scale and found-inf flag, during its call of step.
     scaling: tuple[Tensor | None, Tensor | None] = (None, None)

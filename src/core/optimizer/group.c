@@ -20,8 +20,8 @@ static evs_status check_momentum(const evs_group *group) {
 }
 
 static evs_status check_matrix_options(const evs_group *group) {
-    EVS_REQUIRE((unsigned)group->adjust_lr < EVS_LR_ADJUSTMENTS,
-                "adjust_lr: %d is an unknown adjustment", (int)group->adjust_lr);
+    EVS_REQUIRE((unsigned)group->lr_adjustment < EVS_LR_ADJUSTMENTS,
+                "lr_adjustment: %d is an unknown adjustment", (int)group->lr_adjustment);
     EVS_REQUIRE(group->ns_steps >= 0 && group->ns_steps < 100,
                 "ns_steps: is %d, but must be 0 to 99", group->ns_steps);
     for (int i = 0; i < 3; i++)
@@ -51,7 +51,7 @@ static evs_status check_rule_options(const evs_group *group, evs_rule_traits rul
         OPTION(nesterov, EVS_HAS_MOMENTUM),
         OPTION(dampening, EVS_HAS_DAMPENING),
         OPTION(flatten, EVS_HAS_MATRICES),
-        OPTION(adjust_lr, EVS_HAS_MATRICES),
+        OPTION(lr_adjustment, EVS_HAS_MATRICES),
         OPTION(ns_steps, EVS_HAS_MATRICES),
         OPTION(ns_coefficients[0], EVS_HAS_MATRICES),
         OPTION(ns_coefficients[1], EVS_HAS_MATRICES),

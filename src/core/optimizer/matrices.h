@@ -29,7 +29,7 @@ typedef struct evs_matrices {
     void *workspace, *tables;
     evs_matrix_task task; /* with what all batches share */
     float *factors;
-    bool unfinished; /* shards wait for evs_optimizer_finish */
+    bool unfinished; /* shards wait for evs_optimizer_apply_directions */
 } evs_matrices;
 
 #endif

@@ -108,9 +108,9 @@ static void add_pieces(evs_optimizer *optimizer, const member *from) {
             (evs_piece){from->param,
                         i * count,
                         (i + 1) * count,
-                        {[EVS_ADJUST_ORIGINAL] = (float)sqrt(fmax(1, ratio)),
-                         [EVS_ADJUST_MATCH_RMS_ADAMW] = (float)(0.2 * sqrt(long_side)),
-                         [EVS_ADJUST_SPECTRAL_UNCLAMPED] = (float)sqrt(ratio)}};
+                        {[EVS_LR_ADJUSTMENT_ORIGINAL] = (float)sqrt(fmax(1, ratio)),
+                         [EVS_LR_ADJUSTMENT_MATCH_RMS_ADAMW] = (float)(0.2 * sqrt(long_side)),
+                         [EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED] = (float)sqrt(ratio)}};
 }
 
 static evs_status classify(evs_optimizer *optimizer, member *members) {

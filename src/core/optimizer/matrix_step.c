@@ -88,7 +88,7 @@ evs_status evs_step_matrices(evs_optimizer *optimizer) {
     return stage_shards(optimizer, EVS_STAGE_PACK);
 }
 
-evs_status evs_optimizer_finish(evs_optimizer *optimizer) {
+evs_status evs_optimizer_apply_directions(evs_optimizer *optimizer) {
     EVS_REQUIRE_POINTER(optimizer);
     return optimizer->matrices.unfinished ? stage_shards(optimizer, EVS_STAGE_APPLY) : EVS_OK;
 }

@@ -32,8 +32,8 @@ static evs_status check_options(const evs_optimizer *optimizer, const evs_step_o
     EVS_REQUIRE(!has_grad_scale(options) || !optimizer->loss_scale.size,
                 "grad_scale: is given, but the optimizer has a dynamic loss scale of its own");
 
-    EVS_REQUIRE(!options->sum_is_given || !optimizer->loss_scale.size,
-                "sum_is_given: is set, but a dynamic loss scale needs the optimizer's own measure");
+    EVS_REQUIRE(!options->sum_squares_given || !optimizer->loss_scale.size,
+                "sum_squares_given: is set, but a dynamic loss scale needs the optimizer's own measure");
 
     const evs_scalar flag = options->found_inf;
     if (flag.pointer)
@@ -47,7 +47,7 @@ static evs_status check_options(const evs_optimizer *optimizer, const evs_step_o
 static evs_status check_step(evs_optimizer *optimizer, const evs_step_options **options) {
     EVS_REQUIRE_POINTER(optimizer);
     EVS_REQUIRE(!optimizer->matrices.unfinished,
-                "optimizer: its last step waits for evs_optimizer_finish");
+                "optimizer: its last step waits for evs_optimizer_apply_directions");
     if (!*options)
         *options = &DEFAULTS;
     EVS_TRY_AT(check_options(optimizer, *options), "options.");
@@ -83,7 +83,7 @@ static evs_status apply(evs_optimizer *optimizer, const evs_step_options *option
     if (plan->fold.loss_scale)
         plan->prepare.options.grad_scale =
             (evs_scalar)EVS_DEVICE_SCALAR(plan->fold.loss_scale_copy, EVS_F32);
-    plan->prepare.measured = optimizer->measured || options->sum_is_given;
+    plan->prepare.measured = optimizer->measured || options->sum_squares_given;
     optimizer->measured = false;
     EVS_TRY(context->backend->prepare(context, &plan->prepare));
     for (int path = 0; path < EVS_PATHS; path++)
@@ -100,7 +100,7 @@ evs_status evs_optimizer_measure(evs_optimizer *optimizer, const evs_step_option
 
 evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_options *options) {
     EVS_TRY(check_step(optimizer, &options));
-    EVS_REQUIRE(optimizer->measured || options->sum_is_given || !needs_norm(optimizer, options),
+    EVS_REQUIRE(optimizer->measured || options->sum_squares_given || !needs_norm(optimizer, options),
                 "options: a clip, a scale or skip_nonfinite needs the norm; call "
                 "evs_optimizer_measure after binding the gradients and before each apply");
     EVS_TRY(send_bindings(optimizer));
@@ -109,7 +109,7 @@ evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_options 
 
 evs_status evs_optimizer_step(evs_optimizer *optimizer, const evs_step_options *options) {
     EVS_TRY(check_step(optimizer, &options));
-    EVS_REQUIRE(!options->sum_is_given, "options.sum_is_given: is for evs_optimizer_apply alone");
+    EVS_REQUIRE(!options->sum_squares_given, "options.sum_squares_given: is for evs_optimizer_apply alone");
     EVS_TRY(send_bindings(optimizer));
     optimizer->measured = false;
     if (needs_norm(optimizer, options))

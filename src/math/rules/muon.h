@@ -23,7 +23,7 @@ EVS_INLINE void muon_prepare(const evs_group *group, int64_t t, double *c) {
     c[MUON_MOMENTUM] = group->momentum;
     c[MUON_GAIN] = 1 - group->momentum;
     c[MUON_NESTEROV] = group->nesterov;
-    c[MUON_ADJUSTMENT] = group->adjust_lr;
+    c[MUON_ADJUSTMENT] = group->lr_adjustment;
 }
 
 /* Returns U, not a weight. */
