@@ -70,7 +70,7 @@ typedef struct evs_context_options {
     evs_device device;
     void *stream;    /* GPU: its cudaStream_t or hipStream_t; NULL is the default stream */
     int32_t threads; /* CPU: 0 follows OpenMP (OMP_NUM_THREADS, torch.set_num_threads) */
-    const char *isa; /* CPU: "scalar", "avx2" or "avx512"; NULL: $EVENSTEP_ISA, else the best */
+    const char *isa; /* CPU: "scalar", "avx2", "avx512", "neon"; NULL: $EVENSTEP_ISA or the best */
     const evs_allocator *allocator; /* NULL: the device's own */
 } evs_context_options;
 

@@ -19,7 +19,7 @@ add_library(evs_objects OBJECT
   core/optimizer/group.c core/optimizer/matrix_plan.c core/optimizer/matrix_shapes.c
   core/optimizer/matrix_step.c core/optimizer/newton_schulz.c core/optimizer/param.c
   core/optimizer/plan.c core/optimizer/regions.c core/optimizer/state.c core/optimizer/step.c
-  cpu/backend.c cpu/blas.c cpu/isa.c cpu/matmul.c cpu/threads.c)
+  cpu/backend.c cpu/blas.c cpu/isa.c cpu/matmul.c cpu/processor.c cpu/threads.c)
 target_link_libraries(evs_objects PRIVATE OpenMP::OpenMP_C)
 set(objects $<TARGET_OBJECTS:evs_objects>)
 set(system_libraries OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
@@ -45,6 +45,8 @@ add_instruction_set(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 -mavx2 -mfma -mf16c)
   add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_instruction_set(neon)
 endif()
 
 set(gpu_sources
@@ -70,11 +72,12 @@ add_library(evenstep SHARED ${objects})
 add_library(evenstep_static STATIC ${objects})
 add_library(evenstep::evenstep ALIAS evenstep)
 foreach(library evenstep evenstep_static)
-  target_include_directories(${library} INTERFACE ${PROJECT_SOURCE_DIR}/include)
-  target_link_libraries(${library} PRIVATE ${system_libraries})
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PRIVATE "$<BUILD_INTERFACE:${system_libraries}>")
   set_target_properties(${library} PROPERTIES OUTPUT_NAME evenstep LINKER_LANGUAGE C)
 endforeach()
 target_link_options(evenstep PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
 set_target_properties(evenstep PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Makes sure that the named needs are met: compiler, blas, cmocka, mpi, hip, formatter, linters, python.
+# Makes sure that the named needs are met: compiler, blas, cmocka, mpi, formatter, linters, python,
+# hip, clang, consumer (of the installed library), arm-compiler, emulator.
 # On Debian and Ubuntu it installs the missing packages; elsewhere it names them and fails.
 # The CUDA toolkit is never installed: without nvcc the build is for the CPU only.
 set -eu
@@ -54,6 +55,18 @@ missing_packages() {
         { has_command clang-tidy && tidy_finds_openmp; } || echo libomp-dev
         has_command shellcheck || echo shellcheck
         ;;
+    clang)
+        has_command clang || echo clang
+        has_header clang omp.h || echo libomp-dev
+        ;;
+    consumer)
+        has_command "${CXX:-c++}" || echo g++
+        has_command pkg-config || echo pkgconf
+        ;;
+    arm-compiler)
+        has_header aarch64-linux-gnu-gcc stdio.h || echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+        ;;
+    emulator) { has_command qemu-aarch64 && has_command qemu-x86_64; } || echo qemu-user ;;
     *)
         echo "$0: unknown need '$1'" >&2
         exit 2

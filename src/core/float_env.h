@@ -11,11 +11,18 @@ static inline fenv_t evs_enter_default_floats(void) {
     fenv_t callers;
     fegetenv(&callers);
     fesetenv(FE_DFL_ENV);
+#ifdef __aarch64__
+    /* glibc leaves on the controls it doesn't know: another f16 format, and flushing of inputs. */
+    __asm__ volatile("msr fpcr, xzr" : : : "memory");
+#endif
     return callers;
 }
 
 static inline void evs_leave_default_floats(const fenv_t *callers) {
     fesetenv(callers);
+#ifdef __aarch64__
+    __asm__ volatile("msr fpcr, %0" : : "r"((unsigned long)callers->__fpcr) : "memory");
+#endif
 }
 
 #endif

@@ -1,5 +1,4 @@
 /* Which instruction set to run. */
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/error.h"
@@ -33,6 +32,11 @@ static const evs_isa ISAS[] = {
     {"avx512", NULL, NULL, NULL},
     {"avx2", NULL, NULL, NULL},
 #endif
+#ifdef __aarch64__
+    {"neon", always, &evs_neon_f32, &evs_neon_f64}, /* Linux's calling convention requires it */
+#else
+    {"neon", NULL, NULL, NULL},
+#endif
     {"scalar", always, &evs_scalar_f32, &evs_scalar_f64},
 };
 
@@ -50,21 +54,7 @@ evs_status evs_choose_isa(const char *name, const evs_isa **isa) {
         if (forced)
             return EVS_FAIL(EVS_UNAVAILABLE, "%s: this processor lacks %s", source, name);
     }
-    return EVS_REFUSE("%s: \"%.50s\" is an unknown instruction set; use scalar, avx2 or avx512",
-                      source, name);
-}
-
-void evs_processor_name(char *name, size_t size) {
-    snprintf(name, size, "CPU");
-#ifdef __x86_64__
-    unsigned words[13] = {0};
-    for (unsigned i = 0, *r = words; i < 3; i++, r += 4)
-        __get_cpuid(0x80000002U + i, &r[0], &r[1], &r[2], &r[3]);
-    const char *brand = (const char *)words + strspn((const char *)words, " ");
-    int length = (int)strlen(brand);
-    while (length > 0 && brand[length - 1] == ' ')
-        length--;
-    if (length > 0)
-        snprintf(name, size, "%.*s", length, brand);
-#endif
+    return EVS_REFUSE(
+        "%s: \"%.50s\" is an unknown instruction set; use scalar, avx2, avx512 or neon", source,
+        name);
 }

@@ -22,7 +22,7 @@ typedef struct evs_f64_kernels {
         *conclude;
 } evs_f64_kernels;
 
-extern const evs_f32_kernels evs_scalar_f32, evs_avx2_f32, evs_avx512_f32;
-extern const evs_f64_kernels evs_scalar_f64, evs_avx2_f64, evs_avx512_f64;
+extern const evs_f32_kernels evs_scalar_f32, evs_avx2_f32, evs_avx512_f32, evs_neon_f32;
+extern const evs_f64_kernels evs_scalar_f64, evs_avx2_f64, evs_avx512_f64, evs_neon_f64;
 
 #endif

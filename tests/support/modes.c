@@ -18,7 +18,8 @@ static void flush_subnormals(void) {
     _mm_setcsr(_mm_getcsr() | FLUSH_TO_ZERO);
 }
 #elif defined(__aarch64__)
-enum { FLUSH_TO_ZERO = 1 << 24 };
+/* For results, f16 and inputs. With them go the default NaN, and the f16 that has no infinity. */
+enum { FLUSH_TO_ZERO = 1 << 24 | 1 << 19 | 1, OTHER_FORMATS = 1 << 25 | 1 << 26 };
 
 static uint64_t float_controls(void) {
     uint64_t controls = 0;
@@ -27,7 +28,7 @@ static uint64_t float_controls(void) {
 }
 
 static void flush_subnormals(void) {
-    __asm__ volatile("msr fpcr, %0" : : "r"(float_controls() | FLUSH_TO_ZERO));
+    __asm__ volatile("msr fpcr, %0" : : "r"(float_controls() | FLUSH_TO_ZERO | OTHER_FORMATS));
 }
 #else
 static uint64_t float_controls(void) {

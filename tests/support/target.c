@@ -7,7 +7,7 @@ static target current_target;
 static evs_context *current_context;
 
 const char *target_name(target which) {
-    static const char *const names[NUM_TARGETS] = {"scalar", "avx2", "avx512", "cuda"};
+    static const char *const names[NUM_TARGETS] = {"scalar", "avx2", "avx512", "neon", "cuda"};
     return names[which];
 }
 

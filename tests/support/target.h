@@ -5,7 +5,7 @@
 #include <evenstep.h>
 
 /* CUDA stands for the build's GPU, AMD's too, as "cuda" does in PyTorch. */
-typedef enum target { SCALAR, AVX2, AVX512, CUDA, NUM_TARGETS } target;
+typedef enum target { SCALAR, AVX2, AVX512, NEON, CUDA, NUM_TARGETS } target;
 
 const char *target_name(target which);
 
