@@ -10,4 +10,4 @@ target_link_libraries(_core PRIVATE evenstep_static Python::Module)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(_core PROPERTIES
   PREFIX "" SUFFIX .abi3.so C_VISIBILITY_PRESET hidden LINKER_LANGUAGE C)
-install(TARGETS _core DESTINATION evenstep COMPONENT python)
+install(TARGETS _core DESTINATION evenstep COMPONENT python EXCLUDE_FROM_ALL)

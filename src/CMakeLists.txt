@@ -81,3 +81,4 @@ target_link_options(evenstep PRIVATE
 set_target_properties(evenstep PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
+include(../cmake/install.cmake)

@@ -1,0 +1,54 @@
+#!/bin/sh
+# Makes the source package of the last commit and the wheel of that, audits the wheel, and uses
+# both in new environments, away from the checkout.
+set -eu
+cd "$(dirname "$0")/.."
+repository=$PWD
+tools/setup.sh compiler python
+packaging=${XDG_CACHE_HOME:-$HOME/.cache}/evenstep/packaging
+tools/python-env.sh "$packaging" build auditwheel abi3audit patchelf
+PATH=$PATH:$packaging/bin
+export PIP_DISABLE_PIP_VERSION_CHECK=1
+folder=$(mktemp -d)
+trap 'rm -rf "$folder"' EXIT
+cd "$folder"
+
+fail() {
+    echo "$*" >&2
+    exit 1
+}
+
+# install_and_use ENVIRONMENT PACKAGE, without PyTorch.
+install_and_use() {
+    python3 -m venv "$1"
+    "$1/bin/pip" install --quiet --no-compile "$2"
+    "$1/bin/evenstep" info
+    "$1/bin/python" - <<'PYTHON'
+import evenstep
+import numpy as np
+
+ones = evenstep.fill(np.empty((3, 3), np.float32), 1)
+evenstep.assert_close(evenstep.matmul(ones, ones, np.empty_like(ones)), 3 * ones)
+PYTHON
+}
+
+git clone --quiet "$repository" source
+pyproject-build --outdir built source >build.log 2>&1 || fail "$(cat build.log)"
+
+# With a copy of libgomp, our threads would no longer be PyTorch's.
+auditwheel repair --exclude libgomp.so.1 --wheel-dir audited built/*.whl
+wheel=$(echo audited/*.whl)
+abi3audit --strict "$wheel"
+[ "$(wc -c <"$wheel")" -lt 25000000 ] || fail "$wheel is not under 25 MB."
+python3 -m zipfile --list "$wheel" >contents
+! grep -E '\.libs/.|libevenstep|evenstep\.(h|pc) ' contents || fail "$wheel must not hold these."
+
+install_and_use from-wheel "$wheel"
+from-wheel/bin/pip install --quiet --no-compile "${wheel}[torch]"
+from-wheel/bin/python source/tests/install/train.py
+
+# CMake looks no further than the compiler that CUDACXX names.
+export CUDACXX=no-such-nvcc
+install_and_use from-source built/*.tar.gz
+readelf --sections --wide from-source/lib/*/site-packages/evenstep/_core.abi3.so >sections
+! grep -q nv_fatbin sections || fail "The CUDA toolkit was not hidden from the build."
