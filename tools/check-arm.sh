@@ -18,6 +18,6 @@ export OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 # threads that spin only s
 
 # Left out are the tests that spend minutes in the emulated BLAS.
 (cd "$build" && EVENSTEP_TEST_QUICK=1 EVENSTEP_TEST_TARGETS=neon ctest --output-on-failure \
-    --parallel "$jobs" --exclude-regex 'demo|muon_(options|shapes|steps|values)')
+    --parallel "$jobs" --exclude-regex 'demo|muon_(options|shapes|shards|steps|values)')
 printf '%s\n' neon scalar | xargs -P "$jobs" -I TARGET \
     tools/check-hashes.sh TARGET qemu-aarch64 "$build/tests/evenstep_tests"
