@@ -227,7 +227,7 @@ typedef struct evs_group {
             : (rule) == EVS_MUON ? 0.1                                                             \
                                  : 0.0,                                                            \
             -1.0, 0, (rule) == EVS_MUON ? 0.95 : 0.0, 0.0, (rule) == EVS_MUON, false,              \
-            EVS_LR_ADJUSTMENT_ORIGINAL, 5, {                                                              \
+            EVS_LR_ADJUSTMENT_ORIGINAL, 5, {                                                       \
             3.4445, -4.7750, 2.0315                                                                \
         }                                                                                          \
     }
@@ -295,7 +295,8 @@ typedef struct evs_param {
     int64_t row_length;
     /* For a shard of Muon's that isn't whole matrices: f32, of the weight's shape, and dense in its
      * memory order. Apply leaves the weight, and writes here what is to be orthogonalised. The
-     * caller replaces that by its part of the result, and evs_optimizer_apply_directions updates the weight.
+     * caller replaces that by its part of the result, and evs_optimizer_apply_directions updates
+     * the weight.
      */
     const evs_tensor *direction;
 } evs_param;

@@ -25,8 +25,8 @@ TEST(the_defaults) {
 }
 
 TEST(the_three_lr_adjustments) {
-    for (evs_lr_adjustment kind = EVS_LR_ADJUSTMENT_ORIGINAL; kind <= EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED;
-         kind++) {
+    for (evs_lr_adjustment kind = EVS_LR_ADJUSTMENT_ORIGINAL;
+         kind <= EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED; kind++) {
         name_case("adjustment %d", (int)kind);
         model *m = varied_model();
         m->group.lr_adjustment = kind;
@@ -136,7 +136,8 @@ TEST(hyperparameters_out_of_range_or_of_another_rule) {
     assert_refuses(m->group.ns_coefficients[0] = 65, "groups[0].ns_coefficients[0]", "64");
     assert_refuses(m->group.ns_coefficients[1] = -INFINITY, "groups[0].ns_coefficients[1]", "64");
     assert_refuses(m->group.ns_coefficients[2] = NAN, "groups[0].ns_coefficients[2]", "64");
-    assert_refuses(m->group.lr_adjustment = (evs_lr_adjustment)3, "groups[0].lr_adjustment", "unknown");
+    assert_refuses(m->group.lr_adjustment = (evs_lr_adjustment)3, "groups[0].lr_adjustment",
+                   "unknown");
     assert_refuses(m->group.momentum = -0.1, "groups[0].momentum", "-0.1");
     assert_refuses(m->group.eps = -1, "groups[0].eps", "-1");
     assert_refuses(m->group.dampening = 0.5, "groups[0].dampening", "Muon");

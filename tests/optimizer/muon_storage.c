@@ -83,7 +83,8 @@ static evs_tensor transpose_of(evs_tensor matrix) {
 
 static void check_transposed(storage kept) {
     model *m = stored_muon(kept, DIMS(7, 64));
-    m->group.lr_adjustment = EVS_LR_ADJUSTMENT_MATCH_RMS_ADAMW; /* the one that treats both sides alike */
+    m->group.lr_adjustment =
+        EVS_LR_ADJUSTMENT_MATCH_RMS_ADAMW; /* the one that treats both sides alike */
     model *turned = new_model(m->group);
     evs_tensor weight = new_clone(m->params[0].weight);
     add_param(turned, transpose_of(weight), transpose_of(m->grads[0]));

@@ -105,7 +105,9 @@ def test_the_norm_spans_a_sub_mesh_or_else_the_norm_group(world):
         sharded, plain = stage_twins(world, place, world.rank // side)
         train_both(sharded, plain)
         assert_norm(sharded, grads_of(plain))
-        stages = [stage_twins(world, place, s, norm_process_group=dist.group.WORLD) for s in range(side)]
+        stages = [
+            stage_twins(world, place, s, norm_process_group=dist.group.WORLD) for s in range(side)
+        ]
         for pair in stages:
             give_grads(*pair)
         sharded = stages[world.rank // side][0]
@@ -115,7 +117,9 @@ def test_the_norm_spans_a_sub_mesh_or_else_the_norm_group(world):
 
 @on_ranks(3)
 def test_a_norm_group_joins_stages_of_plain_tensors(world):
-    stages = [stage_twins(world, None, s, norm_process_group=dist.group.WORLD) for s in range(world.size)]
+    stages = [
+        stage_twins(world, None, s, norm_process_group=dist.group.WORLD) for s in range(world.size)
+    ]
     for pair in stages:
         give_grads(*pair)
     stages[world.rank][0].step()

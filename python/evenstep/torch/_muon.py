@@ -136,7 +136,9 @@ def muon_groups(
     names, or else the last `nn.Linear`. Frozen parameters and empty groups are left out.
     """
     if any(map(is_flattened, model.parameters())):
-        raise ValueError("model: FullyShardedDataParallel flattens its matrices; use FSDP2 for Muon")
+        raise ValueError(
+            "model: FullyShardedDataParallel flattens its matrices; use FSDP2 for Muon"
+        )
     outputs = _output_layer(model) if output_layers is None else output_layers
     unsuited = [m for m in model.modules() if isinstance(m, _ADAMW_MODULES)]
     for_adamw = {param for module in (*outputs, *unsuited) for param in module.parameters()}

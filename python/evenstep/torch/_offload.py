@@ -65,7 +65,9 @@ class _Staging:
         self.dtypes = dtypes
         sizes = [sum(_room(weights[i], dtypes[i]) for i in span) for span in spans]
         slots = [
-            torch.empty(max(_ALIGNMENT, *sizes[k::_SLOTS]), dtype=torch.uint8, device=_HOST, pin_memory=True)
+            torch.empty(
+                max(_ALIGNMENT, *sizes[k::_SLOTS]), dtype=torch.uint8, device=_HOST, pin_memory=True
+            )
             for k in range(min(_SLOTS, len(spans)))
         ]
         self.views = [

@@ -33,8 +33,8 @@ class Optimizer(torch.optim.Optimizer):
         exactly ("split16", "master"), and otherwise "f32". f64 parameters get f64.
     seed: of stochastic rounding. Replicas need the same one; torch's generator is not used.
     offload: keeps the state of a GPU's parameters in host memory, and steps them on the CPU.
-    norm_process_group: the process group whose ranks hold different parameters, as a pipeline's stages do.
-        One norm spans it. DDP, DTensors and ZeroRedundancyOptimizer need none.
+    norm_process_group: ranks that hold different parameters, as a pipeline's stages do. One norm
+        spans them. DDP, DTensors and ZeroRedundancyOptimizer need none.
 
     weights, moments and seed can differ by group. See docs/formats.md and docs/distributed.md.
     """
@@ -54,7 +54,9 @@ class Optimizer(torch.optim.Optimizer):
         workspace_limit: int = 0,
     ) -> None:
         _ranks.check_group(norm_process_group)
-        self._settings = Settings(offload, norm_process_group or _ranks.group_of_zero(), workspace_limit)
+        self._settings = Settings(
+            offload, norm_process_group or _ranks.group_of_zero(), workspace_limit
+        )
         self.max_grad_norm = max_grad_norm
         self.skip_nonfinite = skip_nonfinite
         self._start_afresh()

@@ -89,7 +89,9 @@ class Plans:
             _formats.check_options(group)
             if not isinstance(group["params"], list):  # the watch looks into lists only
                 group["params"] = list(group["params"])
-        self._ranks = Ranks([p for group in groups for p in group["params"]], settings.norm_process_group)
+        self._ranks = Ranks(
+            [p for group in groups for p in group["params"]], settings.norm_process_group
+        )
         enlisted, idle = enlist(groups, hypers, state, self._ranks, settings.offload)
         # GPUs come first: they work while the CPU does, and the first holds the totals that count.
         devices = sorted(

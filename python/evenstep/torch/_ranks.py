@@ -24,9 +24,11 @@ def group_of_zero() -> Any:
     return None
 
 
-def check_group(norm_process_group: object) -> None:
-    if norm_process_group is not None and not isinstance(norm_process_group, dist.ProcessGroup):
-        raise TypeError(f"norm_process_group: must be a process group with this rank, not {norm_process_group!r}")
+def check_group(group: object) -> None:
+    if group is not None and not isinstance(group, dist.ProcessGroup):
+        raise TypeError(
+            f"norm_process_group: must be a process group with this rank, not {group!r}"
+        )
 
 
 def is_flattened(param: Tensor) -> bool:
@@ -90,7 +92,9 @@ class Ranks:
         if norm_process_group is None:
             self._group = mesh_group(widest)
         elif self._ranks[widest] - set(dist.get_process_group_ranks(norm_process_group)):
-            raise ValueError(f"norm_process_group: lacks some ranks of the parameters' mesh {widest}")
+            raise ValueError(
+                f"norm_process_group: lacks some ranks of the parameters' mesh {widest}"
+            )
 
     @property
     def are_several(self) -> bool:
@@ -109,8 +113,8 @@ class Ranks:
     def add_up(self, sum_squares: Tensor) -> None:
         if self._under_fsdp1:
             raise ValueError(
-                "FullyShardedDataParallel doesn't tell which gradients other ranks hold too, so the "
-                "step can't clip or skip; use the model's clip_grad_norm_, or FSDP2 (fully_shard)"
+                "FullyShardedDataParallel doesn't tell which gradients other ranks hold too, so "
+                "the step can't clip or skip; use the model's clip_grad_norm_, or FSDP2"
             )
         if self._group is None:
             return

@@ -10,7 +10,13 @@ Group = dict[str, Any]
 State = dict[str, Any]
 Number = float | Tensor
 
-WHOLE_OPTIMIZER_OPTIONS = ("max_grad_norm", "skip_nonfinite", "offload", "norm_process_group", "workspace_limit")
+WHOLE_OPTIMIZER_OPTIONS = (
+    "max_grad_norm",
+    "skip_nonfinite",
+    "offload",
+    "norm_process_group",
+    "workspace_limit",
+)
 
 
 class Rule(IntEnum):

@@ -32,8 +32,9 @@ static evs_status check_options(const evs_optimizer *optimizer, const evs_step_o
     EVS_REQUIRE(!has_grad_scale(options) || !optimizer->loss_scale.size,
                 "grad_scale: is given, but the optimizer has a dynamic loss scale of its own");
 
-    EVS_REQUIRE(!options->sum_squares_given || !optimizer->loss_scale.size,
-                "sum_squares_given: is set, but a dynamic loss scale needs the optimizer's own measure");
+    EVS_REQUIRE(
+        !options->sum_squares_given || !optimizer->loss_scale.size,
+        "sum_squares_given: is set, but a dynamic loss scale needs the optimizer's own measure");
 
     const evs_scalar flag = options->found_inf;
     if (flag.pointer)
@@ -100,7 +101,8 @@ evs_status evs_optimizer_measure(evs_optimizer *optimizer, const evs_step_option
 
 evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_options *options) {
     EVS_TRY(check_step(optimizer, &options));
-    EVS_REQUIRE(optimizer->measured || options->sum_squares_given || !needs_norm(optimizer, options),
+    EVS_REQUIRE(optimizer->measured || options->sum_squares_given ||
+                    !needs_norm(optimizer, options),
                 "options: a clip, a scale or skip_nonfinite needs the norm; call "
                 "evs_optimizer_measure after binding the gradients and before each apply");
     EVS_TRY(send_bindings(optimizer));
@@ -109,7 +111,8 @@ evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_options 
 
 evs_status evs_optimizer_step(evs_optimizer *optimizer, const evs_step_options *options) {
     EVS_TRY(check_step(optimizer, &options));
-    EVS_REQUIRE(!options->sum_squares_given, "options.sum_squares_given: is for evs_optimizer_apply alone");
+    EVS_REQUIRE(!options->sum_squares_given,
+                "options.sum_squares_given: is for evs_optimizer_apply alone");
     EVS_TRY(send_bindings(optimizer));
     optimizer->measured = false;
     if (needs_norm(optimizer, options))
