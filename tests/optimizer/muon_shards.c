@@ -1,4 +1,5 @@
-/* Muon's shards: apply writes a direction, the caller orthogonalises it, and finish updates. */
+/* Muon's shards: apply writes a direction, the caller orthogonalises it, and apply_directions
+ * updates. */
 #include "muon_reference.h"
 #include "storage.h"
 
@@ -186,9 +187,9 @@ TEST(no_step_begins_before_the_last_is_finished) {
     assert_int_equal(hash_params(m), before);
     take_step(m);
     before = hash_params(m);
-    assert_refused(evs_optimizer_step(m->optimizer, NULL), "optimizer", "finish");
-    assert_refused(evs_optimizer_measure(m->optimizer, NULL), "optimizer", "finish");
-    assert_refused(evs_optimizer_apply(m->optimizer, NULL), "optimizer", "finish");
+    assert_refused(evs_optimizer_step(m->optimizer, NULL), "optimizer", "directions");
+    assert_refused(evs_optimizer_measure(m->optimizer, NULL), "optimizer", "directions");
+    assert_refused(evs_optimizer_apply(m->optimizer, NULL), "optimizer", "directions");
     assert_int_equal(hash_params(m), before);
     finish(m);
     take_step(m);
