@@ -23,6 +23,7 @@ EVS_INLINE evs_place edge_place(int64_t index, int64_t end) {
     return place;
 }
 
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): k is being declared */
 #define EVS_EACH_VECTOR(k, count) EVS_UNROLL_GROUP for (int k = 0; (k) < (count); (k)++)
 
 /* The k-th of some neighbouring vectors. */

@@ -14,6 +14,7 @@ EVS_INLINE evs_work piece_work(const evs_matrix_task *task, evs_path path, int64
     work.moments = work.moments > 0;
     work.packs = true;
     work.direction =
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it may point before the workspace */
         batch.data ? (void *)((uintptr_t)batch.data + (uintptr_t)first * float_size(batch.dtype))
                    : work.job->data[EVS_SLOT_DIRECTION];
     return work;

@@ -75,7 +75,7 @@ EVS_INLINE bool all_aligned(const evs_job *job, const void *grad) {
     for (int slot = 0; slot < EVS_SLOT_GRAD; slot++)
         if (is_elementwise(slot))
             addresses |= (uintptr_t)job->data[slot];
-    return vector_aligned((const void *)addresses, 16);
+    return vector_aligned((const void *)addresses, 16); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, int64_t param,

@@ -34,6 +34,7 @@ void check_near(location where, double actual, double expected, double tolerance
 void name_case(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
+    /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): so it thinks of a file built twice */
     (void)vsnprintf(current_case, sizeof current_case, format, arguments);
     va_end(arguments);
 }
