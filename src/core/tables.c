@@ -1,5 +1,8 @@
 #include "core/tables.h"
 
+#include <stdlib.h>
+
+#include "core/error.h"
 #include "math/sum_task.h"
 
 void *evs_add_scratch(evs_tables *tables, int64_t count, size_t size) {
@@ -12,6 +15,19 @@ evs_table evs_add_table(evs_tables *tables, int64_t count, size_t size) {
     evs_table table = {tables->host ? tables->host + tables->bytes : NULL, NULL};
     table.device = evs_add_scratch(tables, count, size);
     return table;
+}
+
+evs_status evs_build_tables(evs_context *context, evs_lay_out_fn *lay_out, void *what,
+                            void **memory) {
+    evs_tables sizing = {0};
+    const size_t written = lay_out(what, &sizing);
+    EVS_TRY(evs_alloc(context, sizing.bytes, memory));
+    evs_tables tables = {.device = *memory};
+    EVS_HOST_ALLOC(tables.host, written);
+    lay_out(what, &tables);
+    const evs_status status = evs_upload(context, *memory, tables.host, written);
+    free(tables.host);
+    return status;
 }
 
 evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t items,

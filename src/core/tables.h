@@ -22,6 +22,13 @@ evs_table evs_add_table(evs_tables *tables, int64_t count, size_t size);
 /* Room that only the device uses. It must follow all tables. */
 void *evs_add_scratch(evs_tables *tables, int64_t count, size_t size);
 
+/* Adds all tables and scratch, and returns the bytes that the host writes. */
+typedef size_t evs_lay_out_fn(void *what, evs_tables *tables);
+
+/* Builds the tables in new memory of the device. The caller frees that, after a failure too. */
+evs_status evs_build_tables(evs_context *context, evs_lay_out_fn *lay_out, void *what,
+                            void **memory);
+
 /* Tiles over the items that have elements. */
 evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t items,
                           int64_t tile_size);

@@ -97,10 +97,9 @@ def _choose(key: str, group: Group, choices: tuple[str, ...], param: Tensor, nam
     return choices[0] if group[key] == "auto" else str(group[key])
 
 
-def _lies_as_matrices(param: Tensor, flatten: bool) -> bool:
+def _lies_as_matrices(param: Tensor, is_stack: bool) -> bool:
     """As in matrix_shapes.c. Muon walks any other parameter against its memory order."""
     order = [d for d in memory_order(param) if param.shape[d] > 1]
-    is_stack = param.ndim == 3 and not flatten
     return 0 not in order or order[0] == 0 or (not is_stack and order[-1] == 0)
 
 
@@ -117,6 +116,6 @@ def choose(param: Tensor, group: Group, hyper: Hyper, name: str) -> Storage:
     if moments == "int8" and row_length(param.shape, memory_order(param)) % INT8_GROUP:
         moments = "bf16"
     if moments == "int8" and hyper.rule == Rule.MUON:
-        moments = "int8" if _lies_as_matrices(param, hyper.flatten) else "bf16"
+        moments = "int8" if _lies_as_matrices(param, hyper.is_stack(param)) else "bf16"
     names, in_use = hyper.moments
     return Storage(weights, moments, names[:in_use], names[in_use:])

@@ -68,6 +68,10 @@ class Hyper(NamedTuple):
             raise type(error)(f"betas: must be two numbers, not {group['betas']!r}") from None
         return Hyper.of(rule, group, beta1, beta2, **options)
 
+    def is_stack(self, param: Tensor) -> bool:
+        """Whether Muon takes the parameter for several matrices."""
+        return param.ndim == 3 and not self.flatten
+
     @property
     def moments(self) -> tuple[tuple[str, ...], int]:
         """The names of all moments that the rule can have, and how many of them are in use."""

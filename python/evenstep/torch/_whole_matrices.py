@@ -20,7 +20,7 @@ _UNMEASURED = StepOptions(None, False, None, None)
 
 def is_cut(param: Tensor, hyper: Hyper) -> bool:
     """A stack that is cut only between its matrices needs no other rank."""
-    is_stack = param.ndim == 3 and not hyper.flatten
+    is_stack = hyper.is_stack(param)
     cuts = _shards.cuts(param)
     return hyper.rule == Rule.MUON and any(cut.dim > 0 or not is_stack for cut in cuts)
 

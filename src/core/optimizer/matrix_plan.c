@@ -58,13 +58,19 @@ static void add_pieces(evs_matrices *all, int64_t tile_size, evs_tables *tables,
     }
 }
 
-/* Returns the bytes that the host writes. */
-static size_t lay_out(const evs_context *context, evs_matrices *all, evs_tables *tables,
-                      int64_t *counts) {
-    add_pieces(all, context->backend->update_tile(EVS_PATH_STRIDED, 0), tables, counts);
+typedef struct draft {
+    const evs_context *context;
+    evs_matrices *all;
+    int64_t *counts;
+} draft;
+
+static size_t lay_out(void *what, evs_tables *tables) {
+    const draft *d = what;
+    evs_matrices *all = d->all;
+    add_pieces(all, d->context->backend->update_tile(EVS_PATH_STRIDED, 0), tables, d->counts);
     int64_t most_tiles = 0;
     for (evs_class *class = all->classes; class < all->classes + all->num_classes; class ++) {
-        add_norm_tables(class, all->workspace, tables, counts);
+        add_norm_tables(class, all->workspace, tables, d->counts);
         most_tiles = class->sum.tiling.tiles > most_tiles ? class->sum.tiling.tiles : most_tiles;
     }
     const size_t written = tables->bytes;
@@ -76,18 +82,6 @@ static size_t lay_out(const evs_context *context, evs_matrices *all, evs_tables 
         class->norm.per_tensor = norms;
     }
     return written;
-}
-
-static evs_status build_tables(evs_context *context, evs_matrices *all, int64_t *counts) {
-    evs_tables sizing = {0};
-    const size_t written = lay_out(context, all, &sizing, counts);
-    EVS_TRY(evs_alloc(context, sizing.bytes, &all->tables));
-    evs_tables tables = {.device = all->tables};
-    EVS_HOST_ALLOC(tables.host, written);
-    lay_out(context, all, &tables, counts);
-    const evs_status status = evs_upload(context, all->tables, tables.host, written);
-    free(tables.host);
-    return status;
 }
 
 static evs_status allocate_workspace(evs_context *context, evs_matrices *all, int64_t bytes) {
@@ -111,7 +105,8 @@ evs_status evs_plan_matrices(evs_optimizer *optimizer, size_t workspace_limit) {
     }
     int64_t *counts = NULL;
     EVS_HOST_ALLOC(counts, all->num_pieces);
-    const evs_status status = build_tables(context, all, counts);
+    const evs_status status =
+        evs_build_tables(context, lay_out, &(draft){context, all, counts}, &all->tables);
     free(counts);
     return status;
 }

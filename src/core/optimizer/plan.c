@@ -142,27 +142,26 @@ static void connect_tasks(const evs_optimizer *optimizer, evs_plan *plan) {
     }
 }
 
-/* Returns the bytes that the host writes. */
-static size_t lay_out(const evs_optimizer *optimizer, evs_plan *plan, evs_tables *tables,
-                      int64_t *counts) {
-    add_jobs(optimizer, plan, tables);
-    add_tilings(optimizer, plan, tables, counts);
+typedef struct draft {
+    const evs_optimizer *optimizer;
+    evs_plan *plan;
+    int64_t *counts;
+} draft;
+
+static size_t lay_out(void *what, evs_tables *tables) {
+    const draft *d = what;
+    add_jobs(d->optimizer, d->plan, tables);
+    add_tilings(d->optimizer, d->plan, tables, d->counts);
     const size_t written = tables->bytes;
-    add_scratch(optimizer, plan, tables);
+    add_scratch(d->optimizer, d->plan, tables);
     return written;
 }
 
 static evs_status build_plan(const evs_optimizer *optimizer, evs_plan *plan, int64_t *counts) {
-    evs_tables sizing = {0};
-    const size_t written = lay_out(optimizer, plan, &sizing, counts);
-    EVS_TRY(evs_alloc(optimizer->context, sizing.bytes, &plan->memory));
-    evs_tables tables = {.device = plan->memory};
-    EVS_HOST_ALLOC(tables.host, written);
-    lay_out(optimizer, plan, &tables, counts);
+    EVS_TRY(evs_build_tables(optimizer->context, lay_out, &(draft){optimizer, plan, counts},
+                             &plan->memory));
     connect_tasks(optimizer, plan);
-    const evs_status status = evs_upload(optimizer->context, plan->memory, tables.host, written);
-    free(tables.host);
-    return status;
+    return EVS_OK;
 }
 
 static evs_plan *free_plan(evs_context *context, evs_plan *plan) {
