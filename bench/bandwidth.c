@@ -60,7 +60,7 @@ void bandwidth_prepare(bandwidth_probe *probe, evs_context *context) {
     if (probe->prepared)
         return;
     evs_context_info info = EVS_CONTEXT_INFO_INIT;
-    require(evs_context_describe(context, &info));
+    require(evs_context_get_info(context, &info));
     probe->prepared = true;
     probe->on_gpu = info.device.type != EVS_CPU;
     probe->threads = info.threads;

@@ -12,7 +12,7 @@ int main(int argc, char **argv) {
     run.options.device = run.chosen.device;
     run.options.threads = run.chosen.threads;
     run.context = memory_meter_open(&run.meter, run.options);
-    require(evs_context_describe(run.context, &run.info));
+    require(evs_context_get_info(run.context, &run.info));
 
     for (size_t i = 0; i < sizeof suites / sizeof *suites; i++)
         suites[i](&run);

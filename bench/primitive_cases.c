@@ -16,7 +16,7 @@ static void fill(evs_context *context, void *argument) {
 
 static void compare(evs_context *context, void *argument) {
     const evs_tensor *pair = ((const operands *)argument)->tensors;
-    evs_report report = EVS_REPORT_INIT;
+    evs_compare_report report = EVS_COMPARE_REPORT_INIT;
     require(evs_compare(context, &pair[1], &pair[0], NULL, &report));
     if (!report.ok || report.max_abs.error == 0)
         errx(EXIT_FAILURE, "the arrays should be close but not equal: %s", report.message);

@@ -57,9 +57,9 @@ static int64_t bytes_of(const evs_tensor *tensor) {
 int64_t step_state_bytes(const evs_optimizer *optimizer, int tensors) {
     int64_t bytes = 0;
     for (int param = 0; param < tensors; param++) {
-        evs_named_tensor state[EVS_MAX_STATE];
+        evs_named_tensor state[EVS_MAX_STATE_TENSORS];
         int64_t count = 0;
-        require(evs_optimizer_list_state(optimizer, param, state, EVS_MAX_STATE, &count));
+        require(evs_optimizer_list_state(optimizer, param, state, EVS_MAX_STATE_TENSORS, &count));
         for (int64_t i = 0; i < count; i++)
             if (strcmp(state[i].name, "step") != 0)
                 bytes += bytes_of(&state[i].tensor);

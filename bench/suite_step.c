@@ -83,9 +83,9 @@ static bool create_optimizer(fixture *f) {
         evs_param *param = &f->params[i];
         *param = (evs_param)EVS_PARAM_INIT;
         param->weight = f->weights.tensors[i];
-        param->weights = f->format->weights;
-        param->moments = f->format->moments;
-        param->copy = f->format->copy ? &f->copies.tensors[i] : NULL;
+        param->weight_format = f->format->weights;
+        param->moment_format = f->format->moments;
+        param->half_copy = f->format->copy ? &f->copies.tensors[i] : NULL;
     }
     evs_group group = EVS_GROUP_INIT(f->rule->rule);
     group.amsgrad = f->rule->amsgrad;

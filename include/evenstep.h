@@ -7,7 +7,8 @@
  * - On a GPU the work is queued on the context's stream, and the call returns without waiting
  *   unless it says otherwise. The thread's current device is left as it was.
  * - One thread at a time uses a context and its optimizers. Contexts share no mutable state.
- * - A struct that starts with `size` is initialised with its EVS_*_INIT macro. */
+ * - A struct that starts with `struct_size` is initialised with its EVS_*_INIT macro. Later
+ *   releases may add fields at its end, and will still take it at today's size. */
 #ifndef EVENSTEP_H
 #define EVENSTEP_H
 
@@ -66,7 +67,7 @@ typedef struct evs_allocator {
 } evs_allocator;
 
 typedef struct evs_context_options {
-    size_t size;
+    size_t struct_size;
     evs_device device;
     void *stream;    /* GPU: its cudaStream_t or hipStream_t; NULL is the default stream */
     int32_t threads; /* CPU: 0 follows OpenMP (OMP_NUM_THREADS, torch.set_num_threads) */
@@ -89,7 +90,7 @@ EVS_API void evs_context_destroy(evs_context *context);
 EVS_API evs_status evs_context_set_stream(evs_context *context, void *stream);
 
 typedef struct evs_context_info {
-    size_t size;
+    size_t struct_size;
     evs_device device;
     int32_t threads;  /* that a call made now would use; 0 on a GPU */
     const char *name; /* of the processor or card. The strings live as long as the context */
@@ -99,7 +100,7 @@ typedef struct evs_context_info {
 #define EVS_CONTEXT_INFO_INIT                                                                      \
     { sizeof(evs_context_info), {EVS_CPU, 0}, 0, NULL, NULL }
 
-EVS_API evs_status evs_context_describe(const evs_context *context, evs_context_info *info);
+EVS_API evs_status evs_context_get_info(const evs_context *context, evs_context_info *info);
 
 /* Waits for the work queued on the context's stream. */
 EVS_API evs_status evs_synchronize(evs_context *context);
@@ -191,7 +192,7 @@ typedef enum evs_lr_adjustment {
 
 /* A rule and its hyperparameters. An option that the rule lacks must keep its default. */
 typedef struct evs_group {
-    size_t size;
+    size_t struct_size;
     evs_rule rule;
     bool maximize;
     bool amsgrad;                /* AdamW, Adam */
@@ -215,36 +216,33 @@ typedef struct evs_group {
 } evs_group;
 
 /* The defaults of torch.optim; for their rules, those of transformers.AdamW and of Lion's paper. */
-#define EVS_GROUP_INIT(rule)                                                                       \
-    {                                                                                              \
-        sizeof(evs_group), (rule), false, false, true, false,                                      \
-            EVS_HOST_SCALAR((rule) == EVS_LION ? 1e-4 : 1e-3), 0.9,                                \
-            (rule) == EVS_LION ? 0.99 : 0.999,                                                     \
-            (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6                                                \
-            : (rule) == EVS_MUON             ? 1e-7                                                \
-                                             : 1e-8,                                                           \
-            (rule) == EVS_ADAMW  ? 1e-2                                                            \
-            : (rule) == EVS_MUON ? 0.1                                                             \
-                                 : 0.0,                                                            \
-            -1.0, 0, (rule) == EVS_MUON ? 0.95 : 0.0, 0.0, (rule) == EVS_MUON, false,              \
-            EVS_LR_ADJUSTMENT_ORIGINAL, 5, {                                                       \
-            3.4445, -4.7750, 2.0315                                                                \
-        }                                                                                          \
-    }
+/* clang-format off */
+#define EVS_GROUP_INIT(rule) {                                                                     \
+    sizeof(evs_group), (rule),                                                                     \
+    /* maximize, amsgrad, correct_bias, decoupled_weight_decay */ false, false, true, false,       \
+    /* lr */ EVS_HOST_SCALAR((rule) == EVS_LION ? 1e-4 : 1e-3),                                    \
+    /* beta1, beta2 */ 0.9, (rule) == EVS_LION ? 0.99 : 0.999,                                     \
+    /* eps */ (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6 : (rule) == EVS_MUON ? 1e-7 : 1e-8,          \
+    /* weight_decay */ (rule) == EVS_ADAMW ? 1e-2 : (rule) == EVS_MUON ? 0.1 : 0.0,                \
+    /* step_size, seed */ -1.0, 0,                                                                 \
+    /* momentum, dampening, nesterov */ (rule) == EVS_MUON ? 0.95 : 0.0, 0.0, (rule) == EVS_MUON,  \
+    /* flatten, lr_adjustment */ false, EVS_LR_ADJUSTMENT_ORIGINAL,                                \
+    /* ns_steps, ns_coefficients */ 5, {3.4445, -4.7750, 2.0315}}
+/* clang-format on */
 
 /* docs/formats.md describes the formats, and says which to choose. */
 typedef enum evs_weight_format {
     EVS_WEIGHTS_AUTO = 0,    /* NEAREST for f32 and f64, STOCHASTIC for bf16, MASTER for f16 */
     EVS_WEIGHTS_NEAREST = 1, /* round to nearest even; half weights stall on small updates */
-    EVS_WEIGHTS_MASTER =
-        2, /* f16, bf16: an f32 weight in the state. An element of it that no longer
-              rounds to the half weight is replaced, so loaded weights stay */
+    /* An element of a master that no longer rounds to the half weight is replaced, so that weights
+     * loaded later stay. */
+    EVS_WEIGHTS_MASTER = 2,     /* f16, bf16: an f32 weight in the state */
     EVS_WEIGHTS_STOCHASTIC = 3, /* bf16: round up or down at random, without bias */
     EVS_WEIGHTS_SPLIT8 = 4,     /* bf16: 8 more bits in the state, rounded stochastically */
     EVS_WEIGHTS_SPLIT16 = 5     /* bf16: 16 more bits in the state, which make an exact f32 */
 } evs_weight_format;
 
-#define EVS_INT8_GROUP 32 /* neighbours in the weight's memory order that share a scale */
+#define EVS_INT8_GROUP_SIZE 32 /* neighbours in the weight's memory order that share a scale */
 
 typedef enum evs_moment_format {
     EVS_MOMENTS_AUTO = 0, /* BF16 for a bf16 weight, but with MASTER or SPLIT16; else F32 */
@@ -272,12 +270,12 @@ typedef struct evs_named_tensor {
  * What is lent is used as it stands. The library allocates the rest, in the weight's memory order:
  * zeros, and a master equal to the weight. */
 typedef struct evs_param {
-    size_t size;
+    size_t struct_size;
     const char *name;  /* for messages; may be NULL */
     evs_tensor weight; /* f16, bf16, f32 or f64 */
     int32_t group;     /* index into the optimizer's groups */
-    evs_weight_format weights;
-    evs_moment_format moments;
+    evs_weight_format weight_format;
+    evs_moment_format moment_format;
     bool in_norm; /* false for a replica that another rank counts: it then adds nothing to the
                      norm, but an inf or NaN in it still skips the step */
     const evs_named_tensor *state; /* lent state: any of the names above */
@@ -286,7 +284,7 @@ typedef struct evs_param {
      * has its input's type and shape. */
     const evs_named_tensor *outputs;
     int64_t num_outputs;
-    const evs_tensor *copy; /* f16 or bf16, only written: the new weight rounded to nearest */
+    const evs_tensor *half_copy; /* f16 or bf16, only written: the new weight, rounded to nearest */
     /* The next two key the stochastic rounding: with them, a shard gets the bits of the whole. */
     int64_t id;     /* the same on every rank. Negative: the place in the list */
     int64_t offset; /* of the first element within the whole parameter */
@@ -296,8 +294,7 @@ typedef struct evs_param {
     /* For a shard of Muon's that isn't whole matrices: f32, of the weight's shape, and dense in its
      * memory order. Apply leaves the weight, and writes here what is to be orthogonalised. The
      * caller replaces that by its part of the result, and evs_optimizer_apply_directions updates
-     * the weight.
-     */
+     * the weight. */
     const evs_tensor *direction;
 } evs_param;
 
@@ -309,12 +306,13 @@ typedef struct evs_param {
 
 /* A loss scale that adapts on the device. Multiply the loss by the state "loss_scale". */
 typedef struct evs_loss_scale {
-    size_t size;
+    size_t struct_size;
     double initial;
-    double growth;    /* >= 1: the factor after `interval` steps in a row without a skip */
-    double backoff;   /* in (0, 1]: the factor after a skipped step */
-    int64_t interval; /* >= 1 */
-    double min, max;  /* normal f32 numbers with 0 < min <= initial <= max */
+    double
+        growth_factor; /* >= 1: the factor after `growth_interval` steps in a row without a skip */
+    double backoff_factor;   /* in (0, 1]: the factor after a skipped step */
+    int64_t growth_interval; /* >= 1 */
+    double min, max;         /* normal f32 numbers with 0 < min <= initial <= max */
 } evs_loss_scale;
 
 #define EVS_LOSS_SCALE_INIT                                                                        \
@@ -328,7 +326,7 @@ typedef struct evs_loss_scale {
  *   "loss_scale"     f32  with a dynamic loss scale
  *   "good_steps"     i64  with a dynamic loss scale: steps since it last grew or backed off */
 typedef struct evs_optimizer_options {
-    size_t size;
+    size_t struct_size;
     const evs_group *groups;
     int64_t num_groups;
     const evs_param *params;
@@ -363,7 +361,7 @@ EVS_API evs_status evs_optimizer_set_grad(evs_optimizer *optimizer, int64_t para
                                           const evs_tensor *grad);
 
 #define EVS_WHOLE_OPTIMIZER (-1) /* as `param`: the optimizer's own state */
-#define EVS_MAX_STATE 16         /* no list of state is longer */
+#define EVS_MAX_STATE_TENSORS 16 /* no list of state is longer */
 
 /* Views of the state, lent or owned, to read, save or overwrite. They live as long as the
  * optimizer. The list stores at most `capacity` entries, and `count` says how many there are. */
@@ -381,25 +379,26 @@ EVS_API evs_status evs_optimizer_get_state(const evs_optimizer *optimizer, int64
  *   f16, bf16       f32: a master
  *   bf16            i8 or i16: a remainder
  *   i8, u8: codes   i16: their scales. Groups follow the codes' memory order */
-typedef struct evs_stored {
+typedef struct evs_storage {
     evs_tensor values, extra;
-} evs_stored;
+} evs_storage;
 
 /* Views of what stores "weight", or a moment such as "exp_avg", in whatever format. */
-EVS_API evs_status evs_optimizer_get_stored(const evs_optimizer *optimizer, int64_t param,
-                                            const char *name, evs_stored *stored);
+EVS_API evs_status evs_optimizer_get_storage(const evs_optimizer *optimizer, int64_t param,
+                                             const char *name, evs_storage *storage);
 
 /* Copies numbers of one shape from one format to another, rounding to nearest, with no temporary.
  * It reads or sets a weight in full precision, and converts saved state. The tensors may not
  * overlap, with one exception: if both sides have the same half weight as their values, that stays
  * as it is, and only the master or remainder is converted. u8 codes take a negative number as NaN.
  */
-EVS_API evs_status evs_convert(evs_context *context, const evs_stored *to, const evs_stored *from);
+EVS_API evs_status evs_convert(evs_context *context, const evs_storage *to,
+                               const evs_storage *from);
 
 /* ---- The optimizer: one step -------------------------------------------------------------- */
 
 typedef struct evs_step_options {
-    size_t size;
+    size_t struct_size;
     double max_grad_norm; /* > 0: clips the global L2 norm. INFINITY: no clip */
     /* What the gradients were multiplied by; > 0. On the device: f32, f64 or i32, and a value that
      * isn't positive and finite skips the step. Not together with a dynamic loss scale. */
@@ -436,15 +435,14 @@ EVS_API evs_status evs_optimizer_measure(evs_optimizer *optimizer, const evs_ste
 EVS_API evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_options *options);
 
 /* Ends a step of parameters that have a `direction`: p = p (1 - lr wd) - lr direction, unless it
- * was skipped. Until then the optimizer refuses another. With no such step begun it does nothing.
- */
+ * was skipped. Until then the optimizer refuses another. With none begun it does nothing. */
 EVS_API evs_status evs_optimizer_apply_directions(evs_optimizer *optimizer);
 
 /* ---- Primitives --------------------------------------------------------------------------- */
 
 /* Where evs_norm puts its results. Any of the three may be NULL. */
 typedef struct evs_norm_outputs {
-    size_t size;
+    size_t struct_size;
     bool on_device;      /* they point to the device's memory, and the call doesn't wait */
     double *norm;        /* of all tensors together */
     double *sum_squares; /* unlike the norms, it can overflow or underflow for f64 input */
@@ -473,7 +471,7 @@ EVS_API evs_status evs_normal(evs_context *context, const evs_tensor *out, doubl
                               uint64_t seed, uint64_t offset);
 
 typedef struct evs_matmul_options {
-    size_t size;
+    size_t struct_size;
     bool trans_a, trans_b;
     bool allow_tf32; /* lets a GPU round f32 operands to 10 bits of mantissa */
     double alpha;
@@ -500,7 +498,7 @@ EVS_API evs_status evs_blas_name(evs_context *context, const char **name);
  * and |a - b| <= atol + rtol |b|. Complex numbers use the modulus; an integer difference is exact.
  */
 typedef struct evs_compare_options {
-    size_t size;
+    size_t struct_size;
     const char *name;       /* starts the message; may be NULL */
     double rtol, atol;      /* finite and >= 0 */
     bool equal_nan;         /* NaN passes against NaN */
@@ -510,48 +508,45 @@ typedef struct evs_compare_options {
 #define EVS_COMPARE_OPTIONS_INIT                                                                   \
     { sizeof(evs_compare_options), NULL, 1e-5, 1e-8, false, NULL }
 
-typedef struct evs_value {
+typedef struct evs_element {
     double real, imag;
     int64_t integer; /* exact, for integer types and bool; for u64, cast it to uint64_t */
-} evs_value;
+} evs_element;
 
-typedef struct evs_largest {
+typedef struct evs_max_error {
     double error;
     int64_t index; /* the first that has it; -1 if the error is 0 */
-} evs_largest;
+} evs_max_error;
 
 /* Indices count in row-major order of the shape. The largest errors and `rms` leave out the pairs
  * that hold a NaN or an infinity; the counts show those. */
-typedef struct evs_report {
-    size_t size;
+typedef struct evs_compare_report {
+    size_t struct_size;
     bool ok;
     int64_t count, mismatches;
     int64_t first_index; /* of a mismatch, or -1 */
-    evs_value first_actual, first_expected;
-    evs_largest max_abs; /* |a - b| */
-    evs_largest max_rel; /* |a - b| / |b|: infinite where only b is 0 */
-    evs_largest
-        max_ulp; /* |a - b| / the spacing at |b| of the type with fewer digits (integers: 1) */
+    evs_element first_actual, first_expected;
+    evs_max_error max_abs; /* |a - b| */
+    evs_max_error max_rel; /* |a - b| / |b|: infinite where only b is 0 */
+    evs_max_error max_ulp; /* in the spacing at |b| of the type with fewer digits (integers: 1) */
     int64_t actual_nans, expected_nans; /* a complex number is NaN if a part is, */
     int64_t actual_infs, expected_infs; /* and else infinite if a part is */
     double rms; /* sqrt(sum |a - b|^2 / count) / max(max |a|, max |b|); 0 if no pair differs */
     char message[1024]; /* the verdict in one line, with the first failing index */
-} evs_report;
+} evs_compare_report;
 
-#define EVS_REPORT_INIT                                                                            \
-    {                                                                                              \
-        sizeof(evs_report), false, 0, 0, -1, {0, 0, 0}, {0, 0, 0}, {0, -1}, {0, -1}, {0, -1}, 0,   \
-            0, 0, 0, 0, {                                                                          \
-            0                                                                                      \
-        }                                                                                          \
-    }
+/* clang-format off */
+#define EVS_COMPARE_REPORT_INIT {                                                                  \
+    sizeof(evs_compare_report), false, 0, 0, -1, {0, 0, 0}, {0, 0, 0}, {0, -1}, {0, -1}, {0, -1},  \
+    0, 0, 0, 0, 0, {0}}
+/* clang-format on */
 
 /* Compares two tensors of one shape and any strides: two floating types, two complex types, or one
  * integer type or bool. It waits for the result. A mismatch is not an error: see report->ok. NULL
  * options mean the defaults. */
 EVS_API evs_status evs_compare(evs_context *context, const evs_tensor *actual,
                                const evs_tensor *expected, const evs_compare_options *options,
-                               evs_report *report);
+                               evs_compare_report *report);
 
 #ifdef __cplusplus
 }

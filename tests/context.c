@@ -7,7 +7,7 @@
 
 static evs_context_info describe(const evs_context *context) {
     evs_context_info info = EVS_CONTEXT_INFO_INIT;
-    assert_ok(evs_context_describe(context, &info));
+    assert_ok(evs_context_get_info(context, &info));
     return info;
 }
 
@@ -94,8 +94,8 @@ TEST_ON(ONCE, bad_context_options_are_refused) {
     evs_context_options bad[6];
     for (int i = 0; i < COUNT_OF(bad); i++)
         bad[i] = target_options();
-    bad[0].size = 0;
-    assert_refused(try_options(bad[0]), "options", "size");
+    bad[0].struct_size = 0;
+    assert_refused(try_options(bad[0]), "options", "struct_size");
     bad[1].device.type = (evs_device_type)99;
     assert_refused(try_options(bad[1]), "options.device", "99");
     bad[2].device.index = -1;
@@ -116,10 +116,10 @@ TEST(bad_arguments_are_refused) {
     assert_refused(evs_context_create(NULL, NULL), "context", "NULL");
     assert_refused(evs_context_set_stream(NULL, NULL), "context", "NULL");
     assert_refused(evs_synchronize(NULL), "context", "NULL");
-    assert_refused(evs_context_describe(NULL, &info), "context", "NULL");
-    assert_refused(evs_context_describe(test_context(), NULL), "info", "NULL");
-    info.size = 0;
-    assert_refused(evs_context_describe(test_context(), &info), "info", "size");
+    assert_refused(evs_context_get_info(NULL, &info), "context", "NULL");
+    assert_refused(evs_context_get_info(test_context(), NULL), "info", "NULL");
+    info.struct_size = 0;
+    assert_refused(evs_context_get_info(test_context(), &info), "info", "struct_size");
 }
 
 static void *fail_otherwise(void *unused) {

@@ -73,7 +73,7 @@ static evs_context *open_device(bool force_cpu) {
 static void print_device(evs_context *context) {
     evs_context_info info = EVS_CONTEXT_INFO_INIT;
     const char *blas = NULL;
-    check(evs_context_describe(context, &info));
+    check(evs_context_get_info(context, &info));
     check(evs_blas_name(context, &blas));
     printf("device: %s (%s)\nmatrix products: %s\n", info.name, info.isa, blas);
 }

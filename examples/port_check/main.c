@@ -15,7 +15,7 @@ static evs_context *open_context(const char *role, evs_device_type type, const c
     evs_context *context = NULL;
     check(evs_context_create(&options, &context));
     evs_context_info info = EVS_CONTEXT_INFO_INIT;
-    check(evs_context_describe(context, &info));
+    check(evs_context_get_info(context, &info));
     printf("%s: %s (%s)\n", role, info.name, info.isa);
     return context;
 }
@@ -67,7 +67,7 @@ static bool passes(evs_context *context, const char *name, const evs_tensor *act
     evs_compare_options options = EVS_COMPARE_OPTIONS_INIT;
     options.name = name;
     options.rtol = options.atol = tolerance;
-    evs_report report = EVS_REPORT_INIT;
+    evs_compare_report report = EVS_COMPARE_REPORT_INIT;
     check(evs_compare(context, actual, expected, &options, &report));
     printf("\n%s\n", report.message);
     return report.ok;

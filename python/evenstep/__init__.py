@@ -5,13 +5,13 @@ This module takes any DLPack array and needs no torch. The optimizers are in `ev
 
 from evenstep import _core
 from evenstep._accuracy import NotCloseError, Report, assert_close, compare
-from evenstep._machine import Device, blas_name, devices, self_test
+from evenstep._machine import DeviceInfo, blas_name, devices, self_test
 from evenstep._primitives import fill, matmul, norm, normal, uniform
 
 __version__: str = _core.version
 
 __all__ = [
-    "Device",
+    "DeviceInfo",
     "NotCloseError",
     "Report",
     "assert_close",
@@ -25,3 +25,7 @@ __all__ = [
     "self_test",
     "uniform",
 ]
+
+# A pickle names a class by its module, and the private ones may move.
+for _public in (DeviceInfo, NotCloseError, Report):
+    _public.__module__ = __name__

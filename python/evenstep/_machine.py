@@ -8,7 +8,7 @@ from evenstep import _blas, _core
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceInfo:
     """`device` is "cpu" or "cuda:N". A GPU has 0 threads."""
 
     device: str
@@ -24,12 +24,12 @@ def _parse(device: str) -> tuple[int, int]:
     return int(bool(match[1])), int(match[2] or 0)
 
 
-def devices() -> list[Device]:
+def devices() -> list[DeviceInfo]:
     """The CPU, then each GPU. One that cannot be used is left out, with a warning."""
-    found = [Device("cpu", *_core.describe((0, 0)))]
+    found = [DeviceInfo("cpu", *_core.describe((0, 0)))]
     try:
         found.extend(
-            Device(f"cuda:{i}", *_core.describe((1, i))) for i in range(_core.count_gpus())
+            DeviceInfo(f"cuda:{i}", *_core.describe((1, i))) for i in range(_core.count_gpus())
         )
     except RuntimeError as error:
         warnings.warn(str(error), RuntimeWarning, stacklevel=2)

@@ -135,8 +135,8 @@ static bool read_param(PyObject *member, evs_param *param, evs_tensor *direction
     param->offset = offset;
     param->in_norm = in_norm;
     param->direction = shard == Py_None ? NULL : direction;
-    param->weights = (evs_weight_format)weights;
-    param->moments = (evs_moment_format)moments;
+    param->weight_format = (evs_weight_format)weights;
+    param->moment_format = (evs_moment_format)moments;
     return read_tensor(weight, param->name, &param->weight) &&
            (shard == Py_None || read_tensor(shard, "direction", direction)) &&
            read_state(state, &param->state, &param->num_state);

@@ -19,7 +19,7 @@ static PyObject *describe(PyObject *module, PyObject *pair) {
     (void)module;
     const evs_context *context = context_of(pair);
     evs_context_info info = EVS_CONTEXT_INFO_INIT;
-    if (!context || !succeeded(evs_context_describe(context, &info)))
+    if (!context || !succeeded(evs_context_get_info(context, &info)))
         return NULL;
     return Py_BuildValue("ssi", info.name, info.isa, info.threads);
 }
@@ -40,7 +40,7 @@ static bool train(evs_context *context, const evs_tensor *weight, const evs_tens
     group.weight_decay = 0.5;
     evs_param param = EVS_PARAM_INIT;
     param.weight = *weight;
-    const evs_optimizer_options options = {.size = sizeof options,
+    const evs_optimizer_options options = {.struct_size = sizeof options,
                                            .groups = &group,
                                            .num_groups = 1,
                                            .params = &param,

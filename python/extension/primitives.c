@@ -69,7 +69,7 @@ static PyObject *random_numbers(PyObject *module, PyObject *args) {
 /* The arrays are the values and extra of `from`, then of `to`. Values stand in for an absent extra.
  */
 static evs_status run_convert(evs_context *context, const array *arrays, void *objects) {
-    evs_stored sides[2] = {{.values = arrays[0].tensor}, {.values = arrays[2].tensor}};
+    evs_storage sides[2] = {{.values = arrays[0].tensor}, {.values = arrays[2].tensor}};
     for (int i = 1; i < 4; i += 2)
         if (((PyObject **)objects)[i] != ((PyObject **)objects)[i - 1])
             sides[i / 2].extra = arrays[i].tensor;
@@ -110,7 +110,7 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
 typedef struct comparison {
     evs_compare_options options;
     bool masked;
-    evs_report report;
+    evs_compare_report report;
     evs_tensor actual;
 } comparison;
 
@@ -133,7 +133,7 @@ static PyObject *index_object(const evs_tensor *tensor, int64_t flat) {
     return index;
 }
 
-static PyObject *value_object(const comparison *c, evs_value value) {
+static PyObject *value_object(const comparison *c, evs_element value) {
     const evs_dtype dtype = c->actual.dtype;
     if (c->report.ok)
         return Py_NewRef(Py_None);
@@ -149,7 +149,7 @@ static PyObject *value_object(const comparison *c, evs_value value) {
 
 /* The fields of evenstep.Report, in order. */
 static PyObject *report_object(const comparison *c) {
-    const evs_report *r = &c->report;
+    const evs_compare_report *r = &c->report;
     return Py_BuildValue(
         "NLLNNNdNdNdNLLLLdN", PyBool_FromLong(r->ok), (long long)r->count, (long long)r->mismatches,
         index_object(&c->actual, r->first_index), value_object(c, r->first_actual),
@@ -165,7 +165,7 @@ static PyObject *compare(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *objects[3];
     int equal_nan = 0;
-    comparison c = {.options = EVS_COMPARE_OPTIONS_INIT, .report = EVS_REPORT_INIT};
+    comparison c = {.options = EVS_COMPARE_OPTIONS_INIT, .report = EVS_COMPARE_REPORT_INIT};
     if (!PyArg_ParseTuple(args, "OOOzddp", &objects[0], &objects[1], &objects[2], &c.options.name,
                           &c.options.rtol, &c.options.atol, &equal_nan))
         return NULL;

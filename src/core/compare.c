@@ -86,7 +86,7 @@ static evs_status find(evs_context *context, evs_compare_task *task, evs_finding
 }
 
 static evs_status fetch_value(evs_context *context, const evs_view *view, int64_t index,
-                              evs_value *value) {
+                              evs_element *value) {
     const size_t size = evs_dtype_size(view->dtype);
     evs_run row = {0, 0};
     const int64_t offset = next_offset(view_operand(view).layout, index, &row);
@@ -102,13 +102,13 @@ static evs_status fetch_value(evs_context *context, const evs_view *view, int64_
     return status;
 }
 
-static evs_largest largest_of(const evs_findings *findings, int kind) {
+static evs_max_error largest_of(const evs_findings *findings, int kind) {
     const double error = findings->tally.errors[kind];
-    return (evs_largest){error, error > 0 ? findings->indices[kind] : -1};
+    return (evs_max_error){error, error > 0 ? findings->indices[kind] : -1};
 }
 
 static void fill_report(const evs_compare_task *task, const evs_findings *findings,
-                        evs_report *report) {
+                        evs_compare_report *report) {
     const int64_t *counts = findings->tally.counts;
     report->count = task->actual.count;
     report->mismatches = counts[EVS_COUNT_MISMATCHES];
@@ -129,7 +129,7 @@ static void fill_report(const evs_compare_task *task, const evs_findings *findin
 __attribute__((noinline)) static evs_status compare(evs_context *context, const evs_tensor *actual,
                                                     const evs_tensor *expected,
                                                     const evs_compare_options *options,
-                                                    evs_report *report) {
+                                                    evs_compare_report *report) {
     EVS_TRY(check_inputs(context, actual, expected, options));
     const evs_order order = evs_row_major_order(actual->ndim);
     evs_compare_task task = {.actual = evs_make_view(actual, order),
@@ -145,7 +145,7 @@ __attribute__((noinline)) static evs_status compare(evs_context *context, const 
     if (task.actual.count > 0)
         EVS_TRY(find(context, &task, &findings));
 
-    evs_report result = EVS_REPORT_INIT;
+    evs_compare_report result = EVS_COMPARE_REPORT_INIT;
     fill_report(&task, &findings, &result);
     if (!result.ok) {
         EVS_TRY(fetch_value(context, &task.actual, result.first_index, &result.first_actual));
@@ -157,10 +157,10 @@ __attribute__((noinline)) static evs_status compare(evs_context *context, const 
 }
 
 evs_status evs_compare(evs_context *context, const evs_tensor *actual, const evs_tensor *expected,
-                       const evs_compare_options *options, evs_report *report) {
+                       const evs_compare_options *options, evs_compare_report *report) {
     EVS_REQUIRE_POINTER(context);
     EVS_REQUIRE_POINTER(report);
-    EVS_REQUIRE_SIZE(report, "report.", EVS_REPORT_INIT);
+    EVS_REQUIRE_SIZE(report, "report.", EVS_COMPARE_REPORT_INIT);
     EVS_REQUIRE(!context->backend->capturing(context),
                 "context: a comparison waits for its result, so no graph can capture it");
     const evs_compare_options defaults = EVS_COMPARE_OPTIONS_INIT;

@@ -101,7 +101,7 @@ evs_status evs_context_set_stream(evs_context *context, void *stream) {
     return EVS_OK;
 }
 
-evs_status evs_context_describe(const evs_context *context, evs_context_info *info) {
+evs_status evs_context_get_info(const evs_context *context, evs_context_info *info) {
     EVS_REQUIRE_POINTER(context);
     EVS_REQUIRE_POINTER(info);
     EVS_REQUIRE_SIZE(info, "info.", EVS_CONTEXT_INFO_INIT);

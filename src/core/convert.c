@@ -2,16 +2,16 @@
 #include "core/error.h"
 #include "core/order.h"
 #include "core/overlap.h"
-#include "core/stored.h"
+#include "core/storage.h"
 
-static bool holds_codes(const evs_stored *stored) {
-    return evs_is(stored->values.dtype, EVS_CODES);
+static bool holds_codes(const evs_storage *storage) {
+    return evs_is(storage->values.dtype, EVS_CODES);
 }
 
-static evs_status check_extra(evs_device device, const evs_stored *stored) {
-    const evs_tensor *values = &stored->values;
-    const evs_tensor *extra = &stored->extra;
-    if (holds_codes(stored)) {
+static evs_status check_extra(evs_device device, const evs_storage *storage) {
+    const evs_tensor *values = &storage->values;
+    const evs_tensor *extra = &storage->extra;
+    if (holds_codes(storage)) {
         EVS_REQUIRE(extra->dtype, "is absent, but codes need their scales");
         return evs_check_scales(device, extra, evs_count(values));
     }
@@ -24,17 +24,17 @@ static evs_status check_extra(evs_device device, const evs_stored *stored) {
     return evs_check_same_shape(extra, values->ndim, values->shape, "the values");
 }
 
-static evs_status check_stored(evs_device device, const evs_stored *stored) {
-    const evs_tensor *values = &stored->values;
+static evs_status check_storage(evs_device device, const evs_storage *storage) {
+    const evs_tensor *values = &storage->values;
     EVS_TRY_AT(evs_check_tensor(device, values, EVS_HALVES | EVS_ONLY(EVS_F32) | EVS_CODES),
                "values: ");
-    if (holds_codes(stored))
+    if (holds_codes(storage))
         EVS_TRY_AT(evs_check_codes(values, evs_memory_order(values)), "values: ");
-    EVS_TRY_AT(check_extra(device, stored), "extra: ");
+    EVS_TRY_AT(check_extra(device, storage), "extra: ");
     return EVS_OK;
 }
 
-static evs_status check_apart(const evs_stored *to, const evs_stored *from, bool same_values) {
+static evs_status check_apart(const evs_storage *to, const evs_storage *from, bool same_values) {
     const evs_tensor *tensors[] = {&to->extra, &to->values, &from->values, &from->extra};
     const char *names[] = {"to.extra", "to.values", "from.values", "from.extra"};
     for (int i = 0; i < (same_values ? 1 : 2); i++) {
@@ -48,25 +48,25 @@ static evs_status check_apart(const evs_stored *to, const evs_stored *from, bool
     return EVS_OK;
 }
 
-static evs_stored_view make_view(const evs_stored *stored, evs_order order) {
-    const evs_dtype extra = stored->extra.dtype;
-    evs_stored_view view = {evs_make_view(&stored->values, order),
-                            {.data = stored->extra.data},
-                            extra == EVS_F32   ? EVS_WEIGHTS_MASTER
-                            : extra == EVS_I16 ? EVS_WEIGHTS_SPLIT16
-                            : extra == EVS_I8  ? EVS_WEIGHTS_SPLIT8
-                                               : EVS_WEIGHTS_NEAREST};
-    if (extra && !holds_codes(stored))
-        view.extra = evs_make_view(&stored->extra, order);
+static evs_storage_view make_view(const evs_storage *storage, evs_order order) {
+    const evs_dtype extra = storage->extra.dtype;
+    evs_storage_view view = {evs_make_view(&storage->values, order),
+                             {.data = storage->extra.data},
+                             extra == EVS_F32   ? EVS_WEIGHTS_MASTER
+                             : extra == EVS_I16 ? EVS_WEIGHTS_SPLIT16
+                             : extra == EVS_I8  ? EVS_WEIGHTS_SPLIT8
+                                                : EVS_WEIGHTS_NEAREST};
+    if (extra && !holds_codes(storage))
+        view.extra = evs_make_view(&storage->extra, order);
     return view;
 }
 
-evs_status evs_convert(evs_context *context, const evs_stored *to, const evs_stored *from) {
+evs_status evs_convert(evs_context *context, const evs_storage *to, const evs_storage *from) {
     EVS_REQUIRE_POINTER(context);
     EVS_REQUIRE_POINTER(to);
     EVS_REQUIRE_POINTER(from);
-    EVS_TRY_AT(check_stored(context->device, to), "to.");
-    EVS_TRY_AT(check_stored(context->device, from), "from.");
+    EVS_TRY_AT(check_storage(context->device, to), "to.");
+    EVS_TRY_AT(check_storage(context->device, from), "from.");
     EVS_TRY_AT(evs_check_same_shape(&to->values, from->values.ndim, from->values.shape, "from"),
                "to.values: ");
     const evs_order order = evs_memory_order(holds_codes(from) ? &from->values : &to->values);

@@ -41,11 +41,12 @@ void evs_prefix_error(const char *format, ...) __attribute__((format(printf, 1, 
 
 #define EVS_REQUIRE_POINTER(argument) EVS_REQUIRE(argument, #argument ": is NULL")
 
-/* For a struct that starts with its size. */
+/* For a struct that starts with its size. None has had another yet. */
 #define EVS_REQUIRE_SIZE(pointer, prefix, macro)                                                   \
-    EVS_REQUIRE((pointer)->size == sizeof *(pointer),                                              \
-                prefix "size: is %zu, not %zu; initialise the struct with " #macro,                \
-                (pointer)->size, sizeof *(pointer))
+    EVS_REQUIRE((pointer)->struct_size == sizeof *(pointer),                                       \
+                prefix "struct_size: is %zu, not %zu; initialise the struct with " #macro          \
+                       " of evenstep " EVS_VERSION " or earlier",                                  \
+                (pointer)->struct_size, sizeof *(pointer))
 
 /* Zeroed host memory, or NULL with the message set. No elements give a valid pointer too. */
 void *evs_host_alloc(size_t count, size_t size);

@@ -7,7 +7,8 @@
 
 #include "core/tensor.h"
 
-__attribute__((format(printf, 2, 3))) static void say(evs_report *report, const char *format, ...) {
+__attribute__((format(printf, 2, 3))) static void say(evs_compare_report *report,
+                                                      const char *format, ...) {
     const size_t length = strlen(report->message);
     va_list arguments;
     va_start(arguments, format);
@@ -25,7 +26,7 @@ static evs_shape_text format_index(const evs_tensor *tensor, int64_t flat) {
 }
 
 /* With enough digits to tell any two numbers of the type apart. */
-static void say_value(evs_report *report, evs_value value, evs_dtype dtype) {
+static void say_value(evs_compare_report *report, evs_element value, evs_dtype dtype) {
     const int digits = dtype == EVS_F64 || dtype == EVS_COMPLEX128 ? 17 : 9;
     if (evs_is(dtype, EVS_FLOATS))
         say(report, "%.*g", digits, value.real);
@@ -37,20 +38,21 @@ static void say_value(evs_report *report, evs_value value, evs_dtype dtype) {
         say(report, "%" PRId64, value.integer);
 }
 
-static void say_largest(evs_report *report, const char *kind, evs_largest largest,
+static void say_largest(evs_compare_report *report, const char *kind, evs_max_error largest,
                         const evs_tensor *tensor) {
     if (largest.index >= 0)
         say(report, "; max %s %.3g at %s", kind, largest.error,
             format_index(tensor, largest.index).text);
 }
 
-static void say_counts(evs_report *report, const char *kind, int64_t actual, int64_t expected) {
+static void say_counts(evs_compare_report *report, const char *kind, int64_t actual,
+                       int64_t expected) {
     if (actual || expected)
         say(report, "; %s: %" PRId64 " in actual, %" PRId64 " in expected", kind, actual, expected);
 }
 
-void evs_word_report(evs_report *report, const evs_tensor *actual, const evs_tensor *expected,
-                     const evs_compare_options *options) {
+void evs_word_report(evs_compare_report *report, const evs_tensor *actual,
+                     const evs_tensor *expected, const evs_compare_options *options) {
     report->message[0] = '\0';
     if (options->name)
         say(report, "%.300s: ", options->name);

@@ -55,13 +55,13 @@ EVS_INLINE void judge_finite(const evs_compare_task *task, double distance, doub
 }
 
 /* At the ends of f64's range a difference or modulus would overflow, or a modulus lose digits. */
-EVS_INLINE double safe_unit(evs_value a, evs_value b) {
+EVS_INLINE double safe_unit(evs_element a, evs_element b) {
     const double imag = larger(fabs(a.imag), fabs(b.imag));
     const double most = larger(larger(fabs(a.real), fabs(b.real)), imag);
     return most > 0x1p1021 ? 0.25 : most < 0x1p-900 && imag > 0 ? 0x1p200 : 1;
 }
 
-EVS_INLINE void judge_integers(const evs_compare_task *task, evs_value a, evs_value b,
+EVS_INLINE void judge_integers(const evs_compare_task *task, evs_element a, evs_element b,
                                evs_judgement *result) {
     const uint64_t x = (uint64_t)a.integer;
     const uint64_t y = (uint64_t)b.integer;
@@ -73,7 +73,7 @@ EVS_INLINE void judge_integers(const evs_compare_task *task, evs_value a, evs_va
     result->counts[EVS_COUNT_MISMATCHES] = bound < 0x1p64 && distance > (uint64_t)bound;
 }
 
-EVS_INLINE void judge_floats(const evs_compare_task *task, evs_value a, evs_value b,
+EVS_INLINE void judge_floats(const evs_compare_task *task, evs_element a, evs_element b,
                              evs_judgement *result) {
     const bool a_finite = is_finite(a.real) && is_finite(a.imag);
     const bool b_finite = is_finite(b.real) && is_finite(b.imag);
@@ -103,15 +103,15 @@ typedef struct evs_walk {
     evs_run actual, expected, mask;
 } evs_walk;
 
-EVS_INLINE evs_value next_value(const evs_view *view, int64_t index, evs_run *run) {
+EVS_INLINE evs_element next_value(const evs_view *view, int64_t index, evs_run *run) {
     return read_element(view->data, view->dtype,
                         next_offset(view_operand(view).layout, index, run));
 }
 
 EVS_INLINE evs_judgement judge_element(const evs_compare_task *task, int64_t index,
                                        evs_walk *walk) {
-    const evs_value a = next_value(&task->actual, index, &walk->actual);
-    const evs_value b = next_value(&task->expected, index, &walk->expected);
+    const evs_element a = next_value(&task->actual, index, &walk->actual);
+    const evs_element b = next_value(&task->expected, index, &walk->expected);
     evs_judgement result = {{0}, 0, 0, {false}};
     if (task->actual.dtype >= EVS_BOOL)
         judge_integers(task, a, b, &result);

@@ -18,7 +18,8 @@ enum {
 };
 
 EVS_INLINE uint32_t load_offset(const void *scales, int64_t index) {
-    return ((const uint16_t *)scales)[(uint64_t)index / EVS_INT8_GROUP] + (uint32_t)LEAST_OFFSET;
+    return ((const uint16_t *)scales)[(uint64_t)index / EVS_INT8_GROUP_SIZE] +
+           (uint32_t)LEAST_OFFSET;
 }
 
 EVS_INLINE vreal load_codes(evs_operand codes, uint32_t offset, evs_place at) {
@@ -51,8 +52,8 @@ EVS_INLINE void store_codes(evs_operand codes, void *scales, evs_place first, co
     }
     const vbits offset =
         vmax_signed((peak & -one) - (has_sign ? 127 : 255) * one, vsplat_bits(LEAST_OFFSET * one));
-    if ((uint64_t)first.index % EVS_INT8_GROUP == 0)
-        ((uint16_t *)scales)[(uint64_t)first.index / EVS_INT8_GROUP] =
+    if ((uint64_t)first.index % EVS_INT8_GROUP_SIZE == 0)
+        ((uint16_t *)scales)[(uint64_t)first.index / EVS_INT8_GROUP_SIZE] =
             (uint16_t)(offset[0] / one - LEAST_OFFSET);
     EVS_EACH_VECTOR (k, GROUP_VECTORS) {
         const vbits code = vmax_signed(levels[k] - offset, vsplat_bits(has_sign ? 0 : one))

@@ -6,18 +6,18 @@
 #include "math/weights.h"
 #include "math/write_task.h"
 
-EVS_INLINE bool holds_codes(const evs_stored_view *stored) {
-    return stored->values.dtype == EVS_I8 || stored->values.dtype == EVS_U8;
+EVS_INLINE bool holds_codes(const evs_storage_view *storage) {
+    return storage->values.dtype == EVS_I8 || storage->values.dtype == EVS_U8;
 }
 
-EVS_INLINE evs_weight view_weight(const evs_stored_view *stored) {
-    const evs_weight weight = {stored->format, view_operand(&stored->values),
-                               view_operand(&stored->extra)};
+EVS_INLINE evs_weight view_weight(const evs_storage_view *storage) {
+    const evs_weight weight = {storage->format, view_operand(&storage->values),
+                               view_operand(&storage->extra)};
     return weight;
 }
 
 /* Any NaN comes as the quiet one. */
-EVS_INLINE vreal load_stored(const evs_stored_view *from, evs_place at) {
+EVS_INLINE vreal load_stored(const evs_storage_view *from, evs_place at) {
     const vreal x = holds_codes(from) ? load_codes(view_operand(&from->values),
                                                    load_offset(from->extra.data, at.index), at)
                                       : load_full_weight(view_weight(from), at);

@@ -25,8 +25,8 @@ EVS_INLINE int64_t read_integer(const void *data, evs_dtype dtype, int64_t offse
     }
 }
 
-EVS_INLINE evs_value read_element(const void *data, evs_dtype dtype, int64_t offset) {
-    evs_value value = {0, 0, 0};
+EVS_INLINE evs_element read_element(const void *data, evs_dtype dtype, int64_t offset) {
+    evs_element value = {0, 0, 0};
     switch (dtype) {
     case EVS_F16:
         value.real = f16_to_f32(((const uint16_t *)data)[offset]);

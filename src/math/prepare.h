@@ -30,10 +30,10 @@ EVS_INLINE void adapt_loss_scale(const evs_loss_scale *policy, bool skip, float 
                                  int64_t *good_steps) {
     double next = *scale;
     if (skip) {
-        next *= policy->backoff;
+        next *= policy->backoff_factor;
         *good_steps = 0;
-    } else if (++*good_steps >= policy->interval) {
-        next *= policy->growth;
+    } else if (++*good_steps >= policy->growth_interval) {
+        next *= policy->growth_factor;
         *good_steps = 0;
     }
     /* Written so that a NaN, which only a caller could have stored, becomes the floor. */

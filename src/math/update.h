@@ -87,9 +87,9 @@ EVS_INLINE void pass_slot(evs_work work, int slot, evs_place at) {
         evs_staging staging;
         stage(&staging, from, at, size);
         unstage(to, at, &staging, size);
-    } else if (at.index % EVS_INT8_GROUP == 0) {
-        move_element(to.data, at.index / EVS_INT8_GROUP, from.data, at.index / EVS_INT8_GROUP,
-                     size);
+    } else if (at.index % EVS_INT8_GROUP_SIZE == 0) {
+        move_element(to.data, at.index / EVS_INT8_GROUP_SIZE, from.data,
+                     at.index / EVS_INT8_GROUP_SIZE, size);
     }
 }
 

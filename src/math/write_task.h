@@ -13,14 +13,14 @@ typedef struct evs_fill_task {
     __attribute__((aligned(16))) uint8_t pattern[EVS_PATTERN_BYTES];
 } evs_fill_task;
 
-/* An evs_stored, with its elements numbered alike on both sides of a conversion. */
-typedef struct evs_stored_view {
+/* An evs_storage, with its elements numbered alike on both sides of a conversion. */
+typedef struct evs_storage_view {
     evs_view values, extra;
     evs_weight_format format; /* unless the values are codes */
-} evs_stored_view;
+} evs_storage_view;
 
 typedef struct evs_convert_task {
-    evs_stored_view to, from;
+    evs_storage_view to, from;
     bool same_values; /* which stay */
 } evs_convert_task;
 

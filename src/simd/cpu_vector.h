@@ -4,7 +4,7 @@
 
 #define CHAINS 4
 #define NANS_ARE_POSITIVE false
-#define GROUP_VECTORS (EVS_INT8_GROUP / LANES)
+#define GROUP_VECTORS (EVS_INT8_GROUP_SIZE / LANES)
 
 typedef real vreal __attribute__((vector_size(LANES * sizeof(real))));
 typedef real_bits vbits __attribute__((vector_size(LANES * sizeof(real))));

@@ -204,7 +204,7 @@ EVS_INLINE vbits vmax_signed(vbits a, vbits b) {
 EVS_INLINE vbits vgroup_max(vbits x) {
     uint32_t most = x[0];
     EVS_UNROLL for (int i = 1; i < LANES; i++) most = max(most, x[i]);
-    EVS_UNROLL for (int distance = 1; distance < EVS_INT8_GROUP / LANES; distance *= 2) most =
+    EVS_UNROLL for (int distance = 1; distance < EVS_INT8_GROUP_SIZE / LANES; distance *= 2) most =
         max(most, warp_exchange(most, distance));
     return most;
 }

@@ -24,7 +24,7 @@
  *   vsplat_bits, vlane_numbers        in f32 only, as are the next four
  *   vmin_unsigned, vmax_unsigned, vmin_signed, vmax_signed   of vbits
  *   vload_u8, vload_i8, vload_i16, vstore_high8         integers to and from vbits
- *   GROUP_VECTORS             this thread's vectors in a group of EVS_INT8_GROUP elements
+ *   GROUP_VECTORS             this thread's vectors in a group of EVS_INT8_GROUP_SIZE elements
  *   vgroup_max                in every lane, the largest lane of all threads that share a group
  *   vstream, vstream_end      on a CPU, in f32 only: aligned stores past the caches
  *   vector_aligned(address, element size)              whether the loads and stores may be used */

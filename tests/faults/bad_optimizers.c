@@ -10,7 +10,7 @@ static evs_optimizer *some_optimizer(trial *t) {
 
 static evs_group some_group(trial *t, evs_group g) {
     const double below_one = nextafter(1, 0);
-    g.size = some_size(t, "groups[0].size", g.size);
+    g.struct_size = some_size(t, "groups[0].struct_size", g.struct_size);
     g.rule = (evs_rule)some_i32(t, "groups[0].rule", (int32_t)g.rule, 0, 99);
     g.lr = some_scalar(t, "groups[0].lr", 0.5, 0, DBL_MAX);
     g.beta1 = some_real(t, "groups[0].beta1", g.beta1, 0, below_one);
@@ -29,11 +29,11 @@ static evs_group some_group(trial *t, evs_group g) {
 
 static evs_loss_scale some_loss_scale(trial *t) {
     evs_loss_scale s = EVS_LOSS_SCALE_INIT;
-    s.size = some_size(t, "loss_scale.size", s.size);
+    s.struct_size = some_size(t, "loss_scale.struct_size", s.struct_size);
     s.initial = some_real(t, "loss_scale.initial", s.initial, s.min, s.max);
-    s.growth = some_real(t, "loss_scale.growth", s.growth, 1, DBL_MAX);
-    s.backoff = some_real(t, "loss_scale.backoff", s.backoff, DBL_TRUE_MIN, 1);
-    s.interval = some_i64(t, "loss_scale.interval", s.interval, 1, INT64_MAX);
+    s.growth_factor = some_real(t, "loss_scale.growth_factor", s.growth_factor, 1, DBL_MAX);
+    s.backoff_factor = some_real(t, "loss_scale.backoff_factor", s.backoff_factor, DBL_TRUE_MIN, 1);
+    s.growth_interval = some_i64(t, "loss_scale.growth_interval", s.growth_interval, 1, INT64_MAX);
     s.max = some_real(t, "loss_scale.max", s.max, s.min, FLT_MAX);
     s.min = some_real(t, "loss_scale.min", s.min, FLT_MIN, FLT_MAX);
     return s;
@@ -46,16 +46,17 @@ static const char *some_name(trial *t, const char *name, const char *good) {
 
 static evs_param some_param(trial *t) {
     evs_param p = EVS_PARAM_INIT;
-    p.size = some_size(t, "params[0].size", p.size);
+    p.struct_size = some_size(t, "params[0].struct_size", p.struct_size);
     p.weight = some_tensor(t, "params[0].weight", t->dtype);
     p.group = some_i32(t, "params[0].group", 0, 0, 0);
-    p.weights = (evs_weight_format)some_i32(t, "params[0].weights", 0, 0, EVS_WEIGHTS_SPLIT16);
-    p.moments =
-        (evs_moment_format)some_i32(t, "params[0].moments", EVS_MOMENTS_F32, 0, EVS_MOMENTS_INT8);
+    p.weight_format =
+        (evs_weight_format)some_i32(t, "params[0].weight_format", 0, 0, EVS_WEIGHTS_SPLIT16);
+    p.moment_format = (evs_moment_format)some_i32(t, "params[0].moment_format", EVS_MOMENTS_F32, 0,
+                                                  EVS_MOMENTS_INT8);
     p.offset = some_i64(t, "params[0].offset", 0, 0, INT64_C(1) << 62);
     p.row_length = some_i64(t, "params[0].row_length", 0, 0, INT64_MAX);
-    p.num_state = some_i64(t, "params[0].num_state", 1, 0, EVS_MAX_STATE);
-    p.num_outputs = some_i64(t, "params[0].num_outputs", 1, 0, EVS_MAX_STATE);
+    p.num_state = some_i64(t, "params[0].num_state", 1, 0, EVS_MAX_STATE_TENSORS);
+    p.num_outputs = some_i64(t, "params[0].num_outputs", 1, 0, EVS_MAX_STATE_TENSORS);
     return p;
 }
 
@@ -70,8 +71,8 @@ static evs_status create(trial *t, evs_rule rule) {
     evs_named_tensor output = {.name = some_name(t, "params[0].outputs", "weight")};
     output.tensor = some_tensor(t, "params[0].outputs", t->dtype);
     param.outputs = or_null(t, "params[0].outputs", &output);
-    evs_tensor copy = some_tensor(t, "params[0].copy", EVS_BF16);
-    param.copy = &copy;
+    evs_tensor copy = some_tensor(t, "params[0].half_copy", EVS_BF16);
+    param.half_copy = &copy;
     evs_tensor direction;
     if (rule == EVS_MUON) {
         direction = some_tensor(t, "params[0].direction", EVS_F32);
@@ -81,13 +82,13 @@ static evs_status create(trial *t, evs_rule rule) {
                               evs_tensor_view(test_device(), next_slot(t), EVS_F64, 0, NULL)};
 
     evs_optimizer_options options = EVS_OPTIMIZER_OPTIONS_INIT;
-    options.size = some_size(t, "options.size", options.size);
+    options.struct_size = some_size(t, "options.struct_size", options.struct_size);
     options.groups = or_null(t, "options.groups", &group);
     options.num_groups = some_i64(t, "options.num_groups", 1, 0, EVS_MAX_PARAMS);
     options.params = or_null(t, "options.params", &param);
     options.num_params = some_i64(t, "options.num_params", 1, 0, EVS_MAX_PARAMS);
     options.state = or_null(t, "options.state", &total);
-    options.num_state = some_i64(t, "options.num_state", 1, 0, EVS_MAX_STATE);
+    options.num_state = some_i64(t, "options.num_state", 1, 0, EVS_MAX_STATE_TENSORS);
     options.loss_scale = &loss_scale;
     evs_status status =
         evs_optimizer_create(or_null(t, "context", test_context()), or_null(t, "options", &options),
@@ -121,9 +122,10 @@ static evs_status set_grad(trial *t) {
 }
 
 static evs_status list_state(trial *t) {
-    return evs_optimizer_list_state(
-        some_optimizer(t), some_i64(t, "param", 0, WHOLE, 0), or_null(t, "list", t->out->list),
-        some_i64(t, "capacity", EVS_MAX_STATE, 0, INT64_MAX), or_null(t, "count", &t->out->count));
+    return evs_optimizer_list_state(some_optimizer(t), some_i64(t, "param", 0, WHOLE, 0),
+                                    or_null(t, "list", t->out->list),
+                                    some_i64(t, "capacity", EVS_MAX_STATE_TENSORS, 0, INT64_MAX),
+                                    or_null(t, "count", &t->out->count));
 }
 
 static evs_status get_state(trial *t) {
@@ -132,10 +134,10 @@ static evs_status get_state(trial *t) {
                                    or_null(t, "tensor", &t->out->tensor));
 }
 
-static evs_status get_stored(trial *t) {
-    return evs_optimizer_get_stored(some_optimizer(t), some_i64(t, "param", 0, 0, 0),
-                                    some_name(t, "name", "exp_avg"),
-                                    or_null(t, "stored", &t->out->stored));
+static evs_status get_storage(trial *t) {
+    return evs_optimizer_get_storage(some_optimizer(t), some_i64(t, "param", 0, 0, 0),
+                                     some_name(t, "name", "exp_avg"),
+                                     or_null(t, "storage", &t->out->storage));
 }
 
 static evs_status step_or_half(trial *t) {
@@ -144,7 +146,7 @@ static evs_status step_or_half(trial *t) {
     int which = roll(&t->dice, COUNT_OF(calls));
     evs_step_options o = EVS_STEP_OPTIONS_INIT;
     o.zero_grads = one_in(&t->dice, 2);
-    o.size = some_size(t, "options.size", o.size);
+    o.struct_size = some_size(t, "options.struct_size", o.struct_size);
     o.max_grad_norm = some_real(t, "options.max_grad_norm", INFINITY, DBL_TRUE_MIN, INFINITY);
     o.grad_scale = some_scalar(t, "options.grad_scale", 1, DBL_TRUE_MIN, DBL_MAX);
     o.found_inf = some_scalar(t, "options.found_inf", 0, -INFINITY, INFINITY);
@@ -162,9 +164,9 @@ TEST(creating) {
 }
 
 TEST(using) {
-    const entry_point points[] = {{"set_group", set_group},   {"set_grad", set_grad},
-                                  {"list_state", list_state}, {"get_state", get_state},
-                                  {"get_stored", get_stored}, {"step", step_or_half},
-                                  {"finish", finish}};
+    const entry_point points[] = {
+        {"set_group", set_group}, {"set_grad", set_grad},       {"list_state", list_state},
+        {"get_state", get_state}, {"get_storage", get_storage}, {"step", step_or_half},
+        {"finish", finish}};
     check_bad_calls(points, COUNT_OF(points), ALL_BAD_CALLS / 4);
 }

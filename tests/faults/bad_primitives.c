@@ -15,7 +15,7 @@ static evs_status device_count(trial *t) {
 static evs_status context_create(trial *t) {
     const evs_allocator incomplete = {0};
     evs_context_options o = target_options();
-    o.size = some_size(t, "options.size", o.size);
+    o.struct_size = some_size(t, "options.struct_size", o.struct_size);
     o.device.type =
         (evs_device_type)some_i32(t, "options.device.type", (int32_t)o.device.type, 0, 99);
     o.device.index = some_i32(t, "options.device.index", 0, 0, INT32_MAX);
@@ -29,9 +29,9 @@ static evs_status context_create(trial *t) {
 
 static evs_status describe(trial *t) {
     evs_context_info *info = &t->out->info;
-    info->size = some_size(t, "info.size", sizeof *info);
-    evs_status status = evs_context_describe(some_context(t), or_null(t, "info", info));
-    info->size = sizeof *info;
+    info->struct_size = some_size(t, "info.struct_size", sizeof *info);
+    evs_status status = evs_context_get_info(some_context(t), or_null(t, "info", info));
+    info->struct_size = sizeof *info;
     return status;
 }
 
@@ -74,9 +74,9 @@ static evs_status copy(trial *t) {
 }
 
 static evs_status convert(trial *t) {
-    evs_stored to = {.values = some_tensor(t, "to.values", EVS_BF16)};
+    evs_storage to = {.values = some_tensor(t, "to.values", EVS_BF16)};
     to.extra = some_tensor(t, "to.extra", one_in(&t->dice, 2) ? EVS_I8 : EVS_I16);
-    evs_stored from = {.values = some_tensor(t, "from.values", EVS_F16)};
+    evs_storage from = {.values = some_tensor(t, "from.values", EVS_F16)};
     from.extra = some_tensor(t, "from.extra", EVS_F32);
     return evs_convert(some_context(t), or_null(t, "to", &to), or_null(t, "from", &from));
 }
@@ -85,7 +85,7 @@ static evs_status norm(trial *t) {
     evs_tensor tensors[2] = {some_tensor(t, "tensors[0]", t->dtype)};
     tensors[1] = some_tensor(t, "tensors[1]", EVS_F32);
     evs_norm_outputs o = EVS_NORM_OUTPUTS_INIT;
-    o.size = some_size(t, "outputs.size", o.size);
+    o.struct_size = some_size(t, "outputs.struct_size", o.struct_size);
     o.on_device = one_in(&t->dice, 2);
     char *results = o.on_device ? next_slot(t) : (void *)t->out->numbers;
     o.norm = (void *)(results + is_victim(t, "outputs.norm"));
@@ -120,7 +120,7 @@ static evs_status matmul(trial *t) {
     evs_tensor b = some_tensor(t, "b: ", t->dtype);
     evs_tensor c = some_tensor(t, "c: ", t->dtype);
     evs_matmul_options o = EVS_MATMUL_OPTIONS_INIT;
-    o.size = some_size(t, "options.size", o.size);
+    o.struct_size = some_size(t, "options.struct_size", o.struct_size);
     o.trans_a = one_in(&t->dice, 2);
     o.alpha = some_real(t, "options.alpha", 1, -DBL_MAX, DBL_MAX);
     o.beta = some_real(t, "options.beta", 0, -DBL_MAX, DBL_MAX);
@@ -133,16 +133,16 @@ static evs_status compare(trial *t) {
     evs_tensor expected = some_tensor(t, "expected", EVS_F32);
     evs_tensor mask = some_tensor(t, "options.mask", EVS_BOOL);
     evs_compare_options o = EVS_COMPARE_OPTIONS_INIT;
-    o.size = some_size(t, "options.size", o.size);
+    o.struct_size = some_size(t, "options.struct_size", o.struct_size);
     o.rtol = some_real(t, "options.rtol", 0, 0, DBL_MAX);
     o.atol = some_real(t, "options.atol", 0, 0, DBL_MAX);
     o.mask = &mask;
-    evs_report *report = &t->out->report;
-    report->size = some_size(t, "report.size", sizeof *report);
+    evs_compare_report *report = &t->out->report;
+    report->struct_size = some_size(t, "report.struct_size", sizeof *report);
     evs_status status =
         evs_compare(some_context(t), or_null(t, "actual", &actual),
                     or_null(t, "expected", &expected), &o, or_null(t, "report", report));
-    report->size = sizeof *report;
+    report->struct_size = sizeof *report;
     return status;
 }
 

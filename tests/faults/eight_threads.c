@@ -14,7 +14,7 @@ typedef struct worker {
     model *m;
     pthread_barrier_t *start;
     double norm;
-    evs_report report;
+    evs_compare_report report;
     char complaint[256];
 } worker;
 
@@ -69,7 +69,7 @@ static worker new_worker(int index) {
     worker w = {.index = index,
                 .options = target_options(),
                 .m = new_model(lively_group(rule)),
-                .report = EVS_REPORT_INIT};
+                .report = EVS_COMPARE_REPORT_INIT};
     w.options.threads = test_device().type == EVS_CPU ? 1 + index % 2 : 0;
     add_random_param(w.m, new_tensor(dtype, shape), new_tensor(dtype, shape));
     w.m->step.max_grad_norm = 1;

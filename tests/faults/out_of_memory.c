@@ -76,7 +76,7 @@ static uint64_t create_and_step(evs_rule rule) {
     add_random_param(m, new_strided(EVS_F32, shape, DIMS(70, 1)), new_tensor(EVS_F32, shape))
         ->name = "first";
     add_random_param(m, new_tensor(EVS_F16, shape), new_strided(EVS_F16, shape, DIMS(1, 4)))
-        ->moments = EVS_MOMENTS_INT8;
+        ->moment_format = EVS_MOMENTS_INT8;
     add_copy(m, 0, new_strided(EVS_BF16, shape, DIMS(1, 4)));
     add_loss_scale(m)->initial = 2;
     evs_tensor turned = new_strided(EVS_BF16, shape, DIMS(1, 4));
@@ -122,11 +122,11 @@ static uint64_t with_primitives(void) {
     evs_tensor owned = {0};
     survive(evs_tensor_alloc(context, EVS_F32, 2, a.shape, &owned));
     survive(evs_normal(context, &owned, 0, 1, 1, 0));
-    survive(evs_convert(context, &(evs_stored){.values = a}, &(evs_stored){.values = owned}));
+    survive(evs_convert(context, &(evs_storage){.values = a}, &(evs_storage){.values = owned}));
     evs_free(context, owned.data);
     survive(evs_matmul(context, &a, &a, &c, NULL));
 
-    evs_report report = EVS_REPORT_INIT;
+    evs_compare_report report = EVS_COMPARE_REPORT_INIT;
     survive(evs_compare(context, &a, &c, NULL, &report));
     evs_tensor *list = scratch_array(evs_tensor, LONG_LIST);
     for (int i = 0; i < LONG_LIST; i++)

@@ -173,8 +173,8 @@ static void add_param_with_anything(dice *d, model *m) {
     storage kept = one_in(d, 8) ? wide : storage_at(roll(d, NUM_STORAGES));
     dims shape = random_shape(d);
     evs_param *param = add_any_param(d, m, kept.dtype, shape);
-    param->weights = kept.weights;
-    param->moments = kept.moments;
+    param->weight_format = kept.weights;
+    param->moment_format = kept.moments;
     param->group = roll(d, (int)m->options.num_groups);
     param->in_norm = !one_in(d, 5);
     param->id = roll(d, 100) - 50;
@@ -193,7 +193,7 @@ static uint64_t hash_of_a_run(dice *d, int32_t threads) {
     model *m = model_with_random_options(d);
     m->context = context_with_threads(threads);
     if (m->step.grad_scale.value == 1 && one_in(d, 3))
-        add_loss_scale(m)->interval = 2;
+        add_loss_scale(m)->growth_interval = 2;
     for (int left = 1 + roll(d, MAX_LIST); left > 0; left--)
         add_param_with_anything(d, m);
     uint64_t hash = 0;
@@ -205,8 +205,8 @@ static uint64_t hash_of_a_run(dice *d, int32_t threads) {
         hash = hash_tensor(hash, state_of(m, WHOLE, "grad_norm"));
     }
     for (int64_t i = 0; i < m->num_params; i++) {
-        if (m->params[i].copy)
-            hash = hash_tensor(hash, *m->params[i].copy);
+        if (m->params[i].half_copy)
+            hash = hash_tensor(hash, *m->params[i].half_copy);
         if (m->params[i].num_outputs)
             hash = hash_tensor(hash, m->params[i].outputs->tensor);
         if (m->grads[i].dtype)

@@ -125,8 +125,8 @@ static trial new_fixture(void) {
         bytes[i] = (uint8_t)(random_bits(1, i) % 64); /* finite in every type */
     write_bytes(t.arena, bytes);
     memset(t.out, 0x5a, sizeof *t.out);
-    t.out->info.size = sizeof t.out->info;
-    t.out->report.size = sizeof t.out->report;
+    t.out->info.struct_size = sizeof t.out->info;
+    t.out->report.struct_size = sizeof t.out->report;
     return t;
 }
 

@@ -14,10 +14,10 @@ typedef struct host_outputs {
     evs_context *context;
     evs_optimizer *optimizer;
     evs_context_info info;
-    evs_report report;
-    evs_named_tensor list[EVS_MAX_STATE];
+    evs_compare_report report;
+    evs_named_tensor list[EVS_MAX_STATE_TENSORS];
     evs_tensor tensor;
-    evs_stored stored;
+    evs_storage storage;
     void *memory;
     const char *name;
     double numbers[4];

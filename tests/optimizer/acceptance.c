@@ -117,7 +117,7 @@ static void run_case(const precision *types, const inputs *in, int setting) {
     size_t bytes = (size_t)count_elements(in->weight) * evs_dtype_size(types->weight);
     assert_ok(evs_copy(test_context(), in->weight.data, in->initial_weight.data, bytes));
     model *m = new_model(group_for(setting));
-    add_param(m, in->weight, in->grad)->weights = EVS_WEIGHTS_NEAREST;
+    add_param(m, in->weight, in->grad)->weight_format = EVS_WEIGHTS_NEAREST;
     if (setting & DEVICE_COUNT)
         lend_state(m, 0, "step", new_filled(EVS_I32, DIMS(1), 0));
     if (types->amp) {

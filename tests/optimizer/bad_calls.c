@@ -126,7 +126,7 @@ static void check_options_refused(location where, model *m, const char *argument
 
 TEST(step_options_out_of_range) {
     model *m = plain_model();
-    assert_step_refuses(m, size = 0, "options", "size");
+    assert_step_refuses(m, struct_size = 0, "options", "struct_size");
     assert_step_refuses(m, max_grad_norm = 0, "options.max_grad_norm", "0");
     assert_step_refuses(m, max_grad_norm = -1, "options.max_grad_norm", "-1");
     assert_step_refuses(m, max_grad_norm = NAN, "options.max_grad_norm", "nan");

@@ -43,10 +43,10 @@ TEST(null_arguments) {
 }
 
 TEST(structs_that_were_not_initialised) {
-    assert_refuses(m->options.size = 0, "options", "size");
-    assert_refuses(m->group.size = 0, "groups[0]", "size");
-    assert_refuses(param->size = 0, "params[1]", "size");
-    assert_refuses(add_loss_scale(m)->size = 0, "loss_scale", "size");
+    assert_refuses(m->options.struct_size = 0, "options", "struct_size");
+    assert_refuses(m->group.struct_size = 0, "groups[0]", "struct_size");
+    assert_refuses(param->struct_size = 0, "params[1]", "struct_size");
+    assert_refuses(add_loss_scale(m)->struct_size = 0, "loss_scale", "struct_size");
 }
 
 TEST(counts_out_of_range) {
@@ -91,10 +91,10 @@ TEST(options_that_the_rule_lacks) {
 TEST(a_loss_scale_out_of_range) {
     assert_refuses(add_loss_scale(m)->initial = 0, "loss_scale", "initial");
     assert_refuses(add_loss_scale(m)->initial = NAN, "loss_scale", "initial");
-    assert_refuses(add_loss_scale(m)->growth = 0.5, "loss_scale", "growth");
-    assert_refuses(add_loss_scale(m)->backoff = 0, "loss_scale", "backoff");
-    assert_refuses(add_loss_scale(m)->backoff = 1.5, "loss_scale", "backoff");
-    assert_refuses(add_loss_scale(m)->interval = 0, "loss_scale", "interval");
+    assert_refuses(add_loss_scale(m)->growth_factor = 0.5, "loss_scale", "growth_factor");
+    assert_refuses(add_loss_scale(m)->backoff_factor = 0, "loss_scale", "backoff_factor");
+    assert_refuses(add_loss_scale(m)->backoff_factor = 1.5, "loss_scale", "backoff_factor");
+    assert_refuses(add_loss_scale(m)->growth_interval = 0, "loss_scale", "growth_interval");
     assert_refuses(add_loss_scale(m)->min = 1e-40, "loss_scale", "min");
     assert_refuses(add_loss_scale(m)->max = 1e39, "loss_scale", "max");
     assert_refuses(add_loss_scale(m)->max = 1, "loss_scale", "");
@@ -116,11 +116,11 @@ TEST(a_weight_that_is_no_valid_tensor) {
 }
 
 TEST(formats_that_do_not_fit) {
-    assert_refuses(param->weights = EVS_WEIGHTS_MASTER, SECOND ".weights", "f32");
-    assert_refuses(param->weights = (evs_weight_format)99, SECOND ".weights", "99");
-    assert_refuses(param->moments = (evs_moment_format)99, SECOND ".moments", "99");
-    assert_refuses(add_copy(m, 1, new_tensor(EVS_F32, SHAPE)), SECOND ".copy", "f32");
-    assert_refuses(add_copy(m, 1, new_tensor(EVS_F16, DIMS(24))), SECOND ".copy", "shape");
+    assert_refuses(param->weight_format = EVS_WEIGHTS_MASTER, SECOND ".weight_format", "f32");
+    assert_refuses(param->weight_format = (evs_weight_format)99, SECOND ".weight_format", "99");
+    assert_refuses(param->moment_format = (evs_moment_format)99, SECOND ".moment_format", "99");
+    assert_refuses(add_copy(m, 1, new_tensor(EVS_F32, SHAPE)), SECOND ".half_copy", "f32");
+    assert_refuses(add_copy(m, 1, new_tensor(EVS_F16, DIMS(24))), SECOND ".half_copy", "shape");
 }
 
 TEST(lent_state_that_does_not_fit) {

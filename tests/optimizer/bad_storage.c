@@ -16,7 +16,8 @@ TEST(a_weight_format_for_another_type_is_refused_with_the_choices) {
             storage kept = {dtype, format, EVS_MOMENTS_AUTO};
             name_case("%s", storage_name(kept));
             model *m = model_in(kept);
-            assert_refused(try_create(m), "params[0].weights", names[format - EVS_WEIGHTS_MASTER]);
+            assert_refused(try_create(m), "params[0].weight_format",
+                           names[format - EVS_WEIGHTS_MASTER]);
             assert_refused(try_create(m), evs_dtype_name(dtype),
                            dtype == EVS_F16 ? "takes master, nearest" : "takes nearest");
         }
@@ -25,9 +26,9 @@ TEST(a_weight_format_for_another_type_is_refused_with_the_choices) {
 
 TEST(an_f64_weight_has_no_narrow_moments) {
     assert_refused(try_create(model_in((storage){EVS_F64, EVS_WEIGHTS_AUTO, EVS_MOMENTS_BF16})),
-                   "params[0].moments: bf16", "takes f32");
+                   "params[0].moment_format: bf16", "takes f32");
     assert_refused(try_create(model_in((storage){EVS_F64, EVS_WEIGHTS_AUTO, EVS_MOMENTS_INT8})),
-                   "params[0].moments: int8", "takes f32");
+                   "params[0].moment_format: int8", "takes f32");
 }
 
 TEST(a_negative_row_length) {
@@ -84,16 +85,18 @@ TEST(remainders_codes_and_scales_may_not_overlap) {
     assert_refused(try_create(m), "exp_avg_sq_scales", "overlap");
 }
 
-TEST(what_get_stored_refuses) {
+TEST(what_get_storage_refuses) {
     evs_optimizer *optimizer = optimizer_of(model_in(SPLIT8_INT8));
-    evs_stored stored = {0};
-    assert_refused(evs_optimizer_get_stored(NULL, 0, "weight", &stored), "optimizer", "NULL");
-    assert_refused(evs_optimizer_get_stored(optimizer, 0, NULL, &stored), "name", "NULL");
-    assert_refused(evs_optimizer_get_stored(optimizer, 0, "weight", NULL), "stored", "NULL");
-    assert_refused(evs_optimizer_get_stored(optimizer, 1, "weight", &stored), "param", "1");
-    assert_refused(evs_optimizer_get_stored(optimizer, WHOLE, "weight", &stored), "param", "whole");
+    evs_storage stored = {0};
+    assert_refused(evs_optimizer_get_storage(NULL, 0, "weight", &stored), "optimizer", "NULL");
+    assert_refused(evs_optimizer_get_storage(optimizer, 0, NULL, &stored), "name", "NULL");
+    assert_refused(evs_optimizer_get_storage(optimizer, 0, "weight", NULL), "storage", "NULL");
+    assert_refused(evs_optimizer_get_storage(optimizer, 1, "weight", &stored), "param", "1");
+    assert_refused(evs_optimizer_get_storage(optimizer, WHOLE, "weight", &stored), "param",
+                   "whole");
     const char *names[] = {"step", "remainder", "exp_avg_codes", "max_exp_avg_sq"};
     for (int i = 0; i < COUNT_OF(names); i++)
-        assert_refused(evs_optimizer_get_stored(optimizer, 0, names[i], &stored), "name", names[i]);
+        assert_refused(evs_optimizer_get_storage(optimizer, 0, names[i], &stored), "name",
+                       names[i]);
     assert_int_equal(stored.values.dtype, 0);
 }

@@ -108,8 +108,8 @@ static void check_replays(model *(*make_model)(void)) {
     model *m = make_model();
     model *twin = make_model();
     m->group.lr = twin->group.lr = (evs_scalar)EVS_DEVICE_SCALAR(lr.data, EVS_F32);
-    add_loss_scale(m)->interval = 3;
-    add_loss_scale(twin)->interval = 3;
+    add_loss_scale(m)->growth_interval = 3;
+    add_loss_scale(twin)->growth_interval = 3;
     take_step(m);
     take_step(twin);
     cudaGraphExec_t graph = capture_step(m, stream);

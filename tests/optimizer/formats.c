@@ -24,8 +24,8 @@ static void compare_with_full_type(evs_group group, evs_dtype weight_type, evs_d
     bool has_master = weight_type != full_type && format != EVS_WEIGHTS_NEAREST;
     model *m = one_param_model(group, weight_type, grad_type);
     model *full = one_param_model(group, full_type, full_type);
-    m->params[0].weights = format;
-    m->params[0].moments = format == EVS_WEIGHTS_AUTO ? EVS_MOMENTS_AUTO : EVS_MOMENTS_F32;
+    m->params[0].weight_format = format;
+    m->params[0].moment_format = format == EVS_WEIGHTS_AUTO ? EVS_MOMENTS_AUTO : EVS_MOMENTS_F32;
     evs_tensor weight = m->params[0].weight;
     evs_tensor full_weight = full->params[0].weight;
     for (int t = 0; t < 3; t++) {

@@ -31,8 +31,8 @@ static void assert_steps_like_row_major(model *m) {
     assert_same_params(m, twin);
     for (int64_t p = 0; p < m->num_params; p++) {
         assert_holds(m->grads[p], twin->grads[p]);
-        if (m->params[p].copy)
-            assert_holds(*m->params[p].copy, twin->params[p].weight);
+        if (m->params[p].half_copy)
+            assert_holds(*m->params[p].half_copy, twin->params[p].weight);
     }
 }
 

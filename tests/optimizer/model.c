@@ -57,8 +57,8 @@ model *constant_model(evs_rule rule, double weight, double grad) {
 
 model *with_formats(model *m, evs_weight_format weights, evs_moment_format moments) {
     for (int64_t i = 0; i < m->num_params; i++) {
-        m->params[i].weights = weights;
-        m->params[i].moments = moments;
+        m->params[i].weight_format = weights;
+        m->params[i].moment_format = moments;
     }
     return m;
 }
@@ -109,7 +109,7 @@ evs_tensor add_output(model *m, int64_t param, const char *name, evs_tensor tens
 }
 
 evs_tensor add_copy(model *m, int64_t param, evs_tensor tensor) {
-    m->params[param].copy = memcpy(scratch(sizeof tensor), &tensor, sizeof tensor);
+    m->params[param].half_copy = memcpy(scratch(sizeof tensor), &tensor, sizeof tensor);
     return tensor;
 }
 

@@ -62,7 +62,7 @@ TEST(a_dynamic_loss_scale_and_a_learning_rate_on_the_device) {
     add_matrices(twin, DIMS(2, 9, 21));
     evs_tensor lr = new_tensor(EVS_F32, NO_DIMS);
     m->group.lr = (evs_scalar)EVS_DEVICE_SCALAR(lr.data, EVS_F32);
-    add_loss_scale(m)->interval = 1;
+    add_loss_scale(m)->growth_interval = 1;
     for (int t = 1; t <= 3; t++) {
         twin->step.grad_scale.value = state_value(m, WHOLE, "loss_scale");
         twin->group.lr.value = 0.25 * t;

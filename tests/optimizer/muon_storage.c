@@ -43,8 +43,8 @@ static void assert_rounds_like_one_matrix(model *stack) {
         train(stack, 1);
         take_step(flat);
     }
-    evs_stored found = stored_of(stack, 0, "momentum_buffer");
-    evs_stored expected = stored_of(flat, 0, "momentum_buffer");
+    evs_storage found = stored_of(stack, 0, "momentum_buffer");
+    evs_storage expected = stored_of(flat, 0, "momentum_buffer");
     assert_holds(found.values, expected.values);
     if (expected.extra.dtype)
         assert_holds(found.extra, expected.extra);
@@ -109,9 +109,9 @@ TEST(one_batch_mixes_every_storage) {
         storage kept = storage_at(i);
         evs_param *param =
             add_random_param(mixed, new_tensor(kept.dtype, shape), new_tensor(kept.dtype, shape));
-        param->weights = kept.weights;
-        param->moments = kept.moments;
-        add_param(full, new_decoded((evs_stored){.values = param->weight}), mixed->grads[i]);
+        param->weight_format = kept.weights;
+        param->moment_format = kept.moments;
+        add_param(full, new_decoded((evs_storage){.values = param->weight}), mixed->grads[i]);
     }
     take_step(mixed);
     assert_muon_step(full);
@@ -134,7 +134,7 @@ static uint64_t hash_of_buffers(storage kept, int32_t threads) {
     train(with_formats(m, kept.weights, kept.moments), 3);
     uint64_t hash = 0;
     for (int64_t p = 0; p < m->num_params; p++) {
-        evs_stored buffer = stored_of(m, p, "momentum_buffer");
+        evs_storage buffer = stored_of(m, p, "momentum_buffer");
         hash = hash_tensor(hash, buffer.values);
         if (buffer.extra.dtype)
             hash = hash_tensor(hash, buffer.extra);

@@ -61,7 +61,7 @@ static void assert_step_gives_the_twin(const separate *s) {
         if (s->outputs[n].data)
             check_holds(HERE, name, input, before[n]);
     }
-    evs_stored weight = stored_of(s->in_place, 0, "weight");
+    evs_storage weight = stored_of(s->in_place, 0, "weight");
     assert_holds(s->copy, weight.extra.dtype ? new_decoded(weight) : weight.values);
 }
 

@@ -53,7 +53,7 @@ static probe probe_at_fraction(site at, int64_t count, double fraction, double s
 
 /* Takes a step, and tells for each element whether it went to the outer neighbour. */
 static bool *draw(const probe *p) {
-    evs_stored weight = stored_of(p->m, 0, "weight");
+    evs_storage weight = stored_of(p->m, 0, "weight");
     assert_ok(evs_fill(test_context(), &weight.values, 0));
     if (weight.extra.dtype)
         assert_ok(evs_fill(test_context(), &weight.extra, 0));

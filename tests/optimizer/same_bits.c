@@ -203,8 +203,8 @@ TEST(recorded_norm_of_many_tiles) {
     /* Overlapping rows make a long gradient of little memory. */
     dims shape = DIMS(1000, count / 1000);
     model *m = new_model(lively_group(EVS_ADAMW));
-    add_param(m, new_tensor(EVS_BF16, shape), strided_view(grad, 0, shape, DIMS(1, 1)))->weights =
-        EVS_WEIGHTS_NEAREST;
+    add_param(m, new_tensor(EVS_BF16, shape), strided_view(grad, 0, shape, DIMS(1, 1)))
+        ->weight_format = EVS_WEIGHTS_NEAREST;
     m->context = context_with_threads(3);
     assert_ok(evs_optimizer_measure(optimizer_of(m), NULL));
     name_case("norm of many tiles");

@@ -60,7 +60,7 @@ TEST(changed_groups_take_effect_under_a_dynamic_loss_scale) {
     for (evs_rule rule = EVS_SGD; rule <= EVS_LION; rule++) {
         name_case("rule %d", (int)rule);
         model *m = random_model(lively_group(rule), EVS_F32, EVS_F32);
-        add_loss_scale(m)->interval = 2;
+        add_loss_scale(m)->growth_interval = 2;
         reference ref = new_reference(m);
         for (int t = 1; t <= 6; t++) {
             double scale = state_value(m, WHOLE, "loss_scale");

@@ -17,7 +17,7 @@ static model *new_shards(const model *whole, const int64_t *cuts, int num_shards
         shard->offset = cuts[i];
         shard->row_length = whole->params[0].weight.shape[1];
     }
-    return with_formats(shards, whole->params[0].weights, whole->params[0].moments);
+    return with_formats(shards, whole->params[0].weight_format, whole->params[0].moment_format);
 }
 
 static void assert_shards_give_the_whole(storage kept, dims shape, const int64_t *cuts,
@@ -72,7 +72,7 @@ TEST(the_shape_of_the_whole_decides_on_8_bit_moments) {
         model *m = new_model(lively_group(EVS_ADAMW));
         evs_param *param =
             add_param(m, new_strided(EVS_F32, cases[i].shape, cases[i].strides), NO_GRAD);
-        param->moments = EVS_MOMENTS_INT8;
+        param->moment_format = EVS_MOMENTS_INT8;
         param->row_length = cases[i].row_length;
         assert_int_equal(stored_of(m, 0, "exp_avg").values.dtype,
                          cases[i].has_codes ? EVS_I8 : EVS_BF16);
@@ -85,7 +85,7 @@ TEST(a_shard_that_cuts_a_group_is_refused) {
     const int64_t cuts[][2] = {{0, 48}, {16, 48}, {48, 96}};
     model *whole = stored_model(lively_group(EVS_ADAMW), SPLIT8_INT8, DIMS(2, ROW_LENGTH));
     for (int i = 0; i < COUNT_OF(cuts); i++)
-        assert_refused(try_create(new_shards(whole, cuts[i], 1)), "params[0].moments",
+        assert_refused(try_create(new_shards(whole, cuts[i], 1)), "params[0].moment_format",
                        "whole groups of 32");
 }
 

@@ -123,11 +123,11 @@ TEST(a_dynamic_loss_scale_grows_and_backs_off_between_its_limits) {
                    {GOOD, 18, 0}, {GOOD, 18, 1},    {GOOD, 50, 0}};
     model *m = plain_model();
     model *twin = plain_model(); /* is told each step's scale */
-    *add_loss_scale(m) = (evs_loss_scale){.size = sizeof(evs_loss_scale),
+    *add_loss_scale(m) = (evs_loss_scale){.struct_size = sizeof(evs_loss_scale),
                                           .initial = 16,
-                                          .growth = 3,
-                                          .backoff = 0.25,
-                                          .interval = 2,
+                                          .growth_factor = 3,
+                                          .backoff_factor = 0.25,
+                                          .growth_interval = 2,
                                           .min = 2,
                                           .max = 50};
     for (int i = 0; i < COUNT_OF(history); i++) {
@@ -159,7 +159,7 @@ TEST(the_largest_loss_scale_stays_finite_when_due_to_grow) {
     model *m = constant_model(EVS_ADAMW, 1, 0x1p127);
     evs_loss_scale *loss_scale = add_loss_scale(m);
     loss_scale->initial = 0x1p127;
-    loss_scale->interval = 1;
+    loss_scale->growth_interval = 1;
     take_step(m);
     assert_exactly(state_value(m, WHOLE, "loss_scale"), 0x1p127);
     assert_all_near(state_of(m, 0, "exp_avg"), 0.1, 1e-7);

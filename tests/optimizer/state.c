@@ -15,19 +15,19 @@ static model *stateful_model(storage kept) {
     m->step.max_grad_norm = 1;
     evs_loss_scale *loss_scale = add_loss_scale(m);
     loss_scale->initial = 4;
-    loss_scale->interval = 2;
+    loss_scale->growth_interval = 2;
     return m;
 }
 
 typedef struct listing {
-    evs_named_tensor entries[EVS_MAX_STATE];
+    evs_named_tensor entries[EVS_MAX_STATE_TENSORS];
     int64_t count;
 } listing;
 
 static listing list_state(model *m, int64_t param) {
     listing list = {0};
-    assert_ok(
-        evs_optimizer_list_state(optimizer_of(m), param, list.entries, EVS_MAX_STATE, &list.count));
+    assert_ok(evs_optimizer_list_state(optimizer_of(m), param, list.entries, EVS_MAX_STATE_TENSORS,
+                                       &list.count));
     return list;
 }
 
@@ -74,7 +74,7 @@ TEST(remainders_codes_and_scales_are_listed_and_stored_in_pairs) {
     assert_listed(m, 1, "exp_avg_sq_scales", EVS_I16, 6);
     assert_listed(m, 1, "max_exp_avg_sq_scales", EVS_I16, 6);
     assert_ptr_equal(stored_of(m, 1, "weight").extra.data, state_of(m, 1, "remainder").data);
-    evs_stored moment = stored_of(m, 1, "exp_avg_sq");
+    evs_storage moment = stored_of(m, 1, "exp_avg_sq");
     assert_ptr_equal(moment.values.data, state_of(m, 1, "exp_avg_sq_codes").data);
     assert_ptr_equal(moment.extra.data, state_of(m, 1, "exp_avg_sq_scales").data);
     assert_int_equal(stored_of(m, 0, "exp_avg").extra.dtype, 0);
@@ -220,7 +220,7 @@ TEST(the_structs_passed_in_are_copied) {
     name[0] = '\0';
     m->group.lr.value = 5;
     m->grads[0] = NO_GRAD;
-    memset((void *)m->params[0].copy, 0, sizeof copy);
+    memset((void *)m->params[0].half_copy, 0, sizeof copy);
     take_step(m);
     take_step(twin);
     assert_same_params(m, twin);

@@ -52,9 +52,9 @@ model *stored_model(evs_group group, storage kept, dims shape) {
     return with_formats(m, kept.weights, kept.moments);
 }
 
-evs_stored stored_of(model *m, int64_t param, const char *name) {
-    evs_stored stored = {0};
-    assert_ok(evs_optimizer_get_stored(optimizer_of(m), param, name, &stored));
+evs_storage stored_of(model *m, int64_t param, const char *name) {
+    evs_storage stored = {0};
+    assert_ok(evs_optimizer_get_storage(optimizer_of(m), param, name, &stored));
     return stored;
 }
 
@@ -82,7 +82,7 @@ static double decode_split(double weight, int remainder, int cut) {
     return isnan(weight) || isnan(joined) ? weight : joined; /* a stale remainder makes no NaN */
 }
 
-double *decode(evs_stored stored) {
+double *decode(evs_storage stored) {
     if (stored.extra.dtype == EVS_F32)
         return read_values(stored.extra);
     double *values = read_values(stored.values);
@@ -101,13 +101,13 @@ double *full_values(model *m, const char *name) {
     return decode(stored_of(m, 0, name));
 }
 
-evs_tensor new_decoded(evs_stored stored) {
+evs_tensor new_decoded(evs_storage stored) {
     evs_tensor full = new_tensor(EVS_F32, shape_of(stored.values));
     write_values(full, decode(stored));
     return full;
 }
 
-int bits_cut(evs_stored stored) {
+int bits_cut(evs_storage stored) {
     if (stored.values.dtype == EVS_I8 || stored.values.dtype == EVS_U8)
         return CUT_INT8;
     if (stored.extra.dtype == EVS_I8)
@@ -147,7 +147,7 @@ static bool is_encoded(double found, double exact, evs_dtype dtype, int scale, r
     return found == 0 || (fabs(found) == least && is_rounded(found, exact, CUT_INT8, mode));
 }
 
-static void check_top_codes(location where, const char *name, evs_stored stored) {
+static void check_top_codes(location where, const char *name, evs_storage stored) {
     const double *codes = read_values(stored.values);
     const double *scales = read_values(stored.extra);
     int top = stored.values.dtype == EVS_I8 ? 127 : 255;
@@ -161,13 +161,13 @@ static void check_top_codes(location where, const char *name, evs_stored stored)
 }
 
 /* The half weight beside a master or a remainder. */
-static double half_of(evs_stored stored, double full) {
+static double half_of(evs_storage stored, double full) {
     if (stored.extra.dtype == EVS_F32 || isnan(full))
         return round_to(stored.values.dtype, full);
     return f32_from_bits((f32_bits(full) + 0x8000) & 0xffff0000);
 }
 
-void check_stores(location where, const char *name, evs_stored stored, const double *exact,
+void check_stores(location where, const char *name, evs_storage stored, const double *exact,
                   rounding mode) {
     scope temporaries = begin_scope();
     evs_dtype dtype = stored.values.dtype;
@@ -204,7 +204,7 @@ void check_steps_like_f32(location where, model *m) {
     take_step(m);
     take_step(full);
     check_stores(where, "weight", stored_of(m, 0, "weight"), full_values(full, "weight"),
-                 m->params[0].weights == EVS_WEIGHTS_NEAREST ? TO_NEAREST : EITHER_WAY);
+                 m->params[0].weight_format == EVS_WEIGHTS_NEAREST ? TO_NEAREST : EITHER_WAY);
     for (const char *const *name = moments_of(&m->group); *name; name++)
         check_stores(where, *name, stored_of(m, 0, *name), full_values(full, *name), EITHER_WAY);
 }

@@ -4,7 +4,7 @@
 
 #include "model.h"
 
-enum { GROUP = EVS_INT8_GROUP };
+enum { GROUP = EVS_INT8_GROUP_SIZE };
 
 typedef struct storage {
     evs_dtype dtype; /* of the weight */
@@ -34,21 +34,21 @@ model *stored_model(evs_group group, storage kept, dims shape);
 enum { NUM_STORED_NAMES = 4 };
 extern const char *const stored_names[NUM_STORED_NAMES];
 
-evs_stored stored_of(model *m, int64_t param, const char *name);
+evs_storage stored_of(model *m, int64_t param, const char *name);
 
 /* The numbers in full precision, in row-major order. Codes must be row-major. */
-double *decode(evs_stored stored);
+double *decode(evs_storage stored);
 double *full_values(model *m, const char *name); /* of the first parameter */
 
 /* An f32 tensor of them, for assert_holds. */
-evs_tensor new_decoded(evs_stored stored);
+evs_tensor new_decoded(evs_storage stored);
 
 uint32_t f32_bits(double value);
 double f32_from_bits(uint32_t bits);
 
 /* The low bits of an f32 that the format lacks. */
 enum { CUT_SPLIT8 = 8, CUT_BF16 = 16, CUT_INT8 = 20 };
-int bits_cut(evs_stored stored);
+int bits_cut(evs_storage stored);
 
 /* The neighbours of an f32 number among those whose low `cut` bits are zero. */
 double toward_zero(double value, int cut);
@@ -57,7 +57,7 @@ double away_from_zero(double value, int cut);
 typedef enum rounding { TO_NEAREST, EITHER_WAY } rounding;
 
 /* `stored` is well formed, and holds the f32 numbers `exact` as closely as its format can. */
-void check_stores(location where, const char *name, evs_stored stored, const double *exact,
+void check_stores(location where, const char *name, evs_storage stored, const double *exact,
                   rounding mode);
 
 /* Steps a model of one parameter, which must then store what an f32 twin makes of its decoded

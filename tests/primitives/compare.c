@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-static evs_report check_pair(pair p) {
+static evs_compare_report check_pair(pair p) {
     return checked_report(p.actual, p.expected, p.options);
 }
 
@@ -38,7 +38,7 @@ TEST(every_pair_of_types_at_several_lengths) {
 static void check_passing(evs_dtype actual, evs_dtype expected) {
     pair p = new_pair(actual, expected, DIMS(is_quick_run() ? 300 : 5000), 100);
     assert_true(checked_report(p.actual, p.expected, tolerances(0.5, 7)).ok);
-    evs_report identical = checked_report(p.actual, p.actual, tolerances(0, 0));
+    evs_compare_report identical = checked_report(p.actual, p.actual, tolerances(0, 0));
     assert_true(identical.ok);
     assert_int_equal(identical.max_abs.index, -1);
 }
@@ -61,13 +61,13 @@ static void check_layouts(evs_dtype actual, evs_dtype expected) {
     bool crosses_tiles = !is_quick_run() && actual == EVS_F32;
     dims shape = DIMS(3, crosses_tiles ? 173 : 5, 67);
     pair p = new_pair(actual, expected, shape, 1);
-    evs_report plain = report_of(p.actual, p.expected, p.options);
+    evs_compare_report plain = report_of(p.actual, p.expected, p.options);
     for (layout kind = 0; kind < NUM_LAYOUTS; kind++) {
         if (is_quick_run() && kind != actual % NUM_LAYOUTS)
             continue;
         evs_tensor mask = new_in_layout(EVS_BOOL, shape, (kind + 3) % NUM_LAYOUTS);
         p.options.mask = &mask;
-        evs_report found =
+        evs_compare_report found =
             checked_report(copy_in_layout(p.actual, kind),
                            copy_in_layout(p.expected, (kind + 1) % NUM_LAYOUTS), p.options);
         assert_int_equal(hash_report(&found), hash_report(&plain));
@@ -149,7 +149,7 @@ TEST(ties_go_to_the_first_index) {
             evs_tensor actual = new_filled(dtype, DIMS(count), 4.25);
             write_value(actual, places[i][0], 3);
             write_value(actual, places[i][1], 5);
-            evs_report report = checked_report(actual, expected, tolerances(0, 0.5));
+            evs_compare_report report = checked_report(actual, expected, tolerances(0, 0.5));
             assert_int_equal(report.max_ulp.index, places[i][0]);
         }
     }
@@ -166,7 +166,7 @@ TEST(errors_that_creep_up_or_down) {
             for (int64_t i = 0; i < count; i++)
                 values[i] = 0x1p-20 + (double)(direction * i) * 0x1p-42;
             evs_tensor ramp = new_vector(dtype, values, (int)count);
-            evs_report report = checked_report(ones, ramp, tolerances(0, 1 - 0x1p-20));
+            evs_compare_report report = checked_report(ones, ramp, tolerances(0, 1 - 0x1p-20));
             assert_int_equal(report.max_abs.index, direction > 0 ? 0 : count - 1);
             checked_report(ramp, ones, tolerances(1 - 0x1p-20, 0));
         }
@@ -187,7 +187,7 @@ TEST(each_finding_in_its_own_tile_among_many) {
         write_value(p.actual, planted[i].index, planted[i].actual);
         write_value(p.expected, planted[i].index, planted[i].expected);
     }
-    evs_report report = checked_report(p.actual, p.expected, tolerances(1e-3, 0));
+    evs_compare_report report = checked_report(p.actual, p.expected, tolerances(1e-3, 0));
     assert_int_equal(report.mismatches, COUNT_OF(planted));
     assert_int_equal(report.first_index, planted[0].index);
     assert_int_equal(report.max_abs.index, planted[1].index);

@@ -5,19 +5,21 @@
 #include <math.h>
 #include <string.h>
 
-static evs_report compare_numbers(evs_dtype dtype, double a, double b, double rtol, double atol) {
+static evs_compare_report compare_numbers(evs_dtype dtype, double a, double b, double rtol,
+                                          double atol) {
     return checked_report(VECTOR(dtype, a), VECTOR(dtype, b), tolerances(rtol, atol));
 }
 
-static evs_report compare_words(evs_dtype dtype, uint64_t a, uint64_t b, double atol) {
+static evs_compare_report compare_words(evs_dtype dtype, uint64_t a, uint64_t b, double atol) {
     evs_tensor both = new_tensor(dtype, DIMS(2));
     write_bytes(both, (uint64_t[]){a, b});
     return checked_report(slice(both, 0, 1), slice(both, 1, 1), tolerances(0, atol));
 }
 
 TEST(a_report_worked_out_on_paper) {
-    evs_report r = report_of(VECTOR(EVS_F16, 1, 11, 0.5, NAN, INFINITY, 2),
-                             VECTOR(EVS_F32, 1, 8, 0.25, 5, INFINITY, 2), tolerances(0, 0.25));
+    evs_compare_report r =
+        report_of(VECTOR(EVS_F16, 1, 11, 0.5, NAN, INFINITY, 2),
+                  VECTOR(EVS_F32, 1, 8, 0.25, 5, INFINITY, 2), tolerances(0, 0.25));
     assert_false(r.ok);
     assert_int_equal(r.mismatches, 2);
     assert_int_equal(r.first_index, 1);
@@ -52,7 +54,7 @@ TEST(the_bound_is_inclusive_has_no_slack_and_scales_with_expected) {
         assert_exactly(compare_numbers(dtype, 1 + epsilon_of(dtype), 1, 0, 0).max_ulp.error, 1);
 
         double tiniest = smallest_normal_of(dtype) * epsilon_of(dtype);
-        evs_report against_zero = compare_numbers(dtype, tiniest, 0, 1, 0);
+        evs_compare_report against_zero = compare_numbers(dtype, tiniest, 0, 1, 0);
         assert_false(against_zero.ok);
         assert_exactly(against_zero.max_rel.error, INFINITY);
         assert_exactly(against_zero.max_ulp.error, 1);
@@ -60,7 +62,7 @@ TEST(the_bound_is_inclusive_has_no_slack_and_scales_with_expected) {
 }
 
 TEST(a_difference_that_overflows_f64) {
-    evs_report report = compare_numbers(EVS_F64, DBL_MAX, -DBL_MAX, 1.5, 0);
+    evs_compare_report report = compare_numbers(EVS_F64, DBL_MAX, -DBL_MAX, 1.5, 0);
     assert_false(report.ok);
     assert_exactly(report.max_rel.error, 2);
     assert_true(compare_numbers(EVS_F64, DBL_MAX, -DBL_MAX, 2, 0).ok);
@@ -107,13 +109,13 @@ TEST(two_empty_tensors_pass) {
 TEST(null_options_mean_the_defaults) {
     evs_tensor actual = VECTOR(EVS_F64, 1 + 0.9e-5, 0.9e-8, 1 + 1.1e-5, 1.1e-8, NAN);
     evs_tensor expected = VECTOR(EVS_F64, 1, 0, 1, 0, NAN);
-    evs_report report = EVS_REPORT_INIT;
+    evs_compare_report report = EVS_COMPARE_REPORT_INIT;
     assert_ok(evs_compare(test_context(), &actual, &expected, NULL, &report));
     assert_int_equal(report.first_index, 2);
     assert_int_equal(report.mismatches, 3);
 }
 
-static void assert_says(evs_report report, const char *words) {
+static void assert_says(evs_compare_report report, const char *words) {
     assert_non_null(memchr(report.message, '\0', sizeof report.message));
     assert_null(strchr(report.message, '\n'));
     expect(strstr(report.message, words), "no \"%s\" in \"%s\"", words, report.message);
@@ -128,7 +130,7 @@ TEST(the_message_starts_with_the_name_and_gives_the_first_index) {
 
     write_value(actual, 1234, 3.625);
     write_value(actual, 1500, 9);
-    evs_report report = report_of(actual, expected, options);
+    evs_compare_report report = report_of(actual, expected, options);
     assert_ptr_equal(strstr(report.message, options.name), report.message);
     assert_says(report, "2 of 2000");
     assert_says(report, "index 1234");
@@ -148,7 +150,7 @@ TEST(the_message_tells_neighbouring_values_apart) {
 
 /* Also asserts that a refusal leaves the report as it was. */
 static evs_status try_compare(evs_tensor actual, evs_tensor expected, evs_compare_options options) {
-    evs_report report = EVS_REPORT_INIT;
+    evs_compare_report report = EVS_COMPARE_REPORT_INIT;
     report.count = -7;
     evs_status status = evs_compare(test_context(), &actual, &expected, &options, &report);
     assert_true(status == EVS_OK || report.count == -7);
@@ -202,12 +204,13 @@ TEST(bad_tolerances_sizes_and_null_pointers_are_refused) {
         assert_refused(try_compare(x, x, tolerances(bad[i], 0)), "rtol", "finite");
         assert_refused(try_compare(x, x, tolerances(0, bad[i])), "atol", "finite");
     }
-    assert_refused(try_compare(x, x, (evs_compare_options){0}), "options.size", "INIT");
-    evs_report report = EVS_REPORT_INIT;
+    assert_refused(try_compare(x, x, (evs_compare_options){0}), "options.struct_size", "INIT");
+    evs_compare_report report = EVS_COMPARE_REPORT_INIT;
     assert_refused(evs_compare(NULL, &x, &x, NULL, &report), "context", "NULL");
     assert_refused(evs_compare(test_context(), NULL, &x, NULL, &report), "actual", "NULL");
     assert_refused(evs_compare(test_context(), &x, NULL, NULL, &report), "expected", "NULL");
     assert_refused(evs_compare(test_context(), &x, &x, NULL, NULL), "report", "NULL");
-    report.size = 0;
-    assert_refused(evs_compare(test_context(), &x, &x, NULL, &report), "report.size", "INIT");
+    report.struct_size = 0;
+    assert_refused(evs_compare(test_context(), &x, &x, NULL, &report), "report.struct_size",
+                   "INIT");
 }

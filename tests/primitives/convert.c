@@ -25,10 +25,10 @@ static const evs_dtype types[NUM_FORMATS][2] = {
 #define SHAPE DIMS(3, 5, GROUP)
 
 /* Codes are row-major, and a master or remainder has the layout after that of its values. */
-static evs_stored new_stored(format kind, dims shape, layout laid_out) {
+static evs_storage new_stored(format kind, dims shape, layout laid_out) {
     bool has_codes = kind >= SIGNED_CODES;
-    evs_stored stored = {.values =
-                             new_laid_out(types[kind][0], shape, has_codes ? ROW_MAJOR : laid_out)};
+    evs_storage stored = {
+        .values = new_laid_out(types[kind][0], shape, has_codes ? ROW_MAJOR : laid_out)};
     if (has_codes)
         stored.extra = new_tensor(EVS_I16, DIMS(count_elements(stored.values) / GROUP));
     else if (types[kind][1])
@@ -45,7 +45,7 @@ static void write_integers(evs_tensor tensor, int low, int count) {
 }
 
 /* Random contents, made without the library. */
-static void fill_stored(evs_stored stored, bool with_signs) {
+static void fill_stored(evs_storage stored, bool with_signs) {
     if (bits_cut(stored) == CUT_INT8) {
         int low = stored.values.dtype == EVS_I8 && with_signs ? -128 : 0;
         write_integers(stored.values, low, (stored.values.dtype == EVS_I8 ? 128 : 256) - low);
@@ -67,7 +67,7 @@ static void fill_stored(evs_stored stored, bool with_signs) {
         write_integers(stored.extra, -limit, 2 * limit);
 }
 
-static void assert_converts(evs_stored to, evs_stored from) {
+static void assert_converts(evs_storage to, evs_storage from) {
     const double *exact = decode(from);
     assert_ok(evs_convert(test_context(), &to, &from));
     check_stores(HERE, "to", to, exact, TO_NEAREST);
@@ -77,7 +77,7 @@ static void assert_converts(evs_stored to, evs_stored from) {
 static void check_pair(format to, format from, dims shape, layout of_to, layout of_from) {
     name_case("format %d in layout %d, from %d in %d", to, of_to, from, of_from);
     scope of_case = begin_scope();
-    evs_stored source = new_stored(from, shape, of_from);
+    evs_storage source = new_stored(from, shape, of_from);
     fill_stored(source, to != UNSIGNED_CODES);
     assert_converts(new_stored(to, shape, of_to), source);
     end_scope(of_case);
@@ -113,8 +113,8 @@ TEST(special_values_there_and_back) {
         for (int i = 0; i < ROWS * GROUP; i++)
             bits[i / GROUP][i % GROUP] =
                 magnitudes[i / GROUP] | (uint32_t)(i % 2 && kind != UNSIGNED_CODES) << 31;
-        evs_stored full = new_stored(F32, DIMS(1, ROWS, GROUP), ROW_MAJOR);
-        evs_stored narrow = new_stored(kind, DIMS(1, ROWS, GROUP), ROW_MAJOR);
+        evs_storage full = new_stored(F32, DIMS(1, ROWS, GROUP), ROW_MAJOR);
+        evs_storage narrow = new_stored(kind, DIMS(1, ROWS, GROUP), ROW_MAJOR);
         write_bytes(full.values, bits);
         assert_converts(narrow, full);
         assert_converts(full, narrow);
@@ -124,9 +124,9 @@ TEST(special_values_there_and_back) {
 TEST(encoding_twice_changes_nothing) {
     for (format kind = SIGNED_CODES; kind <= UNSIGNED_CODES; kind++) {
         for (format detour = F32; detour <= BF16; detour += BF16) {
-            evs_stored floats = new_stored(detour, SHAPE, ROW_MAJOR);
-            evs_stored once = new_stored(kind, SHAPE, ROW_MAJOR);
-            evs_stored twice = new_stored(kind, SHAPE, ROW_MAJOR);
+            evs_storage floats = new_stored(detour, SHAPE, ROW_MAJOR);
+            evs_storage once = new_stored(kind, SHAPE, ROW_MAJOR);
+            evs_storage twice = new_stored(kind, SHAPE, ROW_MAJOR);
             fill_stored(floats, kind == SIGNED_CODES);
             assert_converts(once, floats);
             assert_converts(floats, once);
@@ -137,7 +137,7 @@ TEST(encoding_twice_changes_nothing) {
     }
 }
 
-static evs_stored with_dims_reversed(evs_stored codes) {
+static evs_storage with_dims_reversed(evs_storage codes) {
     evs_tensor t = codes.values;
     codes.values = strided_view(t, 0, DIMS(t.shape[2], t.shape[1], t.shape[0]),
                                 DIMS(t.strides[2], t.strides[1], t.strides[0]));
@@ -145,10 +145,10 @@ static evs_stored with_dims_reversed(evs_stored codes) {
 }
 
 TEST(groups_follow_the_memory_order_of_the_codes) {
-    evs_stored floats = new_stored(F32, SHAPE, CHANNELS_LAST);
-    evs_stored codes = new_stored(SIGNED_CODES, SHAPE, ROW_MAJOR);
-    evs_stored floats_turned = with_dims_reversed(floats);
-    evs_stored codes_turned = with_dims_reversed(codes);
+    evs_storage floats = new_stored(F32, SHAPE, CHANNELS_LAST);
+    evs_storage codes = new_stored(SIGNED_CODES, SHAPE, ROW_MAJOR);
+    evs_storage floats_turned = with_dims_reversed(floats);
+    evs_storage codes_turned = with_dims_reversed(codes);
     fill_stored(floats, true);
     assert_ok(evs_convert(test_context(), &codes_turned, &floats_turned));
     check_stores(HERE, "codes", codes, decode(floats), TO_NEAREST);
@@ -158,8 +158,8 @@ TEST(groups_follow_the_memory_order_of_the_codes) {
 
 TEST(a_stale_master_gives_way_to_its_weight) {
     for (format kind = F16_MASTER; kind <= BF16_MASTER; kind++) {
-        evs_stored stale = new_stored(kind, SHAPE, ROW_MAJOR);
-        evs_stored full = new_stored(F32, SHAPE, ROW_MAJOR);
+        evs_storage stale = new_stored(kind, SHAPE, ROW_MAJOR);
+        evs_storage full = new_stored(F32, SHAPE, ROW_MAJOR);
         fill_stored(stale, true);
         write_all(stale.values, 5);
         assert_ok(evs_convert(test_context(), &full, &stale));
@@ -168,22 +168,22 @@ TEST(a_stale_master_gives_way_to_its_weight) {
 }
 
 /* Ties above even and odd bf16 numbers of both signs, and the f32 numbers around them. */
-static evs_stored new_near_ties(void) {
+static evs_storage new_near_ties(void) {
     const uint32_t lows[] = {0, 0x7f7f, 0x7f80, 0x7fff, 0x8000, 0x8001, 0x8080, 0xffff};
     const uint32_t highs[] = {0x3f80, 0x3f81, 0x3fff, 0xbf80, 0xbf81, 0x0000, 0x8000, 0x7f7e};
     uint32_t bits[64];
     for (int i = 0; i < 64; i++)
         bits[i] = highs[i / 8] << 16 | lows[i % 8];
-    evs_stored ties = new_stored(F32, DIMS(1, 8, 8), ROW_MAJOR);
+    evs_storage ties = new_stored(F32, DIMS(1, 8, 8), ROW_MAJOR);
     write_bytes(ties.values, bits);
     return ties;
 }
 
 static void check_same_values(format to_kind, format from_kind) {
     name_case("format %d from %d", to_kind, from_kind);
-    evs_stored ties = new_near_ties();
-    evs_stored from = new_stored(from_kind, shape_of(ties.values), ROW_MAJOR);
-    evs_stored to = new_stored(to_kind, shape_of(ties.values), ROW_MAJOR);
+    evs_storage ties = new_near_ties();
+    evs_storage from = new_stored(from_kind, shape_of(ties.values), ROW_MAJOR);
+    evs_storage to = new_stored(to_kind, shape_of(ties.values), ROW_MAJOR);
     assert_converts(from, ties);
     assert_converts(to, from); /* with values of its own, a tie may go the other way */
 
@@ -213,7 +213,7 @@ static void check_optimizer_round_trip(storage kept) {
     model *m = stored_model(variant_group(1), kept, SHAPE);
     model *loaded = stored_model(m->group, kept, SHAPE);
     train(m, 3);
-    evs_stored full = new_stored(F32, SHAPE, TRANSPOSED);
+    evs_storage full = new_stored(F32, SHAPE, TRANSPOSED);
     for (int n = 0; n < NUM_STORED_NAMES; n++) {
         assert_converts(full, stored_of(m, 0, stored_names[n]));
         assert_converts(stored_of(loaded, 0, stored_names[n]), full);

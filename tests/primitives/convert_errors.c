@@ -3,12 +3,12 @@
 
 #define SHAPE DIMS(4, GROUP)
 
-static evs_stored alone(evs_tensor values) {
-    return (evs_stored){.values = values};
+static evs_storage alone(evs_tensor values) {
+    return (evs_storage){.values = values};
 }
 
-static evs_stored pair(evs_tensor values, evs_tensor extra) {
-    return (evs_stored){values, extra};
+static evs_storage pair(evs_tensor values, evs_tensor extra) {
+    return (evs_storage){values, extra};
 }
 
 static evs_tensor matrix(evs_dtype dtype) {
@@ -19,20 +19,20 @@ static evs_tensor four_scales(void) {
     return new_tensor(EVS_I16, DIMS(4));
 }
 
-static evs_stored random_f32(void) {
+static evs_storage random_f32(void) {
     evs_tensor values = matrix(EVS_F32);
     write_random(values, 1, 1);
     return alone(values);
 }
 
-static uint64_t hash_stored(evs_stored stored) {
+static uint64_t hash_stored(evs_storage stored) {
     uint64_t hash = hash_tensor(0, stored.values);
     return stored.extra.dtype ? hash_tensor(hash, stored.extra) : hash;
 }
 
 #define assert_refuses(to, from, argument, word) check_refuses(HERE, to, from, argument, word)
 
-static void check_refuses(location where, evs_stored to, evs_stored from, const char *argument,
+static void check_refuses(location where, evs_storage to, evs_storage from, const char *argument,
                           const char *word) {
     uint64_t before = hash_stored(to);
     check_status(where, evs_convert(test_context(), &to, &from), EVS_INVALID_ARGUMENT, argument,
@@ -42,8 +42,8 @@ static void check_refuses(location where, evs_stored to, evs_stored from, const 
 }
 
 TEST(null_arguments) {
-    evs_stored to = random_f32();
-    evs_stored from = random_f32();
+    evs_storage to = random_f32();
+    evs_storage from = random_f32();
     assert_refused(evs_convert(NULL, &to, &from), "context", "NULL");
     assert_refused(evs_convert(test_context(), NULL, &from), "to", "NULL");
     assert_refused(evs_convert(test_context(), &to, NULL), "from", "NULL");
@@ -53,7 +53,7 @@ TEST(null_arguments) {
 
 TEST(tensors_that_are_no_format) {
     const struct {
-        evs_stored stored;
+        evs_storage stored;
         bool blames_extra;
         const char *word;
     } cases[] = {
@@ -85,7 +85,7 @@ TEST(another_shape_or_other_groups) {
 }
 
 TEST(tensors_that_overlap) {
-    evs_stored full = random_f32();
+    evs_storage full = random_f32();
     evs_tensor half = matrix(EVS_BF16);
     evs_tensor remainder = matrix(EVS_I16);
     evs_tensor scales = four_scales();
@@ -106,8 +106,8 @@ TEST(tensors_that_overlap) {
 }
 
 TEST(a_shared_half_weight_stays_when_there_is_nothing_else_to_write) {
-    evs_stored split = pair(matrix(EVS_BF16), matrix(EVS_I16));
-    evs_stored plain = alone(split.values);
+    evs_storage split = pair(matrix(EVS_BF16), matrix(EVS_I16));
+    evs_storage plain = alone(split.values);
     uint64_t before = hash_stored(split);
     assert_ok(evs_convert(test_context(), &plain, &split));
     assert_int_equal(hash_stored(split), before);

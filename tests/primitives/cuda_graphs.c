@@ -106,7 +106,7 @@ TEST_ON(GPUS, calls_that_wait_are_refused_without_spoiling_a_capture) {
     double norm = norm_of(&x, 1);
     evs_norm_outputs on_host = EVS_NORM_OUTPUTS_INIT;
     on_host.norm = &norm;
-    evs_report report = EVS_REPORT_INIT;
+    evs_compare_report report = EVS_COMPARE_REPORT_INIT;
     begin_capture(stream);
     evs_status norm_status = evs_norm(test_context(), &x, 1, &on_host);
     evs_status compare_status = evs_compare(test_context(), &x, &x, NULL, &report);

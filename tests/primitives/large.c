@@ -78,7 +78,7 @@ TEST_ON(GPUS, a_comparison_past_two_to_the_31) {
     write_value(actual, count - 1, 5);
     for (int64_t stride = 1; stride >= -1; stride -= 2) {
         name_case("stride %lld", (long long)stride);
-        evs_report report = report_of(actual, in_direction(expected, stride), options);
+        evs_compare_report report = report_of(actual, in_direction(expected, stride), options);
         assert_int_equal(report.count, count);
         assert_int_equal(report.mismatches, 2);
         assert_int_equal(report.first_index, count - 8);
@@ -89,7 +89,7 @@ TEST_ON(GPUS, a_comparison_past_two_to_the_31) {
         assert_holds(slice(mask, count - 9, 9), VECTOR(EVS_BOOL, 1, 0, 1, 1, 1, 1, 1, 1, 0));
     }
     assert_ok(evs_fill(test_context(), &actual, NAN));
-    evs_report all_wrong = report_of(actual, expected, tolerances(0, 0));
+    evs_compare_report all_wrong = report_of(actual, expected, tolerances(0, 0));
     assert_int_equal(all_wrong.mismatches, count);
     assert_int_equal(all_wrong.actual_nans, count);
 }
@@ -111,7 +111,7 @@ static void use_elementwise_primitives(evs_context *context) {
     const int64_t count = is_quick_run() || on_gpu ? huge_count() : MEMORY_LIMIT + 1;
     evs_tensor x = huge_or_skip(EVS_F32, count, 0);
     evs_tensor backwards = in_direction(x, -1);
-    evs_report report = EVS_REPORT_INIT;
+    evs_compare_report report = EVS_COMPARE_REPORT_INIT;
     assert_ok(evs_uniform(context, &x, 0, 1, 0, 0));
     assert_ok(evs_normal(context, &x, 0, 1, 0, 0));
     assert_ok(evs_fill(context, &backwards, 1));

@@ -72,7 +72,7 @@ TEST(strides_that_no_blas_takes_and_overlaps) {
 
 TEST(bad_options_and_null_pointers) {
     call good = good_call();
-    assert_refused_with(options.size, 0, "options.size", "EVS_MATMUL_OPTIONS_INIT");
+    assert_refused_with(options.struct_size, 0, "options.struct_size", "EVS_MATMUL_OPTIONS_INIT");
     assert_refused_with(options.alpha, NAN, "alpha", "finite");
     assert_refused_with(options.beta, 1e39, "beta", "finite");
     assert_refused_with(b.data, NULL, "b:", "NULL");
@@ -106,7 +106,7 @@ static void assert_multiplies(void) {
 
 static void assert_the_other_primitives_work(void) {
     evs_tensor x = new_tensor(EVS_F32, DIMS(4));
-    evs_report report = EVS_REPORT_INIT;
+    evs_compare_report report = EVS_COMPARE_REPORT_INIT;
     assert_ok(evs_uniform(test_context(), &x, 0, 1, 0, 0));
     assert_ok(evs_normal(test_context(), &x, 0, 1, 0, 0));
     assert_ok(evs_fill(test_context(), &x, 3));

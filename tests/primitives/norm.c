@@ -238,7 +238,8 @@ TEST(bad_calls_are_refused) {
     assert_refused(evs_norm(NULL, list, 1, &outputs), "context", "NULL");
     outputs.per_tensor = list[0].data;
     assert_refused(evs_norm(context, list, 1, &outputs), "per_tensor", "overlaps");
-    outputs.size = 0;
-    assert_refused(evs_norm(context, list, 1, &outputs), "outputs.size", "EVS_NORM_OUTPUTS_INIT");
+    outputs.struct_size = 0;
+    assert_refused(evs_norm(context, list, 1, &outputs), "outputs.struct_size",
+                   "EVS_NORM_OUTPUTS_INIT");
     assert_all(results, -1);
 }

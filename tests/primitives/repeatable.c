@@ -14,7 +14,7 @@ typedef struct workload {
     pair inputs;
     evs_tensor filled, uniform, normal, mask;
     double sums[4];
-    evs_report report;
+    evs_compare_report report;
 } workload;
 
 static bool is_real_float(evs_dtype dtype) {
@@ -26,7 +26,7 @@ static workload new_workload(evs_dtype dtype, int scale) {
     dims shape = DIMS(scale == TINY ? 2 * TILE + 5 : 7 * TILE + 13);
     workload w = {.amplitude = scale == TINY ? smallest_normal_of(part_type(dtype)) * 2.3 : 2.3,
                   .mask = new_tensor(EVS_BOOL, shape),
-                  .report = EVS_REPORT_INIT};
+                  .report = EVS_COMPARE_REPORT_INIT};
     w.inputs = new_pair(dtype, dtype == EVS_BF16 ? EVS_F32 : dtype, shape, w.amplitude);
     if (is_real_float(dtype)) {
         w.filled = new_tensor(dtype, DIMS(5));
@@ -99,7 +99,8 @@ TEST(recorded_hashes_at_any_thread_count) {
 }
 
 static void check_modes(workload *w, int scale) {
-    const evs_report plain = report_of(w->inputs.actual, w->inputs.expected, w->inputs.options);
+    const evs_compare_report plain =
+        report_of(w->inputs.actual, w->inputs.expected, w->inputs.options);
     w->context = context_with_threads(3);
     for (int modes = 0; modes < NUM_ODD_MODES; modes++) {
         run_in_odd_modes(modes, run_workload, w);

@@ -55,24 +55,24 @@ static long double spacing(evs_dtype dtype, long double at) {
     return ldexpl(epsilon_of(dtype), ilogbl(fmaxl(at, smallest_normal_of(dtype))));
 }
 
-static evs_value value_of(number x, evs_dtype dtype) {
-    evs_value value = {(double)x.real, (double)x.imag, 0};
+static evs_element value_of(number x, evs_dtype dtype) {
+    evs_element value = {(double)x.real, (double)x.imag, 0};
     if (is_integer(dtype))
         value.integer = x.real < 0 ? (int64_t)x.real : (int64_t)(uint64_t)x.real;
     return value;
 }
 
-static void keep_largest(evs_largest *largest, long double error, int64_t index) {
+static void keep_largest(evs_max_error *largest, long double error, int64_t index) {
     if ((double)error > largest->error)
-        *largest = (evs_largest){(double)error, index};
+        *largest = (evs_max_error){(double)error, index};
 }
 
-static evs_report reference_report(evs_tensor actual, evs_tensor expected,
-                                   const evs_compare_options *options, bool *mask) {
+static evs_compare_report reference_report(evs_tensor actual, evs_tensor expected,
+                                           const evs_compare_options *options, bool *mask) {
     const void *left = read_bytes(actual);
     const void *right = read_bytes(expected);
     const evs_dtype coarser = with_fewer_digits(actual.dtype, expected.dtype);
-    evs_report r = EVS_REPORT_INIT;
+    evs_compare_report r = EVS_COMPARE_REPORT_INIT;
     r.count = count_elements(actual);
     long double sum_squares = 0;
     long double magnitude = 0;
@@ -117,7 +117,8 @@ static bool agrees(double found, double exact, double relative) {
     expect(agrees(found->field, exact->field, relative), #field " is %.17g, expected %.17g",       \
            found->field, exact->field)
 
-static void check_report(const evs_report *found, const evs_report *exact, bool integers) {
+static void check_report(const evs_compare_report *found, const evs_compare_report *exact,
+                         bool integers) {
     assert_same_count(ok);
     assert_same_count(count);
     assert_same_count(mismatches);
@@ -150,25 +151,26 @@ evs_compare_options tolerances(double rtol, double atol) {
     return options;
 }
 
-evs_report report_of(evs_tensor actual, evs_tensor expected, evs_compare_options options) {
-    evs_report report;
+evs_compare_report report_of(evs_tensor actual, evs_tensor expected, evs_compare_options options) {
+    evs_compare_report report;
     memset(&report, 0x3c, sizeof report); /* every field must be written */
-    report.size = sizeof report;
+    report.struct_size = sizeof report;
     assert_ok(evs_compare(test_context(), &actual, &expected, &options, &report));
     return report;
 }
 
-evs_report checked_report(evs_tensor actual, evs_tensor expected, evs_compare_options options) {
+evs_compare_report checked_report(evs_tensor actual, evs_tensor expected,
+                                  evs_compare_options options) {
     scope temporaries = begin_scope();
     bool *exact_mask = scratch_array(bool, count_elements(actual));
-    const evs_report exact = reference_report(actual, expected, &options, exact_mask);
+    const evs_compare_report exact = reference_report(actual, expected, &options, exact_mask);
     evs_tensor mask = options.mask ? *options.mask : new_tensor(EVS_BOOL, shape_of(actual));
     options.mask = NULL;
-    const evs_report found = report_of(actual, expected, options);
+    const evs_compare_report found = report_of(actual, expected, options);
     check_report(&found, &exact, is_integer(actual.dtype));
 
     options.mask = &mask;
-    const evs_report with_mask = report_of(actual, expected, options);
+    const evs_compare_report with_mask = report_of(actual, expected, options);
     assert_int_equal(hash_report(&with_mask), hash_report(&found));
     const uint8_t *bytes = read_bytes(mask);
     for (int64_t i = 0; i < exact.count; i++)
@@ -177,7 +179,7 @@ evs_report checked_report(evs_tensor actual, evs_tensor expected, evs_compare_op
     return found;
 }
 
-uint64_t hash_report(const evs_report *r) {
+uint64_t hash_report(const evs_compare_report *r) {
     const double numbers[] = {
         r->first_actual.real, r->first_actual.imag, r->first_expected.real, r->first_expected.imag,
         r->max_abs.error,     r->max_rel.error,     r->max_ulp.error,       r->rms};

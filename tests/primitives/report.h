@@ -8,14 +8,15 @@
 evs_compare_options tolerances(double rtol, double atol);
 
 /* The library's report, with nothing checked but the status. */
-evs_report report_of(evs_tensor actual, evs_tensor expected, evs_compare_options options);
+evs_compare_report report_of(evs_tensor actual, evs_tensor expected, evs_compare_options options);
 
 /* The library's report, once it and the mask have been found equal to the reference's, and the
  * same with a mask as without. */
-evs_report checked_report(evs_tensor actual, evs_tensor expected, evs_compare_options options);
+evs_compare_report checked_report(evs_tensor actual, evs_tensor expected,
+                                  evs_compare_options options);
 
 /* Over every field but the message. */
-uint64_t hash_report(const evs_report *report);
+uint64_t hash_report(const evs_compare_report *report);
 
 /* Random tensors whose elements are equal, close or far apart, and a tolerance between those. */
 typedef struct pair {

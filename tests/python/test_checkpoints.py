@@ -205,10 +205,11 @@ DAMAGE = {
     "a group is short": in_last_group(params=[2]),
     "negative lr": in_last_group(lr=-1.0),
     "beta of one": in_last_group(betas=(0.9, 1.0)),
-    "a later format": lambda checkpoint: checkpoint["evenstep"].update(format=1000),
+    "a later format": lambda checkpoint: checkpoint["evenstep"].update(format_version=1000),
     "a later format in a group": lambda checkpoint: checkpoint["param_groups"][0].update(
-        evenstep={"format": 1000}
+        evenstep={"format_version": 1000, "skipped_steps": 0}
     ),
+    "negative skips": lambda checkpoint: checkpoint["evenstep"].update(skipped_steps=-1),
     "no groups": lambda checkpoint: checkpoint.pop("param_groups"),
     "state of no parameter": lambda checkpoint: checkpoint["state"].update({9: {"step": 1}}),
     "a moment is missing": lambda checkpoint: checkpoint["state"][3].pop("exp_avg_sq"),

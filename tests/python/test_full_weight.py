@@ -16,7 +16,7 @@ def nearest_held(values, form):
 
 
 def full_weights(optimizer):
-    return [optimizer.full_weight(param) for param in params_of(optimizer)]
+    return [optimizer.get_full_weight(param) for param in params_of(optimizer)]
 
 
 def set_random_weights(optimizer):
@@ -71,7 +71,7 @@ def test_a_wide_weight_is_its_own_full_weight(device, dtype):
     param = params_of(optimizer)[0]
     value = torch.randn(param.shape, dtype=dtype)
     optimizer.set_full_weight(param, value)
-    assert_identical([param, optimizer.full_weight(param)], [value, value])
+    assert_identical([param, optimizer.get_full_weight(param)], [value, value])
 
 
 VALUES = {
@@ -91,7 +91,7 @@ def test_any_floating_tensor_of_the_shape_will_do(device, make):
     value = make(param, state)
     expected = value.detach().float().clone()
     optimizer.set_full_weight(param, value)
-    assert_identical([param, optimizer.full_weight(param)], [expected.bfloat16(), expected])
+    assert_identical([param, optimizer.get_full_weight(param)], [expected.bfloat16(), expected])
 
 
 @pytest.mark.parametrize("shape", [(), (0, 64)], ids=str)
@@ -133,7 +133,7 @@ def test_a_bad_value_is_refused(device, value):
 def test_a_foreign_parameter_is_refused():
     optimizer, stranger = trained_in(SMALL), params_of(in_format(SMALL))[0]
     with pytest.raises(ValueError, match="not a parameter of this optimizer"):
-        optimizer.full_weight(stranger)
+        optimizer.get_full_weight(stranger)
     with pytest.raises(ValueError, match="not a parameter of this optimizer"):
         optimizer.set_full_weight(stranger, stranger.float())
     assert stranger not in optimizer.state

@@ -156,7 +156,7 @@ def test_checkpoints_go_both_ways(form):
     offloaded = copy.deepcopy(offloaded)
     for optimizer in (offloaded, plain):
         param = params_of(optimizer)[0]
-        optimizer.set_full_weight(param, optimizer.full_weight(param) / 3)
+        optimizer.set_full_weight(param, optimizer.get_full_weight(param) / 3)
     train(offloaded, plain)
     assert_same_bits(offloaded, plain)
 

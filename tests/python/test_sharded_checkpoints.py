@@ -127,7 +127,7 @@ def test_the_first_empty_step_changes_no_weight(world, rule):
         before = [state["weight"] for state in local_snapshot(optimizer)]
         assert len(get(optimizer)["optim_state_dict"]["state"]) == len(SHAPES)
         assert_identical([state["weight"] for state in local_snapshot(optimizer)], before)
-        full = [local(optimizer.full_weight(param)) for param in params_of(optimizer)]
+        full = [local(optimizer.get_full_weight(param)) for param in params_of(optimizer)]
         assert_identical(full, [weight.float() for weight in before])
 
 

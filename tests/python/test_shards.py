@@ -190,6 +190,6 @@ def test_full_weights_are_read_and_set_by_shard(world):
             train_both(sharded, plain, [step])
             assert_is_part(sharded, plain)
         for part, whole in zip(params_of(sharded), params_of(plain), strict=True):
-            full = sharded.full_weight(part)
+            full = sharded.get_full_weight(part)
             assert (full.placements, full.shape) == (part.placements, part.shape)
-            assert_identical(local(full), local(like(part, plain.full_weight(whole))))
+            assert_identical(local(full), local(like(part, plain.get_full_weight(whole))))

@@ -9,7 +9,7 @@ import evenstep
 from evenstep.cli.errors import trying_to
 
 
-def list_devices() -> list[evenstep.Device]:
+def list_devices() -> list[evenstep.DeviceInfo]:
     """A warning, such as that of an old driver, is printed without Python's source lines."""
     with trying_to("list the devices"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -19,6 +19,6 @@ def list_devices() -> list[evenstep.Device]:
     return devices
 
 
-def describe(device: evenstep.Device) -> str:
+def describe(device: evenstep.DeviceInfo) -> str:
     threads = f", {device.threads} thread{'s' * (device.threads > 1)}" if device.threads else ""
     return f"{device.name} ({device.isa}{threads})"

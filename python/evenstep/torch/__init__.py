@@ -20,3 +20,7 @@ __all__ = [
     "clip_grad_norm_",
     "muon_groups",
 ]
+
+# A pickle names a class by its module, and the private ones may move.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -22,6 +22,22 @@ _SPLITS: dict[object, str] = {torch.int8: "split8", torch.int16: "split16", torc
 _BUFFER_KEYS = {"step", "code_order", *(f"momentum_buffer{e}" for e in ("", "_codes", "_scales"))}
 
 
+def header(skipped_steps: Tensor) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, "skipped_steps": int(skipped_steps)}
+
+
+def read_header(saved: dict[str, Any]) -> int:
+    """Checks the version, and returns the skipped steps."""
+    version = saved["format_version"]
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"state_dict: has format version {version}, but this evenstep reads up to "
+            f"{FORMAT_VERSION}; upgrade evenstep"
+        )
+    _state.check_count(saved["skipped_steps"], "state_dict: its skipped_steps")
+    return int(saved["skipped_steps"])
+
+
 def _float_count(count: float) -> Tensor:
     """torch.optim's foreach path refuses an integer step."""
     return torch.tensor(
@@ -76,7 +92,7 @@ def export(
             # torch's SGD knows its first step, which is undamped, by the lack of a buffer.
             if "momentum_buffer" in states[key] and states[key]["step"] == 0:
                 states[key] = {k: v for k, v in state.items() if k not in _BUFFER_KEYS}
-    ours = {"format": FORMAT_VERSION, "skipped_steps": int(skipped_steps)}
+    ours = header(skipped_steps)
     # torch.distributed's wrappers pass on nothing but the state and the groups.
     first, *later = (_as_stored(group, states) for group in packed["param_groups"])
     groups = [first | {"evenstep": dict(ours)}, *later]
@@ -91,14 +107,9 @@ class Loaded(NamedTuple):
 
 
 def _read_skipped_steps(saved: dict[str, Any]) -> int:
-    records = [each["evenstep"] for each in (saved, *saved["param_groups"]) if "evenstep" in each]
-    for record in records:
-        if record["format"] > FORMAT_VERSION:
-            raise ValueError(
-                f"state_dict: has format version {record['format']}, but this evenstep reads up to "
-                f"{FORMAT_VERSION}; upgrade evenstep"
-            )
-    return int(records[0]["skipped_steps"]) if records else 0
+    holders = [each for each in (saved, *saved["param_groups"]) if "evenstep" in each]
+    counts = [read_header(each["evenstep"]) for each in holders]
+    return counts[0] if counts else 0
 
 
 def _merge_groups(saved: list[Group], current: list[Group], options: list[str]) -> list[Group]:

@@ -12,7 +12,7 @@ from evenstep.torch._types import Group, Hyper, Rule
 # In the order of evs_weight_format and evs_moment_format.
 WEIGHT_FORMATS = ("auto", "nearest", "master", "stochastic", "split8", "split16")
 MOMENT_FORMATS = ("auto", "f32", "bf16", "int8")
-INT8_GROUP = 32
+INT8_GROUP_SIZE = 32
 
 # The first is what "auto" means. Other types take "nearest", or "f32".
 _WEIGHT_CHOICES = {
@@ -75,9 +75,9 @@ def row_length(shape: torch.Size, order: Order) -> int:
 def scales_shape(shape: torch.Size, order: Order) -> tuple[int, ...]:
     """It keeps the dimensions that it can, so that scales can be sharded as their weight is."""
     *outer, last = (shape[d] for d in order)
-    if last % INT8_GROUP == 0:
-        return (*outer, last // INT8_GROUP)
-    return (outer[0], row_length(shape, order) // INT8_GROUP)
+    if last % INT8_GROUP_SIZE == 0:
+        return (*outer, last // INT8_GROUP_SIZE)
+    return (outer[0], row_length(shape, order) // INT8_GROUP_SIZE)
 
 
 def code_dtype(moment: int) -> torch.dtype:
@@ -113,7 +113,7 @@ def choose(param: Tensor, group: Group, hyper: Hyper, name: str) -> Storage:
     moments = _choose("moments", group, _MOMENT_CHOICES.get(param.dtype, ("f32",)), param, name)
     if group["moments"] == "auto" and weights in ("master", "split16"):
         moments = "f32"
-    if moments == "int8" and row_length(param.shape, memory_order(param)) % INT8_GROUP:
+    if moments == "int8" and row_length(param.shape, memory_order(param)) % INT8_GROUP_SIZE:
         moments = "bf16"
     if moments == "int8" and hyper.rule == Rule.MUON:
         moments = "int8" if _lies_as_matrices(param, hyper.is_stack(param)) else "bf16"

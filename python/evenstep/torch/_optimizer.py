@@ -3,27 +3,25 @@
 import functools
 import numbers
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, overload
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from evenstep.torch import _checkpoint, _convert, _formats, _ranks, _shards, _state
+from evenstep.torch import _checkpoint, _formats, _full_weight, _ranks, _shards, _state
 from evenstep.torch._device_plan import check_hypers
 from evenstep.torch._members import named_params
 from evenstep.torch._plans import Plans
 from evenstep.torch._totals import Totals
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, Settings, StepOptions
 
-_EXTRA_KEYS = ("master", "remainder")
-
 
 class Optimizer(torch.optim.Optimizer):
     """A torch.optim.Optimizer whose whole step is one pass over memory.
 
-    Beside torch's arguments, each subclass takes:
+    It is public for `isinstance` and annotations; its own constructor is not. Beside torch's
+    arguments, each subclass takes:
 
     max_grad_norm: clips the L2 norm of all gradients, inside the step. `.grad` stays as it is.
     skip_nonfinite: skips a step whose gradients hold inf or NaN, as a clip always does.
@@ -140,29 +138,18 @@ class Optimizer(torch.optim.Optimizer):
                 return self.param_groups[index], name
         raise ValueError("param: is not a parameter of this optimizer")
 
-    def full_weight(self, param: Tensor) -> Tensor:
+    def get_full_weight(self, param: Tensor) -> Tensor:
         """A copy of the weight in all the precision that is kept: f32 for a half parameter."""
         if param not in self.state:
             self._find(param)
-        state = _state.local_state(self.state.get(param, {}), param, _EXTRA_KEYS)
-        return _shards.wrap(
-            _convert.read_full_weight(state, _shards.local(param)), param, param.shape
-        )
+        return _full_weight.read(self.state, param)
 
     def set_full_weight(self, param: Tensor, value: Tensor) -> None:
         """Sets the parameter, and its master or remainder, to the nearest that they can hold."""
         group, name = self._find(param)
         _state.check_param(param, name)
-        _state.check_tensor(value, param.shape, param.dtype, "value:")
         storage = _formats.choose(param, group, self._hyper(group), name)
-        state = self.state.get(param, {})
-        if state or storage.weights in _formats.EXTRAS:
-            _state.check(state, param, storage, name, loading=False)
-            state = self.state[param] = _state.conform(
-                state, param, storage, copy=False, offload=self._settings.offload
-            )
-        parts = _state.local_state(state, param, _EXTRA_KEYS)
-        _convert.write_full_weight(parts, _shards.local(param), _shards.part_of(value, param))
+        _full_weight.write(self.state, param, value, storage, name, offload=self._settings.offload)
 
     @staticmethod
     def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -249,11 +236,17 @@ class Optimizer(torch.optim.Optimizer):
             super().load_state_dict(state_dict)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Plain values under public names, so that a pickle outlives changes of our modules."""
+        options = {key: getattr(self._settings, key) for key in WHOLE_OPTIMIZER_OPTIONS}
         return super().__getstate__() | {
-            "_settings": replace(self._settings),
-            "_skipped_steps": int(self.skipped_steps),
+            "evenstep": _checkpoint.header(self.skipped_steps) | {"options": options}
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        self._start_afresh(self.__dict__.pop("_skipped_steps", 0))
+        """torch's load_state_dict calls this too, with only the state and the groups."""
+        skipped_steps = 0
+        if "evenstep" in state:
+            skipped_steps = _checkpoint.read_header(state["evenstep"])
+            self._settings = Settings(**state["evenstep"]["options"])
+        super().__setstate__({key: value for key, value in state.items() if key != "evenstep"})
+        self._start_afresh(skipped_steps)

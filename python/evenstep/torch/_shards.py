@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from evenstep.torch._formats import INT8_GROUP, Storage, memory_order
+from evenstep.torch._formats import INT8_GROUP_SIZE, Storage, memory_order
 
 
 def is_sharded(tensor: object) -> bool:
@@ -105,10 +105,11 @@ def check(param: Any, storage: Storage, name: str) -> None:
         param.device_mesh.size(mesh_dim) for mesh_dim, dim in cuts(param) if dim == param.ndim - 1
     )
     by_rows = all(dim == 0 for _, dim in cuts(param))
-    if not by_rows and param.shape[-1] % (INT8_GROUP * last_ranks):
+    if not by_rows and param.shape[-1] % (INT8_GROUP_SIZE * last_ranks):
         raise ValueError(
-            f"{name}: moments='int8' needs whole groups of {INT8_GROUP}, but {param.placements} "
-            f"cuts the shape {list(param.shape)} within them; give its group moments='bf16'"
+            f"{name}: moments='int8' needs whole groups of {INT8_GROUP_SIZE}, but "
+            f"{param.placements} cuts the shape {list(param.shape)} within them; give its group "
+            "moments='bf16'"
         )
 
 

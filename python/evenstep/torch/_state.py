@@ -10,7 +10,7 @@ from torch import Tensor
 from evenstep.torch import _convert, _shards
 from evenstep.torch._formats import (
     EXTRAS,
-    INT8_GROUP,
+    INT8_GROUP_SIZE,
     Storage,
     code_dtype,
     memory_order,
@@ -36,11 +36,11 @@ def check_param(param: Tensor, name: str) -> None:
         raise ValueError(f"{name}: is a conjugated or negated view, which cannot be written")
 
 
-def _check_count(value: object, name: str) -> None:
+def check_count(value: object, name: str) -> None:
     if isinstance(value, Tensor) and value.numel() == 1:
         value = value.item()
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < 2**63 or value % 1:
-        raise ValueError(f"{name}: its step is {value!r}, but must be a whole number, 0 or more")
+        raise ValueError(f"{name} is {value!r}, but must be a whole number, 0 or more")
 
 
 def check_tensor(value: object, shape: tuple[int, ...], like: torch.dtype, name: str) -> None:
@@ -61,7 +61,7 @@ def _check_codes(state: State, key: str, moment: int, param: Tensor, name: str) 
     if not integers or sorted(listed) != list(range(param.ndim)):
         raise ValueError(f"{name}: its code_order {listed!r} doesn't list its dimensions")
     order = _convert.code_order(state, param)
-    if param.is_complex() or row_length(param.shape, order) % INT8_GROUP:
+    if param.is_complex() or row_length(param.shape, order) % INT8_GROUP_SIZE:
         raise ValueError(f"{name}: has {key}_codes, but no rows of real numbers in whole groups")
     for ending, shape, dtype in (
         ("_codes", param.shape, code_dtype(moment)),
@@ -109,7 +109,7 @@ def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: 
         raise ValueError(f"{name}: is a plain tensor, but its state has DTensors")
     step = state.get("step", 0)
     if loading or not _convert.is_live_count(step, param):  # reading it would wait for the GPU
-        _check_count(step, name)
+        check_count(step, f"{name}: its step")
     for moment, key in enumerate(_kept_moments(state, storage)):
         if f"{key}_codes" in state:
             _check_codes(state, key, moment, param, name)
@@ -138,6 +138,15 @@ def _conform_local(state: State, param: Tensor, storage: Storage, copy: bool) ->
         key, dtype = EXTRAS[storage.weights]
         result[key] = _convert.to_extra(state, dtype, param, copy)
     return result
+
+
+def _host_twin(weight: Tensor, state: State, storage: Storage) -> Tensor:
+    """Only a new or converted master or remainder needs its values, and so a download."""
+    if storage.weights in EXTRAS:
+        key = _convert.extra_key(state, weight)
+        if key is None or state[key].dtype != EXTRAS[storage.weights][1]:
+            return weight.cpu()
+    return torch.empty_like(weight, device="cpu")
 
 
 def _pinned(value: Any) -> Any:
@@ -197,9 +206,10 @@ def conform(state: State, param: Tensor, storage: Storage, *, copy: bool, offloa
     ]
     weight = _shards.local(param)
     to_host = offload and weight.is_cuda
-    result = _conform_local(
-        local_state(state, param, ours), weight.cpu() if to_host else weight, storage, copy
-    )
+    parts = local_state(state, param, ours)
+    if to_host:
+        weight = _host_twin(weight, parts, storage)
+    result = _conform_local(parts, weight, storage, copy)
     others = {key: value for key, value in state.items() if key not in (*ours, "code_order")}
     return others | {
         key: _as_part_of(param, key, _pinned(part) if to_host else part, state.get(key))

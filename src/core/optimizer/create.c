@@ -6,12 +6,12 @@
 
 static evs_status check_loss_scale(const evs_loss_scale *scale) {
     EVS_REQUIRE_SIZE(scale, "", EVS_LOSS_SCALE_INIT);
-    EVS_REQUIRE(scale->growth >= 1 && is_finite(scale->growth),
-                "growth: is %g, but must be finite and at least 1", scale->growth);
-    EVS_REQUIRE(scale->backoff > 0 && scale->backoff <= 1,
-                "backoff: is %g, but must be above 0 and at most 1", scale->backoff);
-    EVS_REQUIRE(scale->interval >= 1, "interval: is %" PRId64 ", but must be at least 1",
-                scale->interval);
+    EVS_REQUIRE(scale->growth_factor >= 1 && is_finite(scale->growth_factor),
+                "growth_factor: is %g, but must be finite and at least 1", scale->growth_factor);
+    EVS_REQUIRE(scale->backoff_factor > 0 && scale->backoff_factor <= 1,
+                "backoff_factor: is %g, but must be above 0 and at most 1", scale->backoff_factor);
+    EVS_REQUIRE(scale->growth_interval >= 1,
+                "growth_interval: is %" PRId64 ", but must be at least 1", scale->growth_interval);
     EVS_REQUIRE(scale->min >= FLT_MIN && scale->min <= FLT_MAX,
                 "min: is %g, but must be a positive normal f32 number", scale->min);
     EVS_REQUIRE(scale->max >= scale->min && scale->max <= FLT_MAX,
@@ -58,7 +58,7 @@ static evs_status set_up(evs_optimizer *optimizer, const evs_optimizer_options *
     optimizer->num_params = options->num_params;
     for (int64_t i = 0; i < options->num_params; i++)
         EVS_TRY(evs_read_param(optimizer, i, &options->params[i]));
-    EVS_TRY(evs_classify_matrices(optimizer)); /* it has a limit, so before memory is taken */
+    EVS_TRY(evs_sort_matrices(optimizer)); /* it has a limit, so before memory is taken */
     EVS_TRY(evs_allocate_state(optimizer));
     EVS_TRY(evs_map_regions(optimizer));
     return evs_plan_matrices(optimizer, options->workspace_limit);

@@ -29,7 +29,7 @@ const int64_t *evs_strides_of(const evs_entry *entry, int slot) {
 evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot) {
     evs_tensor tensor = {.device = optimizer->context->device};
     if (param == EVS_WHOLE_OPTIMIZER) {
-        if (slot < (optimizer->loss_scale.size ? EVS_TOTALS : EVS_TOTAL_LOSS_SCALE)) {
+        if (slot < (optimizer->loss_scale.struct_size ? EVS_TOTALS : EVS_TOTAL_LOSS_SCALE)) {
             tensor.data = optimizer->totals[slot];
             tensor.dtype = TOTALS[slot].dtype;
         }
@@ -44,7 +44,7 @@ evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int sl
     if (slot == EVS_SLOT_STEP || slot == EVS_SLOT_OUT + EVS_SLOT_STEP)
         return tensor;
     if (!is_elementwise(slot)) {
-        const int64_t groups = entry->count / EVS_INT8_GROUP;
+        const int64_t groups = entry->count / EVS_INT8_GROUP_SIZE;
         return evs_tensor_view(tensor.device, tensor.data, tensor.dtype, 1, &groups);
     }
     tensor.ndim = entry->ndim;
@@ -107,7 +107,7 @@ const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slo
     if (param == EVS_WHOLE_OPTIMIZER)
         return TOTALS[slot].name;
     if (slot >= EVS_SLOT_COPY)
-        return slot == EVS_SLOT_COPY ? "copy" : slot == EVS_SLOT_GRAD ? "grad" : "direction";
+        return slot == EVS_SLOT_COPY ? "half_copy" : slot == EVS_SLOT_GRAD ? "grad" : "direction";
     const evs_entry *entry = &optimizer->entries[param];
     slot %= EVS_SLOT_OUT;
     if (slot < EVS_SLOT_MOMENT)

@@ -28,7 +28,7 @@ static int64_t own_row_length(const evs_entry *entry) {
 }
 
 static evs_status choose_moments(evs_entry *entry, const evs_param *param) {
-    const evs_moment_format asked = param->moments;
+    const evs_moment_format asked = param->moment_format;
     EVS_REQUIRE((unsigned)asked <= EVS_MOMENTS_INT8, "%d is an unknown format", (int)asked);
     EVS_REQUIRE(asked <= EVS_MOMENTS_F32 || param->weight.dtype != EVS_F64,
                 "%s is not for an f64 weight, which takes f32 (stored as f64) or auto",
@@ -38,14 +38,14 @@ static evs_status choose_moments(evs_entry *entry, const evs_param *param) {
     entry->moments = asked != EVS_MOMENTS_AUTO ? asked : exact ? EVS_MOMENTS_F32 : EVS_MOMENTS_BF16;
     if (asked != EVS_MOMENTS_INT8)
         return EVS_OK;
-    if ((param->row_length ? param->row_length : own_row_length(entry)) % EVS_INT8_GROUP) {
+    if ((param->row_length ? param->row_length : own_row_length(entry)) % EVS_INT8_GROUP_SIZE) {
         entry->moments = EVS_MOMENTS_BF16;
         return EVS_OK;
     }
-    EVS_REQUIRE(entry->count == 0 || (entry->count | entry->offset) % EVS_INT8_GROUP == 0,
+    EVS_REQUIRE(entry->count == 0 || (entry->count | entry->offset) % EVS_INT8_GROUP_SIZE == 0,
                 "int8 needs whole groups of %d, but this shard has %" PRId64
                 " elements from offset %" PRId64 "; cut it elsewhere, or take bf16",
-                EVS_INT8_GROUP, entry->count, entry->offset);
+                EVS_INT8_GROUP_SIZE, entry->count, entry->offset);
     return EVS_OK;
 }
 
@@ -74,8 +74,8 @@ static void declare_state(evs_entry *entry, const evs_group *group) {
 }
 
 evs_status evs_choose_formats(evs_entry *entry, const evs_param *param, const evs_group *group) {
-    EVS_TRY_AT(choose_weights(entry, param->weight.dtype, param->weights), "weights: ");
-    EVS_TRY_AT(choose_moments(entry, param), "moments: ");
+    EVS_TRY_AT(choose_weights(entry, param->weight.dtype, param->weight_format), "weight_format: ");
+    EVS_TRY_AT(choose_moments(entry, param), "moment_format: ");
     if (count_moments(group) == 0 && entry->weights == EVS_WEIGHTS_NEAREST)
         entry->moments = EVS_NO_MOMENTS;
     declare_state(entry, group);

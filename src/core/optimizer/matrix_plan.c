@@ -7,37 +7,37 @@
  * matrix would leave most of a GPU idle. */
 static size_t size_batches(const evs_context *context, evs_matrices *all, size_t limit) {
     size_t most = 0;
-    for (evs_class *class = all->classes; class < all->classes + all->num_classes; class ++) {
-        if (evs_is_shard(class->shape))
+    for (evs_family *family = all->families; family < all->families + all->num_families; family++) {
+        if (evs_is_shard(family->shape))
             continue;
-        const size_t each = evs_iteration_bytes(context, class->shape);
+        const size_t each = evs_iteration_bytes(context, family->shape);
         const int64_t fitting = limit < each ? 1 : (int64_t)(limit / each);
-        class->capacity = divide_up(class->pieces, divide_up(class->pieces, fitting));
-        most = each * (size_t) class->capacity > most ? each * (size_t) class->capacity : most;
+        family->capacity = divide_up(family->pieces, divide_up(family->pieces, fitting));
+        most = each * (size_t)family->capacity > most ? each * (size_t)family->capacity : most;
     }
     return most;
 }
 
 /* `counts` is room for a number per piece. */
-static void add_norm_tables(evs_class *class, void *workspace, evs_tables *tables,
+static void add_norm_tables(evs_family *family, void *workspace, evs_tables *tables,
                             int64_t *counts) {
-    const int64_t count = class->shape.rows * class->shape.columns;
-    for (int64_t i = 0; i < class->capacity; i++)
+    const int64_t count = family->shape.rows * family->shape.columns;
+    for (int64_t i = 0; i < family->capacity; i++)
         counts[i] = count;
-    class->sum.tiling =
-        evs_add_tiling(tables, counts, class->capacity, evs_sum_tile_size(counts, class->capacity));
-    const evs_table data = evs_add_table(tables, class->capacity, sizeof(void *));
-    const evs_table sources = evs_add_table(tables, class->capacity, sizeof(evs_source));
-    const evs_table ends = evs_add_table(tables, class->capacity, sizeof(int64_t));
-    class->sum.data = data.device;
-    class->sum.sources = sources.device;
-    class->norm.tile_ends = ends.device;
+    family->sum.tiling = evs_add_tiling(tables, counts, family->capacity,
+                                        evs_sum_tile_size(counts, family->capacity));
+    const evs_table data = evs_add_table(tables, family->capacity, sizeof(void *));
+    const evs_table sources = evs_add_table(tables, family->capacity, sizeof(evs_source));
+    const evs_table ends = evs_add_table(tables, family->capacity, sizeof(int64_t));
+    family->sum.data = data.device;
+    family->sum.sources = sources.device;
+    family->norm.tile_ends = ends.device;
 
-    const evs_batch input = evs_iteration_input(workspace, class->shape);
-    for (int64_t i = 0; tables->host && i < class->capacity; i++) {
+    const evs_batch input = evs_iteration_input(workspace, family->shape);
+    for (int64_t i = 0; tables->host && i < family->capacity; i++) {
         ((void **)data.host)[i] = (float *)input.data + i * input.stride;
         ((evs_source *)sources.host)[i] = (evs_source){count, EVS_DENSE, input.dtype, true};
-        ((int64_t *)ends.host)[i] = (i + 1) * (class->sum.tiling.tiles / class->capacity);
+        ((int64_t *)ends.host)[i] = (i + 1) * (family->sum.tiling.tiles / family->capacity);
     }
 }
 
@@ -49,12 +49,12 @@ static void add_pieces(evs_matrices *all, int64_t tile_size, evs_tables *tables,
     all->task.pieces = pieces.device;
     if (pieces.host)
         memcpy(pieces.host, all->pieces, (size_t)all->num_pieces * sizeof *all->pieces);
-    for (int64_t i = 0, first = 0; i < all->num_classes; i++) {
-        evs_class *class = &all->classes[i];
-        class->first_tile = first;
-        for (int64_t piece = 0; piece < class->pieces; piece++)
-            first += divide_up(counts[class->first_piece + piece], tile_size);
-        class->tiles = first - class->first_tile;
+    for (int64_t i = 0, first = 0; i < all->num_families; i++) {
+        evs_family *family = &all->families[i];
+        family->first_tile = first;
+        for (int64_t piece = 0; piece < family->pieces; piece++)
+            first += divide_up(counts[family->first_piece + piece], tile_size);
+        family->tiles = first - family->first_tile;
     }
 }
 
@@ -69,17 +69,17 @@ static size_t lay_out(void *what, evs_tables *tables) {
     evs_matrices *all = d->all;
     add_pieces(all, d->context->backend->update_tile(EVS_PATH_STRIDED, 0), tables, d->counts);
     int64_t most_tiles = 0;
-    for (evs_class *class = all->classes; class < all->classes + all->num_classes; class ++) {
-        add_norm_tables(class, all->workspace, tables, d->counts);
-        most_tiles = class->sum.tiling.tiles > most_tiles ? class->sum.tiling.tiles : most_tiles;
+    for (evs_family *family = all->families; family < all->families + all->num_families; family++) {
+        add_norm_tables(family, all->workspace, tables, d->counts);
+        most_tiles = family->sum.tiling.tiles > most_tiles ? family->sum.tiling.tiles : most_tiles;
     }
     const size_t written = tables->bytes;
     double *tile_sums = evs_add_scratch(tables, most_tiles, sizeof(double));
     double *norms = evs_add_scratch(tables, all->num_pieces, sizeof(double));
     all->task.factors = all->factors = evs_add_scratch(tables, all->num_pieces, sizeof(float));
-    for (evs_class *class = all->classes; class < all->classes + all->num_classes; class ++) {
-        class->norm.tile_sums = class->sum.tile_sums = tile_sums;
-        class->norm.per_tensor = norms;
+    for (evs_family *family = all->families; family < all->families + all->num_families; family++) {
+        family->norm.tile_sums = family->sum.tile_sums = tile_sums;
+        family->norm.per_tensor = norms;
     }
     return written;
 }
@@ -115,5 +115,5 @@ void evs_free_matrices(evs_optimizer *optimizer) {
     evs_free(optimizer->context, optimizer->matrices.workspace);
     evs_free(optimizer->context, optimizer->matrices.tables);
     free(optimizer->matrices.pieces);
-    free(optimizer->matrices.classes);
+    free(optimizer->matrices.families);
 }

@@ -1,4 +1,4 @@
-/* Which matrices a parameter is, and the classes that they fall into. */
+/* Which matrices a parameter is, and the families that they fall into. */
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -59,8 +59,8 @@ evs_status evs_admit_matrices(evs_entry *entry, const evs_group *group) {
 evs_status evs_check_matrix_groups(const evs_entry *entry, const evs_group *group) {
     const evs_matrix_shape shape = logical_shape(entry, group);
     EVS_REQUIRE(entry->moments != EVS_MOMENTS_INT8 || entry->count == 0 ||
-                    shape.rows * shape.columns % EVS_INT8_GROUP == 0,
-                "int8 needs each matrix to be whole groups of %d; take bf16", EVS_INT8_GROUP);
+                    shape.rows * shape.columns % EVS_INT8_GROUP_SIZE == 0,
+                "int8 needs each matrix to be whole groups of %d; take bf16", EVS_INT8_GROUP_SIZE);
     return EVS_OK;
 }
 
@@ -83,18 +83,18 @@ static int compare_keys(const member *a, const member *b, int count) {
     return 0;
 }
 
-static int by_class_and_place(const void *a, const void *b) {
+static int by_family_and_place(const void *a, const void *b) {
     return compare_keys(a, b, 5);
 }
 
-static bool starts_class(const member *members, int64_t i) {
+static bool starts_family(const member *members, int64_t i) {
     return i == 0 || compare_keys(&members[i - 1], &members[i], 3) != 0;
 }
 
 static void add_pieces(evs_optimizer *optimizer, const member *from) {
     evs_matrices *all = &optimizer->matrices;
     const evs_entry *entry = &optimizer->entries[from->param];
-    all->classes[all->num_classes - 1].pieces += from->matrices;
+    all->families[all->num_families - 1].pieces += from->matrices;
     if (evs_is_shard(from->shape)) {
         all->pieces[all->num_pieces++] = (evs_piece){from->param, 0, entry->count, {1, 1, 1}};
         return;
@@ -113,7 +113,7 @@ static void add_pieces(evs_optimizer *optimizer, const member *from) {
                          [EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED] = (float)sqrt(ratio)}};
 }
 
-static evs_status classify(evs_optimizer *optimizer, member *members) {
+static evs_status sort_into_families(evs_optimizer *optimizer, member *members) {
     int64_t count = 0;
     int64_t pieces = 0;
     for (int64_t i = 0; i < optimizer->num_params; i++) {
@@ -133,27 +133,27 @@ static evs_status classify(evs_optimizer *optimizer, member *members) {
     }
     if (count == 0)
         return EVS_OK;
-    qsort(members, (size_t)count, sizeof *members, by_class_and_place);
-    int64_t classes = 0;
+    qsort(members, (size_t)count, sizeof *members, by_family_and_place);
+    int64_t families = 0;
     for (int64_t i = 0; i < count; i++)
-        classes += starts_class(members, i);
+        families += starts_family(members, i);
 
     evs_matrices *all = &optimizer->matrices;
     EVS_HOST_ALLOC(all->pieces, pieces);
-    EVS_HOST_ALLOC(all->classes, classes);
+    EVS_HOST_ALLOC(all->families, families);
     for (int64_t i = 0; i < count; i++) {
-        if (starts_class(members, i))
-            all->classes[all->num_classes++] = (evs_class){
+        if (starts_family(members, i))
+            all->families[all->num_families++] = (evs_family){
                 .shape = members[i].shape, .f64 = members[i].f64, .first_piece = all->num_pieces};
         add_pieces(optimizer, &members[i]);
     }
     return EVS_OK;
 }
 
-evs_status evs_classify_matrices(evs_optimizer *optimizer) {
+evs_status evs_sort_matrices(evs_optimizer *optimizer) {
     member *members = NULL;
     EVS_HOST_ALLOC(members, optimizer->num_params);
-    const evs_status status = classify(optimizer, members);
+    const evs_status status = sort_into_families(optimizer, members);
     free(members);
     return status;
 }

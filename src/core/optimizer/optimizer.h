@@ -131,7 +131,7 @@ evs_status evs_check_grads_writable(evs_optimizer *optimizer);
 /* matrix_shapes.c. Admitting a parameter may change its order. */
 evs_status evs_admit_matrices(evs_entry *entry, const evs_group *group);
 evs_status evs_check_matrix_groups(const evs_entry *entry, const evs_group *group);
-evs_status evs_classify_matrices(evs_optimizer *optimizer);
+evs_status evs_sort_matrices(evs_optimizer *optimizer);
 
 /* matrix_plan.c and matrix_step.c */
 evs_status evs_plan_matrices(evs_optimizer *optimizer, size_t workspace_limit);

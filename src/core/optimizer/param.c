@@ -30,7 +30,7 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_entry *entry, const 
     EVS_TRY(evs_bind_slot(entry, EVS_SLOT_WEIGHT, weight));
     EVS_TRY(evs_choose_formats(entry, param, group));
     if (whole_matrices)
-        EVS_TRY_AT(evs_check_matrix_groups(entry, group), "moments: ");
+        EVS_TRY_AT(evs_check_matrix_groups(entry, group), "moment_format: ");
     return EVS_OK;
 }
 
@@ -57,12 +57,14 @@ static evs_status read_direction(const evs_optimizer *optimizer, evs_entry *entr
     return evs_bind_slot(entry, EVS_SLOT_DIRECTION, direction);
 }
 
+static evs_status check_size(const evs_param *param) {
+    EVS_REQUIRE_SIZE(param, "", EVS_PARAM_INIT);
+    return EVS_OK;
+}
+
 evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param *param) {
     evs_entry *entry = &optimizer->entries[index];
-    EVS_REQUIRE(param->size == sizeof *param,
-                "params[%" PRId64 "].size: is %zu, not %zu; initialise the struct with "
-                "EVS_PARAM_INIT",
-                index, param->size, sizeof *param);
+    EVS_TRY_AT(check_size(param), "params[%" PRId64 "].", index);
     if (param->name) {
         EVS_HOST_ALLOC(entry->name, strlen(param->name) + 1);
         memcpy(entry->name, param->name, strlen(param->name));
@@ -75,9 +77,9 @@ evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_par
     if (param->direction)
         EVS_TRY_AT(read_direction(optimizer, entry, param->direction),
                    "%s: ", evs_path_of(optimizer, index, EVS_SLOT_DIRECTION).text);
-    if (!param->copy)
+    if (!param->half_copy)
         return EVS_OK;
-    EVS_TRY_AT(evs_check_companion(optimizer, entry, param->copy, EVS_HALVES),
+    EVS_TRY_AT(evs_check_companion(optimizer, entry, param->half_copy, EVS_HALVES),
                "%s: ", evs_path_of(optimizer, index, EVS_SLOT_COPY).text);
-    return evs_bind_slot(entry, EVS_SLOT_COPY, param->copy);
+    return evs_bind_slot(entry, EVS_SLOT_COPY, param->half_copy);
 }

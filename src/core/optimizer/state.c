@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "core/optimizer/optimizer.h"
-#include "core/stored.h"
+#include "core/storage.h"
 
 static int slot_limit(int64_t param) {
     return param == EVS_WHOLE_OPTIMIZER ? EVS_TOTALS : EVS_SLOT_OUT;
@@ -74,9 +74,9 @@ static evs_status lend_slot(evs_optimizer *optimizer, int64_t param, int slot, b
 evs_status evs_lend_state(evs_optimizer *optimizer, int64_t param, const evs_named_tensor *list,
                           int64_t count, bool outputs) {
     const char *field = outputs ? "outputs" : "state";
-    EVS_REQUIRE(count >= 0 && count <= EVS_MAX_STATE,
+    EVS_REQUIRE(count >= 0 && count <= EVS_MAX_STATE_TENSORS,
                 "%s.num_%s: is %" PRId64 ", but must be 0 to %d",
-                evs_path_of(optimizer, param, -1).text, field, count, EVS_MAX_STATE);
+                evs_path_of(optimizer, param, -1).text, field, count, EVS_MAX_STATE_TENSORS);
     EVS_REQUIRE(list || count == 0, "%s.%s: is NULL", evs_path_of(optimizer, param, -1).text,
                 field);
     uint32_t seen = 0;
@@ -122,7 +122,8 @@ static size_t place_state(evs_optimizer *optimizer, char *base) {
 
 evs_status evs_allocate_state(evs_optimizer *optimizer) {
     evs_context *context = optimizer->context;
-    const bool owns_scale = optimizer->loss_scale.size && !optimizer->totals[EVS_TOTAL_LOSS_SCALE];
+    const bool owns_scale =
+        optimizer->loss_scale.struct_size && !optimizer->totals[EVS_TOTAL_LOSS_SCALE];
     const int64_t bytes = (int64_t)place_state(optimizer, NULL);
     EVS_TRY(evs_alloc(context, (size_t)bytes, &optimizer->owned_state));
     place_state(optimizer, optimizer->owned_state);
@@ -139,8 +140,8 @@ evs_status evs_allocate_state(evs_optimizer *optimizer) {
         const evs_entry *entry = &optimizer->entries[i];
         if (entry->weights != EVS_WEIGHTS_MASTER || !(entry->owned >> EVS_SLOT_EXTRA & 1))
             continue;
-        const evs_stored master = {.values = evs_slot_tensor(optimizer, i, EVS_SLOT_EXTRA)};
-        const evs_stored weight = {.values = evs_slot_tensor(optimizer, i, EVS_SLOT_WEIGHT)};
+        const evs_storage master = {.values = evs_slot_tensor(optimizer, i, EVS_SLOT_EXTRA)};
+        const evs_storage weight = {.values = evs_slot_tensor(optimizer, i, EVS_SLOT_WEIGHT)};
         EVS_TRY(evs_convert(context, &master, &weight));
     }
     return EVS_OK;
@@ -180,24 +181,25 @@ evs_status evs_optimizer_get_state(const evs_optimizer *optimizer, int64_t param
     return EVS_OK;
 }
 
-static evs_stored stored_in(const evs_optimizer *optimizer, int64_t param, int values, int extra) {
-    return (evs_stored){evs_slot_tensor(optimizer, param, values),
-                        evs_slot_tensor(optimizer, param, extra)};
+static evs_storage storage_in(const evs_optimizer *optimizer, int64_t param, int values,
+                              int extra) {
+    return (evs_storage){evs_slot_tensor(optimizer, param, values),
+                         evs_slot_tensor(optimizer, param, extra)};
 }
 
-evs_status evs_optimizer_get_stored(const evs_optimizer *optimizer, int64_t param, const char *name,
-                                    evs_stored *stored) {
+evs_status evs_optimizer_get_storage(const evs_optimizer *optimizer, int64_t param,
+                                     const char *name, evs_storage *storage) {
     EVS_TRY(check_owner(optimizer, param));
     EVS_REQUIRE(param != EVS_WHOLE_OPTIMIZER, "param: the whole optimizer has no weight or moment");
     EVS_REQUIRE_POINTER(name);
-    EVS_REQUIRE_POINTER(stored);
+    EVS_REQUIRE_POINTER(storage);
     if (strcmp(name, "weight") == 0) {
-        *stored = stored_in(optimizer, param, EVS_SLOT_WEIGHT, EVS_SLOT_EXTRA);
+        *storage = storage_in(optimizer, param, EVS_SLOT_WEIGHT, EVS_SLOT_EXTRA);
         return EVS_OK;
     }
     for (int i = 0; i < EVS_MAX_MOMENTS && has_slot(optimizer, param, EVS_SLOT_MOMENT + i); i++)
         if (strcmp(name, evs_moment_names_of(optimizer, param, i).values) == 0) {
-            *stored = stored_in(optimizer, param, EVS_SLOT_MOMENT + i, EVS_SLOT_SCALES + i);
+            *storage = storage_in(optimizer, param, EVS_SLOT_MOMENT + i, EVS_SLOT_SCALES + i);
             return EVS_OK;
         }
     return EVS_REFUSE("name: \"%.100s\" is neither \"weight\" nor a moment of %s", name,

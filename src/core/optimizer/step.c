@@ -12,7 +12,7 @@ static bool has_grad_scale(const evs_step_options *options) {
 
 static bool needs_norm(const evs_optimizer *optimizer, const evs_step_options *options) {
     return options->skip_nonfinite || is_finite(options->max_grad_norm) ||
-           has_grad_scale(options) || optimizer->loss_scale.size;
+           has_grad_scale(options) || optimizer->loss_scale.struct_size;
 }
 
 static evs_status check_options(const evs_optimizer *optimizer, const evs_step_options *options) {
@@ -29,11 +29,11 @@ static evs_status check_options(const evs_optimizer *optimizer, const evs_step_o
     else
         EVS_REQUIRE(scale.value > 0 && is_finite(scale.value),
                     "grad_scale: is %g, but must be positive and finite", scale.value);
-    EVS_REQUIRE(!has_grad_scale(options) || !optimizer->loss_scale.size,
+    EVS_REQUIRE(!has_grad_scale(options) || !optimizer->loss_scale.struct_size,
                 "grad_scale: is given, but the optimizer has a dynamic loss scale of its own");
 
     EVS_REQUIRE(
-        !options->sum_squares_given || !optimizer->loss_scale.size,
+        !options->sum_squares_given || !optimizer->loss_scale.struct_size,
         "sum_squares_given: is set, but a dynamic loss scale needs the optimizer's own measure");
 
     const evs_scalar flag = options->found_inf;

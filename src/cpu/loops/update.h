@@ -31,8 +31,8 @@ EVS_INLINE int64_t update_groups(evs_work work, evs_path path, evs_rule formula,
     const evs_turn turn = *work.turn;
     const evs_work local = {&job,    &turn,   NULL,  turn.noise, path_format(path, &job),
                             formula, moments, false, NULL};
-    for (; begin + EVS_INT8_GROUP <= end; begin += EVS_INT8_GROUP) {
-        prefetch_inputs(local, begin, EVS_INT8_GROUP);
+    for (; begin + EVS_INT8_GROUP_SIZE <= end; begin += EVS_INT8_GROUP_SIZE) {
+        prefetch_inputs(local, begin, EVS_INT8_GROUP_SIZE);
         update_vectors(local, plain_place(begin), GROUP_VECTORS);
     }
     return begin;

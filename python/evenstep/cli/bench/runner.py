@@ -21,7 +21,7 @@ from evenstep.cli.errors import CommandError
 from evenstep.cli.machine import describe, list_devices
 
 
-def choose_device(name: str | None, threads: int | None) -> evenstep.Device:
+def choose_device(name: str | None, threads: int | None) -> evenstep.DeviceInfo:
     """Finds a device that both sides can use, and sets PyTorch up for it."""
     # This sets OpenMP's count, which evenstep follows, so it is done for the default too.
     torch.set_num_threads(threads or torch.get_num_threads())
@@ -85,7 +85,7 @@ def _measure_cell(device: str, workload: Workload, job: Job, seconds: float) -> 
 
 
 def measure_all(
-    device: evenstep.Device, workloads: Sequence[Workload], jobs: Sequence[Job], seconds: float
+    device: evenstep.DeviceInfo, workloads: Sequence[Workload], jobs: Sequence[Job], seconds: float
 ) -> Results:
     cells = []
     pairs = list(itertools.product(jobs, workloads))
