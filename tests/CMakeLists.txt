@@ -2,6 +2,8 @@
 set(suites
     context.c
     memory.c
+    compatibility/interface.c
+    compatibility/old_program.c
     faults/bad_optimizers.c
     faults/bad_primitives.c
     faults/eight_threads.c
@@ -97,6 +99,9 @@ foreach(file IN LISTS suites)
     get_filename_component(suite ${file} NAME_WE)
     add_test(NAME ${suite} COMMAND evenstep_tests "${suite}/*")
 endforeach()
+
+add_test(NAME symbols
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/symbols.sh ${CMAKE_NM} $<TARGET_FILE:evenstep>)
 
 # These suites watch the library's host memory, which only the static library lets them do.
 set(heap_suites faults/growth.c faults/out_of_memory.c)

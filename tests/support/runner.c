@@ -100,14 +100,15 @@ static int clean_up(void **state) {
     return 0;
 }
 
-/* The arguments are shell patterns that choose tests by name. */
+/* The arguments are shell patterns that choose tests by name. With --list, none is run. */
 int main(int argc, char **argv) {
     static struct CMUnitTest chosen[MAX_RUNS];
     size_t num_chosen = 0;
     bool any_match = false;
+    const bool listing = argc > 1 && strcmp(argv[1], "--list") == 0;
     required_targets = parse_targets(getenv("EVENSTEP_TEST_TARGETS"));
     for (run *test = runs; test < runs + num_runs; test++) {
-        if (!matches_any(test->name, argv + 1, argc - 1))
+        if (!matches_any(test->name, argv + 1 + listing, argc - 1 - listing))
             continue;
         any_match = true;
         if (!required_targets || required_targets & 1 << test->on)
@@ -116,6 +117,10 @@ int main(int argc, char **argv) {
     }
     if (!any_match)
         give_up("no test matches", argv[argc - 1]);
+    for (size_t i = 0; listing && i < num_chosen; i++)
+        puts(chosen[i].name);
+    if (listing)
+        return EXIT_SUCCESS;
     int failures = _cmocka_run_group_tests("evenstep", chosen, num_chosen, NULL, NULL);
     return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }
