@@ -1,0 +1,241 @@
+"""The manual: every Python block runs as written, and every relative link leads somewhere.
+
+A block's place is its page and heading, with /2 and so on for later blocks under that heading.
+"""
+
+import ast
+import math
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+import accelerate
+import lightning
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+import transformers
+from frameworks import SAMPLES, isolated, new_model  # noqa: F401
+from ranks import on_ranks
+from training import assert_identical, params_of
+
+from evenstep.torch import AdamW, Muon
+
+pytestmark = pytest.mark.filterwarnings("ignore:'pin_memory' argument", "ignore:::lightning")
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", ROOT / "tests/README.md", *sorted(ROOT.glob("docs/*.md"))]
+FENCE = r"(?ms:^ *``` *(?P<language>\w*)[^\n]*\n(?P<code>.*?)^ *```$)"
+HEADING = r"(?m:^#+ (?P<heading>.+))"
+BATCHES = torch.utils.data.DataLoader(SAMPLES, batch_size=8)
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def headings_and_blocks(page):
+    return re.finditer(f"{FENCE}|{HEADING}", page.read_text(encoding="utf-8"))
+
+
+def anchor_of(heading):
+    """As GitHub makes it."""
+    return re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
+
+
+def python_blocks(page):
+    anchor, seen = "", Counter()
+    for match in headings_and_blocks(page):
+        if match["heading"]:
+            anchor = anchor_of(match["heading"])
+        elif match["language"] in ("python", "py"):
+            seen[anchor] += 1
+            number = f"/{seen[anchor]}" if seen[anchor] > 1 else ""
+            yield f"{name_of(page)}#{anchor}{number}", match["code"]
+
+
+BLOCKS = {place: code for page in PAGES for place, code in python_blocks(page)}
+TESTED = set()
+
+
+def blocks(*places):
+    TESTED.update(places)
+    return pytest.mark.parametrize("place", places)
+
+
+def run(place, **names):
+    """Returns the block's variables. It is given no module: it must import what it uses."""
+    exec(compile(BLOCKS[place], place, "exec"), names)
+    return names
+
+
+def take_step(model, optimizer):
+    model(**next(iter(BATCHES))).loss.backward()
+    optimizer.step()
+
+
+def assert_trained(model):
+    for (name, param), start in zip(
+        model.named_parameters(), new_model().parameters(), strict=True
+    ):
+        # A step of lr is too small to show in the few bf16 ones of a norm's weight.
+        if param.dtype == torch.float32 or param.ndim > 1:
+            assert not torch.equal(param.cpu(), start.to(param.dtype)), name
+        assert param.isfinite().all(), name
+
+
+def assert_clipped_inside(optimizer):
+    assert optimizer.max_grad_norm == 1
+    assert 0 < optimizer.grad_norm < math.inf
+
+
+def test_every_block_has_a_test():
+    assert set(BLOCKS) == TESTED
+
+
+@blocks("README.md#from-pytorch", "docs/python.md#optimizers")
+def test_the_drop_in_trains(place):
+    model = new_model()
+    optimizer = run(place, model=model)["optimizer"]
+    take_step(model, optimizer)
+    assert_trained(model)
+    assert_clipped_inside(optimizer)
+
+
+@blocks("docs/python.md#primitives")
+def test_the_primitives_print_norms_and_a_verdict(place, capsys):
+    names = run(place)
+    norms, verdict = capsys.readouterr().out.splitlines()
+    total, each = map(ast.literal_eval, norms.split(" ", 1))
+    expected = [math.hypot(*names[name].flat) for name in "ab"]
+    assert [total, *each] == pytest.approx([math.hypot(*expected), *expected])
+    assert re.match(r"True [\d.e+]+ product: ", verdict)
+
+
+@blocks("docs/formats.md#storage-formats")
+def test_the_formats_are_the_named_ones(place):
+    model = new_model()
+    optimizer = run(place, model=model)["optimizer"]
+    take_step(model, optimizer)
+    assert_trained(model)
+    state = optimizer.state[model.model.layers[0].mlp.down_proj.weight]  # its rows are whole groups
+    assert state["remainder"].dtype == state["exp_avg_codes"].dtype == torch.int8
+
+
+@blocks("docs/formats.md#weights")
+def test_the_full_weight_is_halved(place):
+    model = new_model().bfloat16()
+    optimizer, param = AdamW(model.parameters(), weights="split16"), model.lm_head.weight
+    take_step(model, optimizer)
+    before = param.detach().clone()
+    full = run(place, optimizer=optimizer, param=param)["full"]
+    assert not torch.equal(full, before.float())
+    assert_identical([param.detach(), optimizer.get_full_weight(param)], [before / 2, full / 2])
+
+
+@blocks("docs/muon.md#muon")
+def test_muon_trains_the_whole_model(place):
+    model = new_model()
+    optimizer = run(place, model=model)["optimizer"]
+    take_step(model, optimizer)
+    assert_trained(model)
+    assert_clipped_inside(optimizer)
+    assert isinstance(optimizer, Muon)
+    rates = {group["rule"]: group["lr"] for group in optimizer.param_groups}
+    assert rates == {"muon": 0.02, "adamw": 3e-4}
+
+
+@blocks("docs/distributed.md#pytorch")
+@on_ranks(1, gpu=False)
+def test_a_sharded_model_trains_and_is_saved(world, place, tmp_path):
+    model = new_model()
+    model.blocks = list(model.model.layers)
+    home = os.getcwd()
+    os.chdir(tmp_path)
+    try:
+        optimizer = run(place, model=model, batches=BATCHES)["optimizer"]
+    finally:
+        os.chdir(home)  # the rank goes on to other tests
+    assert_clipped_inside(optimizer)
+    restored = new_model()
+    dcp.load({"model": restored.state_dict()}, checkpoint_id=tmp_path / "checkpoint")
+    assert_trained(restored)
+    keys = dcp.FileSystemReader(tmp_path / "checkpoint").read_metadata().state_dict_metadata
+    assert any(key.endswith("down_proj.weight.exp_avg_codes") for key in keys)
+
+
+@blocks("docs/distributed.md#cpu-offload")
+def test_offloaded_state_lies_on_the_host(place, device):
+    model = new_model().to(device)
+    optimizer = run(place, model=model)["optimizer"]
+    ids = SAMPLES[0]["input_ids"][None].to(device)
+    model(ids, labels=ids).loss.backward()
+    optimizer.step()
+    assert_trained(model)
+    for param in params_of(optimizer):
+        assert all(optimizer.state[param][key].is_cpu for key in ("remainder", "exp_avg"))
+
+
+@blocks("docs/transformers.md#trainer", "docs/transformers.md#trainer/2")
+def test_either_trainer_steps_with_our_adamw(place, monkeypatch):
+    optimizers = []
+
+    def record(trainer, *, train=transformers.Trainer.train):
+        train(trainer)
+        optimizers.append(trainer.optimizer.optimizer)
+
+    monkeypatch.setattr(transformers.Trainer, "train", record)
+    model = new_model()
+    args = transformers.TrainingArguments(
+        "run", max_steps=2, learning_rate=0.02, save_strategy="no", use_cpu=True
+    )
+    run(place, model=model, args=args, dataset=SAMPLES)
+    assert_trained(model)
+    assert [(type(each), each.defaults["lr"]) for each in optimizers] == [(AdamW, 0.02)]
+
+
+@blocks("docs/transformers.md#lightning")
+def test_lightning_trains(place):
+    class Module(lightning.LightningModule):
+        configure_optimizers = run(place)["configure_optimizers"]
+
+        def training_step(self, batch):
+            return self.model(**batch).loss
+
+    module = Module()
+    module.model = new_model()
+    trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, barebones=True)
+    trainer.fit(module, BATCHES)
+    assert_trained(module.model)
+    assert_clipped_inside(trainer.optimizers[0])
+
+
+@blocks("docs/transformers.md#accelerate")
+def test_accelerate_trains_and_prints_the_norm(place, capsys):
+    model, accelerator = new_model(), accelerate.Accelerator(cpu=True)
+    adamw = run(place, model=model, accelerator=accelerator, batches=BATCHES)["adamw"]
+    assert_trained(model)
+    assert_clipped_inside(adamw)
+    assert capsys.readouterr().out == f"{adamw.grad_norm!s}\n"
+
+
+def anchors_of(page):
+    return {anchor_of(match["heading"]) for match in headings_and_blocks(page) if match["heading"]}
+
+
+def leads_somewhere(page, link):
+    file, _, anchor = link.partition("#")
+    target = page.parent / file if file else page
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
+def test_links_lead_somewhere():
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\(([^)]+)\)", re.sub(FENCE, "", page.read_text("utf-8")))
+        if "://" not in link
+    ]
+    assert links
+    assert [f"{name_of(p)}: {link}" for p, link in links if not leads_somewhere(p, link)] == []
