@@ -85,6 +85,8 @@ def main() -> None:
     parser.add_argument("--workload", choices=list(workloads), default="gpt2-1.5B")
     parser.add_argument("--seconds", type=float, default=2, help="for each measurement")
     arguments = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU")
     print(f"{torch.cuda.get_device_name()}, {torch.get_num_threads()} threads")
     parameters = make_parameters(workloads[arguments.workload], JOB, "cuda")
     twins = pinned_twins(parameters)

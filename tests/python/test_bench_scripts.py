@@ -90,3 +90,9 @@ def test_the_host_time_of_dtensors_is_tabulated():
     rows = table_of(run_script("dtensor_host_time.py", "--layers", "20", "--steps", "1"))
     assert [row[0] for row in rows[:2]] == ["A step of 4 parameters", "A step of 44 parameters"]
     assert all(float(time) > 0 for row in rows[:2] for time in row[1:])
+
+
+def test_offload_says_that_it_needs_a_gpu():
+    finished = run_script("offload.py", CUDA_VISIBLE_DEVICES="")
+    assert finished.returncode == 2
+    assert finished.stderr.endswith("PyTorch finds no GPU\n")
