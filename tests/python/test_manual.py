@@ -193,6 +193,8 @@ def test_either_trainer_steps_with_our_adamw(place, monkeypatch):
     run(place, model=model, args=args, dataset=SAMPLES)
     assert_trained(model)
     assert [(type(each), each.defaults["lr"]) for each in optimizers] == [(AdamW, 0.02)]
+    stock_clips = place.endswith("/2")
+    assert optimizers[0].max_grad_norm == (None if stock_clips else args.max_grad_norm)
 
 
 @blocks("docs/transformers.md#lightning")
