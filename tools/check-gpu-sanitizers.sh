@@ -14,13 +14,8 @@ export EVENSTEP_TEST_QUICK=1 EVENSTEP_TEST_TARGETS=cuda
 if [ "${1:-}" = --one ]; then
     tool=$2 program=$3 test=$4
     log=$logs/$tool-$(echo "$test" | tr / -).log
-    # Some tests make the runtime refuse a call. Only our kernels are watched for races: cuBLAS's
-    # take minutes.
-    case $tool in
-    memcheck) flags='--report-api-errors no' ;;
-    racecheck) flags='--kernel-name kns=evs_' ;;
-    *) flags= ;;
-    esac
+    flags=
+    [ "$tool" != memcheck ] || flags='--report-api-errors no' # some tests provoke such errors
     start=$(date +%s)
     # shellcheck disable=SC2086 # one word a flag
     if compute-sanitizer --tool "$tool" $flags --error-exitcode 1 --print-limit 5 \

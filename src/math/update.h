@@ -13,7 +13,9 @@ EVS_INLINE void store_copy(evs_work work, evs_place at, vreal p) {
 }
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): i is being declared */
-#define EVS_EACH_MOMENT(i) EVS_UNROLL for (int i = 0; (i) < EVS_MAX_MOMENTS; (i)++)
+#define EVS_EACH_MOMENT(i)                                                                         \
+    EVS_UNROLL                                                                                     \
+    for (int i = 0; (i) < EVS_MAX_MOMENTS; (i)++)
 
 /* Neighbouring vectors, up to GROUP_VECTORS; with 8-bit moments, exactly this thread's part of a
  * group. They go through each phase together: one vector's whole chain of operations is too long

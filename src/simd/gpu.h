@@ -1,76 +1,17 @@
-/* A GPU thread's neighbouring elements, as a vector. There are four, for one 16-byte access in f32,
- * unless the source has defined LANES. */
+/* A GPU thread's neighbouring elements, as a vector. */
 #ifndef EVS_SIMD_GPU_H
 #define EVS_SIMD_GPU_H
 
 #include "gpu/vendor.h"
 #include "math/half.h"
+#include "simd/gpu_lanes.h"
 
-#ifndef LANES
-#define LANES 4
-#endif
 #define CHAINS 1
 #define GROUP_VECTORS 1
-
-#define EVS_EACH_LANE(type, expression)                                                            \
-    type result;                                                                                   \
-    EVS_UNROLL for (int i = 0; i < LANES; i++) result[i] = (expression);                           \
-    return result
-
-#define EVS_LANE_OPERATOR(type, op)                                                                \
-    friend __device__ __forceinline__ type operator op(lanes a, lanes b) {                         \
-        EVS_EACH_LANE(type, a[i] op b[i]);                                                         \
-    }
-
-/* N keeps apart the types of sources whose LANES differ. */
-template <typename T, int N = LANES>
-struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) lanes {
-    T lane[N];
-
-    lanes() = default;
-    __device__ lanes(T x) {
-        EVS_UNROLL for (int i = 0; i < N; i++) lane[i] = x;
-    }
-    __device__ T &operator[](int i) {
-        return lane[i];
-    }
-    __device__ T operator[](int i) const {
-        return lane[i];
-    }
-    __device__ lanes operator-() const {
-        EVS_EACH_LANE(lanes, -lane[i]);
-    }
-
-    EVS_LANE_OPERATOR(lanes, +)
-    EVS_LANE_OPERATOR(lanes, -)
-    EVS_LANE_OPERATOR(lanes, *)
-    EVS_LANE_OPERATOR(lanes, /)
-    EVS_LANE_OPERATOR(lanes, &)
-    EVS_LANE_OPERATOR(lanes, |)
-    EVS_LANE_OPERATOR(lanes, ^)
-    EVS_LANE_OPERATOR(lanes, <<)
-    EVS_LANE_OPERATOR(lanes, >>)
-    EVS_LANE_OPERATOR(lanes<bool>, <)
-    EVS_LANE_OPERATOR(lanes<bool>, >)
-    EVS_LANE_OPERATOR(lanes<bool>, <=)
-    EVS_LANE_OPERATOR(lanes<bool>, >=)
-    EVS_LANE_OPERATOR(lanes<bool>, ==)
-    EVS_LANE_OPERATOR(lanes<bool>, !=)
-};
 
 typedef lanes<real> vreal;
 typedef lanes<real_bits> vbits;
 typedef lanes<bool> vmask;
-
-template <typename T>
-EVS_INLINE lanes<T> load_lanes(const T *from) {
-    return *reinterpret_cast<const lanes<T> *>(from);
-}
-
-template <typename T>
-EVS_INLINE void store_lanes(T *to, lanes<T> x) {
-    *reinterpret_cast<lanes<T> *>(to) = x;
-}
 
 EVS_INLINE bool vector_aligned(const void *address, int element_size) {
     return reinterpret_cast<uintptr_t>(address) % min_i64(LANES * element_size, 16) == 0;
@@ -113,15 +54,6 @@ EVS_INLINE vreal vload_f16(const uint16_t *from) {
     EVS_EACH_LANE(vreal, __half2float(__ushort_as_half(half[i])));
 }
 
-/* Narrow elements travel as whole words, which takes the fewest instructions to pick apart. */
-template <typename T>
-using words = lanes<uint32_t, LANES * sizeof(T) / 4>;
-
-template <typename T>
-EVS_INLINE words<T> load_words(const T *from) {
-    return *reinterpret_cast<const words<T> *>(from);
-}
-
 EVS_INLINE vreal vload_bf16(const uint16_t *from) {
     const words<uint16_t> pairs = load_words(from);
     EVS_EACH_LANE(vreal, __uint_as_float(i % 2 ? pairs[i / 2] & 0xffff0000U : pairs[i / 2] << 16));
@@ -144,21 +76,26 @@ EVS_INLINE vreal vfrom_bits(vbits x) {
 
 EVS_INLINE void vstore_f16(uint16_t *to, vreal x) {
     lanes<uint16_t> half;
-    EVS_UNROLL for (int i = 0; i < LANES; i++) half[i] = __half_as_ushort(__float2half_rn(x[i]));
+    EVS_UNROLL
+    for (int i = 0; i < LANES; i++)
+        half[i] = __half_as_ushort(__float2half_rn(x[i]));
     store_lanes(to, half);
 }
 
 EVS_INLINE void vstore_high16(uint16_t *to, vbits x) {
     words<uint16_t> pairs;
-    EVS_UNROLL for (int i = 0; i < LANES; i += 2) pairs[i / 2] =
-        __byte_perm(x[i], x[i + 1], 0x7632);
+    EVS_UNROLL
+    for (int i = 0; i < LANES; i += 2)
+        pairs[i / 2] = __byte_perm(x[i], x[i + 1], 0x7632);
     *reinterpret_cast<words<uint16_t> *>(to) = pairs;
 }
 
 EVS_INLINE void vstore_high8(uint8_t *to, vbits x) {
     words<uint8_t> quads;
-    EVS_UNROLL for (int i = 0; i < LANES; i += 4) quads[i / 4] = __byte_perm(
-        __byte_perm(x[i], x[i + 1], 0x73), __byte_perm(x[i + 2], x[i + 3], 0x73), 0x5410);
+    EVS_UNROLL
+    for (int i = 0; i < LANES; i += 4)
+        quads[i / 4] = __byte_perm(__byte_perm(x[i], x[i + 1], 0x73),
+                                   __byte_perm(x[i + 2], x[i + 3], 0x73), 0x5410);
     *reinterpret_cast<words<uint8_t> *>(to) = quads;
 }
 
@@ -203,9 +140,12 @@ EVS_INLINE vbits vmax_signed(vbits a, vbits b) {
 
 EVS_INLINE vbits vgroup_max(vbits x) {
     uint32_t most = x[0];
-    EVS_UNROLL for (int i = 1; i < LANES; i++) most = max(most, x[i]);
-    EVS_UNROLL for (int distance = 1; distance < EVS_INT8_GROUP_SIZE / LANES; distance *= 2) most =
-        max(most, warp_exchange(most, distance));
+    EVS_UNROLL
+    for (int i = 1; i < LANES; i++)
+        most = max(most, x[i]);
+    EVS_UNROLL
+    for (int distance = 1; distance < EVS_INT8_GROUP_SIZE / LANES; distance *= 2)
+        most = max(most, warp_exchange(most, distance));
     return most;
 }
 
@@ -215,7 +155,8 @@ EVS_INLINE vreal vround_f16(vreal x) {
 
 EVS_INLINE vbits vmul_wide(vbits a, uint32_t b, vbits *high) {
     vbits low;
-    EVS_UNROLL for (int i = 0; i < LANES; i++) {
+    EVS_UNROLL
+    for (int i = 0; i < LANES; i++) {
         const uint64_t product = uint64_t{a[i]} * b;
         low[i] = (uint32_t)product;
         (*high)[i] = (uint32_t)(product >> 32);
@@ -224,9 +165,12 @@ EVS_INLINE vbits vmul_wide(vbits a, uint32_t b, vbits *high) {
 }
 
 EVS_INLINE void vstore_columns(real *to, int64_t pitch, const vreal *rows) {
-    EVS_UNROLL for (int lane = 0; lane < LANES; lane++) {
+    EVS_UNROLL
+    for (int lane = 0; lane < LANES; lane++) {
         vreal column;
-        EVS_UNROLL for (int i = 0; i < 4; i++) column[i] = rows[i][lane];
+        EVS_UNROLL
+        for (int i = 0; i < 4; i++)
+            column[i] = rows[i][lane];
         vstore(to + lane * pitch, column);
     }
 }
@@ -240,7 +184,9 @@ EVS_INLINE vreal vlarger(vreal a, vreal b) {
 /* A peak or count has one value for all lanes, and so takes one lane's registers. */
 EVS_INLINE vreal vpeak(vreal x, vreal peak) {
     double most = peak[0];
-    EVS_UNROLL for (int i = 0; i < LANES; i++) most = x[i] > most ? x[i] : most;
+    EVS_UNROLL
+    for (int i = 0; i < LANES; i++)
+        most = x[i] > most ? x[i] : most;
     return most;
 }
 
@@ -248,7 +194,9 @@ EVS_INLINE vreal vpeak(vreal x, vreal peak) {
  * The warp then shares the upper half of its new peak, so that this soon becomes rare. */
 EVS_INLINE vreal vpeak_quotient(vreal a, vreal b, vreal peak) {
     int signs = 0;
-    EVS_UNROLL for (int i = 0; i < LANES; i++) signs |= __double2hiint(fma(peak[0], b[i], -a[i]));
+    EVS_UNROLL
+    for (int i = 0; i < LANES; i++)
+        signs |= __double2hiint(fma(peak[0], b[i], -a[i]));
     if (!warp_any(signs < 0))
         return peak;
     peak = vpeak(vselect(a == 0, 0, vselect(a == 0, 1, a) / b), peak); /* 0 / b is slow */

@@ -111,11 +111,9 @@ static void add_tilings(const evs_optimizer *optimizer, evs_plan *plan, evs_tabl
 }
 
 static void add_scratch(const evs_optimizer *optimizer, evs_plan *plan, evs_tables *tables) {
-    evs_prepare_task *prepare = &plan->prepare;
     plan->bindings = evs_add_scratch(tables, 1, optimizer->bindings_bytes);
     plan->sum.tile_sums = evs_add_scratch(tables, plan->sum.tiling.tiles, sizeof(double));
     plan->fold.loss_scale_copy = evs_add_scratch(tables, 1, sizeof(float));
-    prepare->turns = evs_add_scratch(tables, optimizer->num_params, sizeof(evs_turn));
 }
 
 /* Hands each task the tables that it shares with the others. */
@@ -152,6 +150,9 @@ static size_t lay_out(void *what, evs_tables *tables) {
     const draft *d = what;
     add_jobs(d->optimizer, d->plan, tables);
     add_tilings(d->optimizer, d->plan, tables, d->counts);
+    /* They start as zeros: a block copies a turn whole, with the bytes that no step writes. */
+    d->plan->prepare.turns =
+        evs_add_table(tables, d->optimizer->num_params, sizeof(evs_turn)).device;
     const size_t written = tables->bytes;
     add_scratch(d->optimizer, d->plan, tables);
     return written;
