@@ -1,7 +1,9 @@
 #include "core/tables.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/backend.h"
 #include "core/error.h"
 #include "math/sum_task.h"
 
@@ -61,6 +63,15 @@ evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t ite
         span++;
     }
     return tiling;
+}
+
+evs_status evs_check_tiles(const evs_context *context, int64_t tiles, int64_t tile_size) {
+    const int64_t most = context->backend->most_tiles;
+    EVS_REQUIRE(tiles <= most,
+                "too large for one launch, which takes %" PRId64 " tiles of %" PRId64
+                " elements on this device, not %" PRId64,
+                most, tile_size, tiles);
+    return EVS_OK;
 }
 
 int64_t evs_sum_tile_size(const int64_t *counts, int64_t items) {

@@ -33,6 +33,10 @@ evs_status evs_build_tables(evs_context *context, evs_lay_out_fn *lay_out, void 
 evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t items,
                           int64_t tile_size);
 
+/* Refuses more tiles than one update or matrix stage takes. Its launch would refuse them too, but
+ * only after the step's first writes. */
+evs_status evs_check_tiles(const evs_context *context, int64_t tiles, int64_t tile_size);
+
 /* The tile of a sum of squares over these items. It grows for vast lists, which bounds the memory
  * and time that folding the tiles' sums takes. */
 int64_t evs_sum_tile_size(const int64_t *counts, int64_t items);

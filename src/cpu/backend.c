@@ -160,6 +160,7 @@ const evs_backend *evs_cpu_backend(void) {
         .fold = fold,
         .prepare = prepare,
         .update_tile = update_tile,
+        .most_tiles = INT32_MAX,
         .update = update,
         .matrix_stage = matrix_stage,
         .rescale = rescale,

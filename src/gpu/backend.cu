@@ -115,6 +115,7 @@ const evs_backend *evs_gpu_backend(void) {
         .fold = evs_gpu_fold,
         .prepare = evs_gpu_prepare,
         .update_tile = update_tile,
+        .most_tiles = most_blocks(EVS_BLOCK_THREADS),
         .update = update,
         .matrix_stage = matrix_stage,
         .rescale = evs_gpu_rescale,

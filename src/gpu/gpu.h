@@ -73,6 +73,7 @@ template <typename Task>
 evs_status launch(evs_context *context, void (*kernel)(Task), launch_shape shape,
                   const Task &task) {
     static_assert(sizeof task <= EVS_GPU_ARGUMENT_BYTES + 16, "too large for an argument");
+    /* In time only for a call's first write. For later ones, see evs_check_tiles. */
     EVS_REQUIRE(shape.blocks <= most_blocks(shape.threads),
                 "the tensors are too large for one launch");
     const device_scope scope(context);

@@ -92,6 +92,20 @@ static evs_status allocate_workspace(evs_context *context, evs_matrices *all, in
     return evs_fill(context, &workspace, 0);
 }
 
+/* A batch's other launches have fewer threads than its stages. */
+static evs_status check_stages(const evs_context *context, const evs_matrices *all) {
+    for (evs_family *family = all->families; family < all->families + all->num_families; family++) {
+        const bool shards = evs_is_shard(family->shape);
+        const int64_t tiles =
+            shards ? family->tiles : family->tiles / family->pieces * family->capacity;
+        EVS_TRY_AT(evs_check_tiles(context, tiles, all->task.update.tiling.tile_size), "Muon: %s ",
+                   shards                 ? "the shards are"
+                   : family->capacity > 1 ? "options.workspace_limit allows a batch that is"
+                                          : "a matrix is");
+    }
+    return EVS_OK;
+}
+
 evs_status evs_plan_matrices(evs_optimizer *optimizer, size_t workspace_limit) {
     evs_context *context = optimizer->context;
     evs_matrices *all = &optimizer->matrices;
@@ -108,7 +122,7 @@ evs_status evs_plan_matrices(evs_optimizer *optimizer, size_t workspace_limit) {
     const evs_status status =
         evs_build_tables(context, lay_out, &(draft){context, all, counts}, &all->tables);
     free(counts);
-    return status;
+    return status == EVS_OK ? check_stages(context, all) : status;
 }
 
 void evs_free_matrices(evs_optimizer *optimizer) {

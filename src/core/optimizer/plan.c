@@ -161,6 +161,11 @@ static size_t lay_out(void *what, evs_tables *tables) {
 static evs_status build_plan(const evs_optimizer *optimizer, evs_plan *plan, int64_t *counts) {
     EVS_TRY(evs_build_tables(optimizer->context, lay_out, &(draft){optimizer, plan, counts},
                              &plan->memory));
+    for (int path = 0; path < EVS_PATHS; path++) {
+        const evs_tiling *tiling = &plan->updates[path].tiling;
+        EVS_TRY_AT(evs_check_tiles(optimizer->context, tiling->tiles, tiling->tile_size),
+                   "optimizer: its parameters of one format are ");
+    }
     connect_tasks(optimizer, plan);
     return EVS_OK;
 }

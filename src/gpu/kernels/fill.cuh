@@ -24,12 +24,23 @@ static __global__ void fill_strided_kernel(EVS_ARGUMENT evs_fill_task task) {
         fill_strided(&task, index, index + 1);
 }
 
+/* One AMD card holds more bytes than one of its launches can fill. */
+static evs_status fill_in_parts(evs_context *context, evs_fill_task part) {
+    const int64_t most = most_blocks(EVS_BLOCK_THREADS) * FILL_BLOCK_BYTES / part.element_size;
+    for (int64_t left = part.out.count; left > 0; left -= most) {
+        part.out.count = left < most ? left : most;
+        const int64_t bytes = part.out.count * part.element_size;
+        EVS_TRY(launch(context, fill_dense_kernel, {blocks_for(bytes, FILL_BLOCK_BYTES)}, part));
+        part.out.data = static_cast<char *>(part.out.data) + bytes;
+    }
+    return EVS_OK;
+}
+
 evs_status evs_gpu_fill(evs_context *context, const evs_fill_task *task) {
     if (task->out.layout.ndim)
         return launch(context, fill_strided_kernel,
                       {blocks_for(task->out.count, EVS_BLOCK_THREADS)}, *task);
-    return launch(context, fill_dense_kernel,
-                  {blocks_for(task->out.count * task->element_size, FILL_BLOCK_BYTES)}, *task);
+    return fill_in_parts(context, *task);
 }
 
 #endif
