@@ -26,6 +26,8 @@ function check_probes(type, lanes, root_fmas,    fma) {
 
 /^[A-Za-z_][A-Za-z_0-9]*:/ { kernel = substr($1, 1, length($1) - 1) }
 $1 ~ /^v_/ { seen[kernel, $1]++ }
+$1 ~ /^v_(rsq|sqrt)_f64/ { unrounded_roots[kernel]++ }
+/; rounded_sqrt$/ { unrounded_roots[kernel]-- }
 
 $1 ~ /^\.amdhsa_float_denorm_mode/ { modes++; require($2 == 3, kernel " flushes subnormals") }
 $1 ~ /^\.amdhsa_float_round_mode/ { require($2 == 0, kernel " does not round to nearest") }
@@ -35,9 +37,11 @@ $1 ~ /^v_(fma|mad)_mix(lo|hi)|^v_cvt_pkrtz/ { require(0, kernel " rounds to f16 
 END {
     require(sizes > 0 && modes == 2 * sizes, "not every kernel states its modes and arguments")
     # The instructions for a root are inexact. In f32 the residuals of the result's two neighbours
-    # correct it; in f64 a Goldschmidt step and two corrections by the residual.
+    # correct it; in f64 seven fmas bring it within a step, and rounded_sqrt.h's two do the same.
     check_probes("f32", 4, 2)
-    check_probes("f64", 1, 7)
+    check_probes("f64", 1, 9)
+    for (kernel in unrounded_roots)
+        require(unrounded_roots[kernel] <= 0, kernel " has an f64 root without rounded_sqrt")
     if (!failed)
         print "HIP assembly: " sizes " kernels checked"
     exit failed
