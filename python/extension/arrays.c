@@ -76,6 +76,10 @@ static bool convert(const dl_tensor *from, const char *name, evs_tensor *to) {
         return PyErr_Format(PyExc_ValueError,
                             "%s: is on a device (DLPack's type %d) that is not CPU, CUDA or ROCm",
                             name, place);
+    if (!cpu && gpu != evs_gpu_type())
+        return PyErr_Format(PyExc_ValueError,
+                            "%s: is on a %s device, but this evenstep was built without %s", name,
+                            gpu == EVS_HIP ? "ROCm" : "CUDA", gpu == EVS_HIP ? "HIP" : "CUDA");
     if (!dtype)
         return PyErr_Format(PyExc_TypeError, "%s: dtype (DLPack's code %d, %d bits) is unsupported",
                             name, from->code, from->bits);

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from foreign import CUDA, ROCM, Exchanged, Exported
 from libraries import every_writable_library, f32, jax_array, to_numpy
 from streams import held_side_stream, hold_current_stream
 
@@ -165,6 +166,13 @@ def test_unusable_arrays_are_refused(make):
         evenstep.norm(make())
     with pytest.raises(REFUSED):
         evenstep.fill(make(), 1)
+
+
+@pytest.mark.parametrize("producer", [Exported, Exchanged])
+def test_an_array_of_the_other_vendor_is_refused(producer):
+    place, name = (CUDA, "CUDA") if torch.version.hip else (ROCM, "ROCm")
+    with pytest.raises(ValueError, match=f"^out: is on a {name} device, but .* built without"):
+        evenstep.fill(producer(np.ones(2), place), 2)
 
 
 @pytest.mark.cuda
