@@ -4,6 +4,10 @@ find_program(EVS_HIPCC hipcc PATHS ${rocm_folders} PATH_SUFFIXES bin REQUIRED)
 get_filename_component(hipcc_folder ${EVS_HIPCC} REALPATH)
 get_filename_component(hipcc_folder ${hipcc_folder} DIRECTORY)
 find_library(EVS_HIP_RUNTIME amdhip64 HINTS ${hipcc_folder}/../lib REQUIRED)
+# The dynamic loader doesn't search /opt/rocm by itself, for the runtime or for hipBLAS beside it.
+get_filename_component(hip_run_path ${EVS_HIP_RUNTIME} DIRECTORY)
+list(REMOVE_ITEM hip_run_path ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES})
+list(APPEND CMAKE_INSTALL_RPATH ${hip_run_path})
 set(EVS_HIP_ARCHITECTURES gfx90a CACHE STRING "The AMD GPUs to compile for, as a list")
 set(EVS_HIP_FLAGS "" CACHE STRING "More flags for hipcc, as a list")
 
