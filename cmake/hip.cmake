@@ -10,12 +10,15 @@ list(REMOVE_ITEM hip_run_path ${CMAKE_C_IMPLICIT_LINK_DIRECTORIES})
 list(APPEND CMAKE_INSTALL_RPATH ${hip_run_path})
 set(EVS_HIP_ARCHITECTURES gfx90a CACHE STRING "The AMD GPUs to compile for, as a list")
 set(EVS_HIP_FLAGS "" CACHE STRING "More flags for hipcc, as a list")
+option(EVS_HIP_CHECKS "Build the programs and mocks of tools/check-hip.sh" OFF)
 
 list(TRANSFORM EVS_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE hip_flags)
 list(APPEND hip_flags -std=c++17 -O3 -fPIC -fvisibility=hidden
   -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
   -Wall -Wno-unused-function -Wno-unused-command-line-argument -Wno-bitwise-instead-of-logical
   $<$<BOOL:${EVS_WERROR}>:-Werror>
+  # The launch bounds are an H100's, and only a wish here.
+  -Wno-pass-failed
   # Vectors are read through pointers to other types.
   -fno-strict-aliasing
   # No C++ runtime is needed.
@@ -41,6 +44,3 @@ function(compile_with_hipcc result)
   endforeach()
   set(${result} ${compiled} PARENT_SCOPE)
 endfunction()
-
-compile_with_hipcc(hip_probe tests/hip/probe.cu)
-add_custom_target(hip_probe DEPENDS ${hip_probe})

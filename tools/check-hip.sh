@@ -1,11 +1,13 @@
 #!/bin/sh
 # Checks the back end for AMD GPUs.
 #
-#   check-hip.sh          needs no GPU: builds for gfx90a, loads the library and reads its assembly
+#   check-hip.sh          needs no GPU: builds for gfx90a, reads the assembly, runs the host's side
+#                         on mocks, and installs the library
 #   check-hip.sh gfx942   runs the C tests, recorded hashes too, on a GPU of that architecture
 set -eu
 cd "$(dirname "$0")/.."
 jobs=${JOBS:-$(getconf _NPROCESSORS_ONLN)}
+programs=build-hip/tests/hip
 
 # build FOLDER CMAKE_FLAG...
 build() {
@@ -15,16 +17,38 @@ build() {
     cmake --build "$folder" --parallel "$jobs"
 }
 
+run_programs() {
+    if readelf --dynamic build-hip/src/libevenstep.so | grep blas; then exit 1; fi
+    for program in no_gpu square_root mocked_rocm6 mocked_rocm7; do
+        # The mocks must be found before a real hipBLAS.
+        LD_LIBRARY_PATH=$programs${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} "$programs/$program"
+        echo "$program: passed"
+    done
+}
+
+# run_python PYTHON, on a copy of the package: the checkout's has the extension of another build.
+run_python() {
+    package=build-hip/package
+    rm -rf "$package"
+    mkdir "$package"
+    cp -R python/evenstep "$package"
+    cp build-hip/python/_core.abi3.so "$package/evenstep"
+    LD_PRELOAD=$programs/libmock_runtime.so PYTHONPATH=$package:tests/python \
+        "$1" -m pytest -q tests/hip/rocm_arrays.py
+}
+
 case $#:${1:-} in
 0:)
-    tools/setup.sh compiler hip
-    build build-hip -DEVS_TESTS=OFF -DEVS_WERROR=ON -DEVS_HIP_FLAGS=-save-temps
-    cmake --build build-hip --target hip_probe
+    tools/setup.sh compiler hip python
+    venv=${XDG_CACHE_HOME:-$HOME/.cache}/evenstep/venv
+    tools/python-env.sh "$venv" numpy pytest
+    build build-hip -DEVS_TESTS=OFF -DEVS_WERROR=ON -DEVS_HIP_FLAGS=-save-temps \
+        -DEVS_HIP_CHECKS=ON -DEVS_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python"
     awk -f tests/hip/assembly.awk build-hip/hip/*gfx90a.s
-    ${CC:-cc} -Iinclude tests/hip/no_gpu.c -Lbuild-hip/src -levenstep -o build-hip/no_gpu
-    # The variable hides any GPU that the machine does have.
-    HIP_VISIBLE_DEVICES=-1 LD_LIBRARY_PATH=build-hip/src${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
-        build-hip/no_gpu
+    export HIP_VISIBLE_DEVICES=-1 # hides any GPU that the machine does have
+    run_programs
+    run_python "$venv/bin/python"
+    BUILD=build-hip tools/check-install.sh
     ;;
 1:gfx*)
     tools/setup.sh compiler hip blas cmocka
