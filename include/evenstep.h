@@ -308,9 +308,8 @@ typedef struct evs_param {
 typedef struct evs_loss_scale {
     size_t struct_size;
     double initial;
-    double
-        growth_factor; /* >= 1: the factor after `growth_interval` steps in a row without a skip */
-    double backoff_factor;   /* in (0, 1]: the factor after a skipped step */
+    double growth_factor;    /* >= 1: applied after `growth_interval` unskipped steps in a row */
+    double backoff_factor;   /* in (0, 1]: applied after a skipped step */
     int64_t growth_interval; /* >= 1 */
     double min, max;         /* normal f32 numbers with 0 < min <= initial <= max */
 } evs_loss_scale;

@@ -1,7 +1,7 @@
 #!/bin/sh
-# Runs the C tests in quick mode on an NVIDIA GPU, under compute-sanitizer, several suites at once.
+# Runs the C tests in quick mode on an NVIDIA GPU, under compute-sanitizer, a process for each core.
 #
-#   check-gpu-sanitizers.sh [TOOL...]    by default memcheck, initcheck and racecheck
+#   check-gpu-sanitizers.sh memcheck|initcheck|racecheck [PATTERN...]
 #
 # $BUILD names a folder that `make test-c` has built, or a copy of it. The logs go there too.
 set -eu
@@ -11,26 +11,39 @@ jobs=${JOBS:-$(getconf _NPROCESSORS_ONLN)}
 logs=$build/gpu-sanitizers
 export EVENSTEP_TEST_QUICK=1 EVENSTEP_TEST_TARGETS=cuda
 
-if [ "${1:-}" = --one ]; then
-    tool=$2 program=$3 test=$4
-    log=$logs/$tool-$(echo "$test" | tr / -).log
-    flags=
-    [ "$tool" != memcheck ] || flags='--report-api-errors no' # some tests provoke such errors
-    start=$(date +%s)
-    # shellcheck disable=SC2086 # one word a flag
-    if compute-sanitizer --tool "$tool" $flags --error-exitcode 1 --print-limit 5 \
-        "$program" "$test" >"$log" 2>&1; then
-        echo "clean  $tool $test ($(($(date +%s) - start)) s)"
+# Two tools report inside cuBLAS's split-K kernels, and racecheck loses track of several threads.
+split_k=matmul/halves_accumulate_in_f32
+case ${1:-} in
+memcheck) batch=8 left_out='^$' ;;
+initcheck) batch=8 left_out=$split_k ;;
+racecheck) batch=1 left_out="$split_k|^eight_threads/|^host_threads/threads_" ;;
+--batch)
+    tool=$2 program=$3
+    shift 3
+    log=$logs/$tool-$(echo "$1" | tr / -).log
+    # Some tests provoke the runtime's errors.
+    if compute-sanitizer --tool "$tool" --report-api-errors no --error-exitcode 1 --print-limit 5 \
+        "$program" "$@" >"$log" 2>&1; then
+        printf 'clean: %s\n' "$@"
         exit 0
     fi
-    echo "FAILED $tool $test: see $log"
+    echo "FAILED: see $log"
     exit 1
-fi
+    ;;
+*)
+    echo "usage: $0 memcheck|initcheck|racecheck [PATTERN...]" >&2
+    exit 2
+    ;;
+esac
+tool=$1
+shift
 
 mkdir -p "$logs"
-[ $# -gt 0 ] || set -- memcheck initcheck racecheck
-for tool in "$@"; do
-    for program in "$build/tests/evenstep_tests" "$build/tests/evenstep_heap_tests"; do
-        "$program" --list | cut -d / -f 1 | uniq | sed "s|.*|$tool $program &/*|"
-    done
-done | xargs -L 1 -P "$jobs" tools/check-gpu-sanitizers.sh --one
+for program in "$build/tests/evenstep_tests" "$build/tests/evenstep_heap_tests"; do
+    "$program" --list "$@" | grep -Ev "$left_out" | xargs -r -n "$batch" echo "$tool" "$program"
+done >"$logs/batches"
+[ -s "$logs/batches" ] || {
+    echo "No test of $build matches." >&2
+    exit 2
+}
+xargs -L 1 -P "$jobs" tools/check-gpu-sanitizers.sh --batch <"$logs/batches"

@@ -92,19 +92,28 @@ TEST(the_second_moment_follows_gradients_that_fall_100_fold) {
     const double *exact = NULL;
     for (evs_moment_format moments = EVS_MOMENTS_F32; moments <= EVS_MOMENTS_INT8; moments++) {
         model *m = model_with(moments);
-        assert_near(run(m, large, 1000), 0, FEW_LR);
-        assert_near(run(m, fallen, 12000), 0, FEW_LR);
+        double largest_update = run(m, large, 1000);
+        largest_update = fmax(largest_update, run(m, fallen, 12000));
+        assert_near(largest_update, 0, FEW_LR);
         double *v = full_values(m, "exp_avg_sq");
         if (!exact) {
             exact = v;
             continue;
         }
         double spread = moments == EVS_MOMENTS_INT8 ? 0.1 : 0.025;
+        double least = INFINITY;
+        double most = 0;
         for (int i = 0; i < COUNT; i++) {
             v[i] /= exact[i];
             assert_near(log(sqrt(v[i])), 0, 5 * spread);
+            least = fmin(least, sqrt(v[i]));
+            most = fmax(most, sqrt(v[i]));
         }
         assert_near(mean_of(v, COUNT), 1, 5 * 2 * spread / sqrt(COUNT));
+        print_message(
+            "%s: sqrt(v) is %.2f to %.2f of f32's, v's mean %.3f, updates up to %.2f lr\n",
+            moments == EVS_MOMENTS_INT8 ? "int8" : "bf16", least, most, mean_of(v, COUNT),
+            largest_update);
     }
 }
 

@@ -1,4 +1,4 @@
-"""What rounding does over many steps: the rows on low precision in CASES.md."""
+"""What rounding does over many steps, on inputs that other libraries got wrong."""
 
 import pytest
 import torch

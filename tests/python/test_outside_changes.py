@@ -1,5 +1,7 @@
 """Whatever is changed between two steps takes effect, though the optimizer keeps a plan."""
 
+import gc
+import sys
 import weakref
 
 import pytest
@@ -14,6 +16,7 @@ from training import (
     new_pair,
     new_params,
     params_of,
+    set_grads,
     snapshot,
     step_counts,
     train,
@@ -236,3 +239,20 @@ def test_dropped_state_is_freed_at_once(device):
     assert old() is None
     optimizer.step()
     assert state["exp_avg"].tolist() == pytest.approx([0.19] * 3)
+
+
+def test_steps_and_new_plans_leak_no_objects():
+    optimizer = AdamW(new_params(), max_grad_norm=1.0)
+    set_grads(optimizer)
+    first = params_of(optimizer)[0]
+
+    def blocks_after_many_steps():
+        for step in range(5000):
+            if step % 10 == 0:
+                first.data = first.data.clone()
+            optimizer.step()
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    warm = blocks_after_many_steps()
+    assert blocks_after_many_steps() - warm < 100

@@ -190,3 +190,16 @@ def test_a_parameter_of_nine_dimensions(device):
 def test_an_option_of_the_whole_optimizer_in_a_group(key):
     with pytest.raises(ValueError, match=f"{key}: holds for all groups"):
         AdamW([{"params": [torch.nn.Parameter(torch.ones(1))], key: 1}])
+
+
+def test_more_parameters_than_the_limit_are_refused_before_any_gets_state():
+    optimizer = AdamW(new_params())
+    set_grads(optimizer)
+    optimizer.param_groups[0]["params"] += [torch.zeros(1)] * (2**20 - 3)
+    with pytest.raises(ValueError, match="there are 1048577, but the limit is 1048576"):
+        optimizer.step()
+    assert not optimizer.state
+    optimizer.param_groups[0]["params"].pop()
+    with pytest.raises(ValueError, match="there are 1048577"):
+        optimizer.add_param_group({"params": [torch.zeros(1)]})
+    assert len(optimizer.param_groups) == 1

@@ -115,7 +115,7 @@ int main(int argc, char **argv) {
             chosen[num_chosen++] =
                 (struct CMUnitTest){test->name, run_on_target, NULL, clean_up, test};
     }
-    if (!any_match)
+    if (!any_match && !listing)
         give_up("no test matches", argv[argc - 1]);
     for (size_t i = 0; listing && i < num_chosen; i++)
         puts(chosen[i].name);

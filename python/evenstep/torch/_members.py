@@ -10,6 +10,14 @@ from evenstep.torch import _formats, _shards, _state, _whole_matrices
 from evenstep.torch._ranks import Ranks
 from evenstep.torch._types import Group, Hyper, Member, State
 
+_MAX_PARAMS = 2**20  # EVS_MAX_PARAMS
+
+
+def check_number_of_params(groups: list[Group]) -> None:
+    """The library would refuse them too, but only after each has been given its state."""
+    if (count := sum(len(group["params"]) for group in groups)) > _MAX_PARAMS:
+        raise ValueError(f"params: there are {count}, but the limit is {_MAX_PARAMS}")
+
 
 def named_params(groups: list[Group], start: int = 0) -> Iterator[tuple[int, Tensor, str]]:
     """Each parameter, with its group's index and a name for messages."""
@@ -39,6 +47,7 @@ def enlist(
     offload: bool,
 ) -> tuple[list[Enlisted], list[Tensor]]:
     """The parameters that have state or a gradient, and all the others."""
+    check_number_of_params(groups)
     enlisted, idle = [], []
     for place, (index, param, name) in enumerate(named_params(groups)):
         old = state.get(param, {})

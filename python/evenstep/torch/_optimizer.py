@@ -11,7 +11,7 @@ from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global
 
 from evenstep.torch import _checkpoint, _formats, _full_weight, _ranks, _shards, _state
 from evenstep.torch._device_plan import check_hypers
-from evenstep.torch._members import named_params
+from evenstep.torch._members import check_number_of_params, named_params
 from evenstep.torch._plans import Plans
 from evenstep.torch._totals import Totals
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, Settings, StepOptions
@@ -126,6 +126,7 @@ class Optimizer(torch.optim.Optimizer):
         group = self.param_groups[-1]
         hyper = self._hyper(group)
         try:
+            check_number_of_params(self.param_groups)
             for _, param, name in named_params(self.param_groups, start=len(self.param_groups) - 1):
                 _shards.check(param, _formats.choose(param, group, hyper, name), name)
         except ValueError:
