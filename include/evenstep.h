@@ -314,8 +314,9 @@ typedef struct evs_loss_scale {
     double min, max;         /* normal f32 numbers with 0 < min <= initial <= max */
 } evs_loss_scale;
 
+/* From 2^16, between 2^-14 and 2^127. */
 #define EVS_LOSS_SCALE_INIT                                                                        \
-    { sizeof(evs_loss_scale), 65536.0, 2.0, 0.5, 2000, 1.0 / 16384, 0x1p127 }
+    { sizeof(evs_loss_scale), 65536.0, 2.0, 0.5, 2000, 1.0 / 16384, 1.7014118346046923e38 }
 
 /* The state of the optimizer as a whole, each a single element:
  *   "sum_squares"    f64  of the gradients as stored; written by measure and read by apply

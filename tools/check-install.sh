@@ -50,4 +50,4 @@ with_pkg_config() {
 with_cmake C
 with_cmake CXX
 with_pkg_config C cc -std=c11
-with_pkg_config CXX c++ -x c++ -std=c++17
+with_pkg_config CXX c++ -x c++ -std=c++11

@@ -16,6 +16,9 @@ static bool step(evs_context *context) {
     evs_param param = EVS_PARAM_INIT;
     param.weight = evs_tensor_view(cpu, weights, EVS_F32, 1, shape);
     evs_optimizer_options options = EVS_OPTIMIZER_OPTIONS_INIT;
+    evs_loss_scale loss_scale = EVS_LOSS_SCALE_INIT;
+    loss_scale.initial = 1;
+    options.loss_scale = &loss_scale;
     options.groups = &group;
     options.params = &param;
     options.num_groups = options.num_params = 1;

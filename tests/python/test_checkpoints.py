@@ -2,12 +2,14 @@
 
 import copy
 import functools
+import itertools
 import math
 
 import pytest
 import torch
 from oracles import ORACLES, PlainTransformersAdamW, every_torch_adam, every_torch_rule
 from training import (
+    MATRICES,
     SETTINGS,
     assert_follows,
     assert_identical,
@@ -18,13 +20,14 @@ from training import (
     params_of,
     resume,
     saved,
+    settings_for,
     snapshot,
     spoil_last_grad,
     step_counts,
     train,
 )
 
-from evenstep.torch import Adam, AdamW, Muon, TransformersAdamW
+from evenstep.torch import SGD, Adam, AdamW, Lion, Muon, TransformersAdamW
 
 LATER_STEPS = range(3, 8)
 
@@ -222,6 +225,21 @@ DAMAGE = {
     "a fractional count": in_last_state(step=torch.tensor(2.5)),
     "a count of nan": in_last_state(step=torch.tensor(math.nan)),
     "two counts": in_last_state(step=torch.ones(2)),
+    "a vast count": in_last_state(step=10**400),
+    "a format of nan": lambda checkpoint: checkpoint["evenstep"].update(format_version=math.nan),
+    "a header that is no dict": lambda checkpoint: checkpoint.update(evenstep=[1]),
+    "state under other keys": lambda checkpoint: checkpoint.update(
+        state={str(key): state for key, state in checkpoint["state"].items()}
+    ),
+    "a moment of 8-bit floats": in_last_state(exp_avg=torch.zeros(2, 3, 4).to(torch.float8_e5m2)),
+    "an idle moment of another shape": in_last_state(max_exp_avg_sq=torch.zeros(4)),
+    "a user's tensor without data": in_last_state(mine=torch.zeros(4, device="meta")),
+    "a user's value that can't be copied": in_last_state(
+        mine=[torch.ones(1, requires_grad=True) * 2]
+    ),
+    "names that are no list": in_last_group(param_names=None),
+    "too few names": in_last_group(param_names=["one"]),
+    "a flag in words": in_last_group(maximize="False"),
 }
 
 
@@ -239,13 +257,41 @@ def test_a_damaged_checkpoint_is_refused_whole(damage):
     assert_same_training(optimizer, twin)
 
 
-def test_a_checkpoint_of_another_algorithm_is_refused():
-    optimizer, sgd = new_optimizer(AdamW), new_optimizer(torch.optim.SGD)
-    train(optimizer, sgd)
+@pytest.mark.parametrize(
+    ("saver", "loader"), list(itertools.permutations([AdamW, SGD, Lion, Muon], 2))
+)
+def test_a_checkpoint_of_another_algorithm_is_refused(saver, loader):
+    source, optimizer = (
+        rule(new_params(shapes=MATRICES), **settings_for(rule)) for rule in (saver, loader)
+    )
+    train(source, optimizer)
     before = snapshot(optimizer)
-    with pytest.raises(ValueError):
-        optimizer.load_state_dict(saved(sgd))
+    with pytest.raises(ValueError, match=r"another algorithm|lacks"):
+        optimizer.load_state_dict(saved(source))
     assert_identical(snapshot(optimizer), before)
+
+
+@pytest.mark.parametrize(
+    ("weights", "key", "value"),
+    [
+        ("master", "master", None),
+        ("master", "momentum_buffer", None),
+        ("split16", "remainder", None),
+        ("split16", "remainder", torch.ones(2, 3, 4)),
+    ],
+)
+def test_a_lost_part_is_refused_unless_it_is_meant(weights, key, value):
+    optimizer = new_optimizer(SGD, dtype=torch.bfloat16, weights=weights)
+    train(optimizer)
+    checkpoint, before = saved(optimizer), snapshot(optimizer)
+    del checkpoint["state"][3][key]
+    checkpoint["state"][3].update({} if value is None else {key: value})
+    with pytest.raises(ValueError, match=f"parameter 3 of group 0: has lost the .'{key}'"):
+        optimizer.load_state_dict(checkpoint)
+    assert_identical(snapshot(optimizer), before)
+    del checkpoint["evenstep"]
+    optimizer.load_state_dict(checkpoint)
+    assert_identical(snapshot(optimizer)[:3], before[:3])
 
 
 def test_save_hooks_run_once_and_may_replace_the_result():

@@ -39,7 +39,7 @@ def extra_key(state: State, param: Tensor) -> str | None:
     trains on without it."""
     if "master" in state:
         return "master" if param.dtype in (torch.float16, torch.bfloat16) else None
-    spoiled = getattr(state.get("remainder"), "dtype", torch.int8).is_floating_point
+    spoiled = isinstance(kept := state.get("remainder"), Tensor) and kept.is_floating_point()
     usable = "remainder" in state and param.dtype == torch.bfloat16 and not spoiled
     return "remainder" if usable else None
 

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from evenstep.torch import _checkpoint, _formats, _full_weight, _ranks, _shards, _state
+from evenstep.torch import _checkpoint, _formats, _full_weight, _loading, _ranks, _shards, _state
 from evenstep.torch._device_plan import check_hypers
 from evenstep.torch._members import check_number_of_params, named_params
 from evenstep.torch._plans import Plans
 from evenstep.torch._totals import Totals
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, Settings, StepOptions
+
+_FLAGS = ("maximize", "amsgrad", "nesterov", "flatten", "correct_bias", "decoupled_weight_decay")
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -82,6 +84,9 @@ class Optimizer(torch.optim.Optimizer):
                 # ZeroRedundancyOptimizer copies its arguments into the groups.
                 if key in group and group[key] != getattr(self._settings, key):
                     raise ValueError(f"{key}: holds for all groups; give it to the optimizer")
+            for key in _FLAGS:
+                if isinstance(group.get(key), str):  # "False" is true
+                    raise TypeError(f"{key}: must be True or False, not {group[key]!r}")
             _formats.check_options(group)
         hypers = [self._hyper(group) for group in groups]
         check_hypers(hypers)
@@ -217,18 +222,20 @@ class Optimizer(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Takes our state dicts and torch.optim's, whole or not at all. The tensors are copied."""
-        loaded: list[_checkpoint.Loaded] = []
+        if not isinstance(state_dict, dict):
+            raise TypeError(f"state_dict: must be a dict, not {type(state_dict).__name__}")
+        loaded: list[_loading.Loaded] = []
 
         # The base class would cast the state to the parameter's type, so it gets only the groups.
         def take_state(_: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
             loaded.append(
-                _checkpoint.read(saved, self.param_groups, list(self.defaults), self._check_groups)
+                _loading.read(saved, self.param_groups, list(self.defaults), self._check_groups)
             )
             return {"state": loaded[0].others, "param_groups": loaded[0].groups}
 
         def install_state(_: torch.optim.Optimizer) -> None:
             self._start_afresh(loaded[0].skipped_steps)
-            _checkpoint.install(loaded[0], self.state, self._settings.offload)
+            _loading.install(loaded[0], self.state, self._settings.offload)
 
         with (
             self.register_load_state_dict_pre_hook(take_state),

@@ -39,19 +39,19 @@ def check_param(param: Tensor, name: str) -> None:
 def check_count(value: object, name: str) -> None:
     if isinstance(value, Tensor) and value.numel() == 1:
         value = value.item()
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < 2**63 or value % 1:
+    if not isinstance(value, numbers.Real) or value < 0 or not value < 2**63 or value % 1:
         raise ValueError(f"{name} is {value!r}, but must be a whole number, 0 or more")
 
 
 def check_tensor(value: object, shape: tuple[int, ...], like: torch.dtype, name: str) -> None:
-    """Any floating type stands for another, likewise a complex one, and i32 for i16."""
+    """A parameter's real types stand for each other, likewise its complex ones, and i32 for i16."""
     if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
         raise ValueError(f"{name} must be a dense tensor with data, not {type(value).__name__}")
     if value.shape != shape:
         raise ValueError(f"{name} has shape {list(value.shape)}, not {list(shape)}")
-    floats = value.is_floating_point() and like.is_floating_point
+    floats = {value.dtype, like} <= {*_HALVES, *_FULL} and value.is_complex() == like.is_complex
     widened = (value.dtype, like) == (torch.int32, torch.int16)
-    if not (value.dtype == like or floats or widened or (value.is_complex() and like.is_complex)):
+    if not (value.dtype == like or floats or widened):
         raise ValueError(f"{name} has dtype {value.dtype}, which cannot stand for {like}")
 
 
@@ -114,6 +114,9 @@ def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: 
         if f"{key}_codes" in state:
             _check_codes(state, key, moment, param, name)
         elif _has(state, key):
+            check_tensor(state[key], param.shape, param.dtype, f"{name}: its {key}")
+    for key in storage.idle_names if loading else ():  # an option may yet ask for them
+        if isinstance(state.get(key), Tensor):
             check_tensor(state[key], param.shape, param.dtype, f"{name}: its {key}")
     if storage.weights in EXTRAS and (extra := _convert.extra_key(state, param)):
         narrow = getattr(state[extra], "dtype", None) == torch.int8
