@@ -11,12 +11,14 @@ jobs=${JOBS:-$(getconf _NPROCESSORS_ONLN)}
 logs=$build/gpu-sanitizers
 export EVENSTEP_TEST_QUICK=1 EVENSTEP_TEST_TARGETS=cuda
 
-# Two tools report inside cuBLAS's split-K kernels, and racecheck loses track of several threads.
+# tests/README.md says why these are left out.
 split_k=matmul/halves_accumulate_in_f32
+threads='^eight_threads/|^host_threads/threads_'
+too_large='/a_graph_replays_muon/|/the_workspace_stays_within_'
 case ${1:-} in
 memcheck) batch=8 left_out='^$' ;;
 initcheck) batch=8 left_out=$split_k ;;
-racecheck) batch=1 left_out="$split_k|^eight_threads/|^host_threads/threads_" ;;
+racecheck) batch=1 left_out="$split_k|$threads|$too_large" ;;
 --batch)
     tool=$2 program=$3
     shift 3
