@@ -39,13 +39,14 @@ run_python() {
 
 case $#:${1:-} in
 0:)
-    tools/setup.sh compiler hip python cmocka
+    tools/setup.sh compiler hip python cmocka linters
     venv=${XDG_CACHE_HOME:-$HOME/.cache}/evenstep/venv
     tools/python-env.sh "$venv" numpy pytest
     # The tests can't run, but the owner of a card must be able to build them.
     build build-hip -DEVS_TESTS=ON -DEVS_WERROR=ON -DEVS_HIP_FLAGS=-save-temps \
         -DEVS_HIP_CHECKS=ON -DEVS_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python"
     awk -f tests/hip/assembly.awk build-hip/hip/*gfx90a.s
+    tools/tidy.sh build-hip "$jobs" /tests/hip/ # no other build has them
     export HIP_VISIBLE_DEVICES=-1 # hides any GPU that the machine does have
     run_programs
     run_python "$venv/bin/python"

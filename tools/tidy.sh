@@ -1,9 +1,9 @@
 #!/bin/sh
-# Runs clang-tidy on every C file of a configured build: tidy.sh BUILD JOBS
+# Runs clang-tidy on every C file of a configured build: tidy.sh BUILD JOBS [PART_OF_PATH]
 set -eu
-build=$1 jobs=$2
+build=$1 jobs=$2 part=${3:-/}
 
 sed -n 's/^ *"file": "\(.*\.c\)",\{0,1\}$/\1/p' "$build/compile_commands.json" | sort -u |
-    tr '\n' '\0' |
+    grep -F "$part" | tr '\n' '\0' |
     xargs -0 -n 1 -P "$jobs" clang-tidy -p "$build" --quiet \
         --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics

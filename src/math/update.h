@@ -12,10 +12,11 @@ EVS_INLINE void store_copy(evs_work work, evs_place at, vreal p) {
               p);
 }
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): i is being declared */
+/* NOLINTBEGIN(bugprone-macro-parentheses): i is being declared */
 #define EVS_EACH_MOMENT(i)                                                                         \
     EVS_UNROLL                                                                                     \
     for (int i = 0; (i) < EVS_MAX_MOMENTS; (i)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Neighbouring vectors, up to GROUP_VECTORS; with 8-bit moments, exactly this thread's part of a
  * group. They go through each phase together: one vector's whole chain of operations is too long

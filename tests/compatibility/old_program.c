@@ -34,6 +34,7 @@ static void *shortened(const void *structs, size_t count, size_t size, size_t ol
 
 #define OLD_LIST(type, structs, count)                                                             \
     ((type *)shortened(structs, count, sizeof(type), type##_size))
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): it is a list in braces */
 #define OLD(type, initialiser) OLD_LIST(type, (&(type)initialiser), 1)
 
 static void destroy_optimizer(void *optimizer) {
