@@ -6,6 +6,7 @@ import pickle
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from decoders import assert_next_step_is_right, converted, decode
 from formats import (
     FORMATS,
@@ -219,3 +220,19 @@ def test_a_copy_trains_alike_on_its_own_tensors(device, form, duplicate):
     assert_identical(snapshot(original), before)
     train(original, steps=LATER_STEPS)
     assert_same_training(twin, original)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("rule", [AdamW, SGD])
+def test_a_plain_state_dict_passes_through_torch_distributed_checkpoint(rule, tmp_path):
+    original = trained_in(SMALL, layout=permuted, rule=rule)
+    resumed = trained_in(SMALL, layout=permuted, rule=rule)
+    train(original, steps=[3])
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        dcp.save({"o": original.state_dict(), "w": params_of(original)}, checkpoint_id=folder)
+        target = {"o": resumed.state_dict(), "w": [p.detach() for p in params_of(resumed)]}
+        dcp.load(target, checkpoint_id=folder)
+        resumed.load_state_dict(target["o"])
+        assert len(resumed.state) == 4
+        train(original, resumed, steps=[4])
+        assert_same_training(resumed, original)

@@ -98,6 +98,16 @@ def _own_values(state: State, name: str) -> State:
     return owned
 
 
+def _take_state(remaining: dict[Any, Any], key: object, name: str) -> State:
+    state = remaining.pop(key, {})
+    if not isinstance(state, dict):
+        raise ValueError(f"state_dict: {name}: its state is {type(state).__name__}, not a dict")
+    # torch.distributed.checkpoint loads tensors in place, but puts other values under str(key).
+    if state and isinstance(remaining.get(str(key)), dict):
+        return {**state, **remaining.pop(str(key))}
+    return state
+
+
 def _read_state(state: State, param: Tensor, storage: _formats.Storage, name: str) -> State:
     known = storage.moment_names + storage.idle_names
     if foreign := [key for key in _moments_in(state) if key not in known]:
@@ -134,10 +144,7 @@ def read(
     keys = (key for group in groups for key in group["params"])
     states = {}
     for key, (index, param, name) in zip(keys, named_params(current), strict=True):
-        state = remaining.pop(key, {})
-        if not isinstance(state, dict):
-            raise ValueError(f"state_dict: {name}: its state is {type(state).__name__}, not a dict")
-        if state:
+        if state := _take_state(remaining, key, name):
             storage = _formats.choose(param, groups[index], hypers[index], name)
             states[param] = (_read_state(state, param, storage, name), storage)
             _check_uncast(state, saved["param_groups"][index].get("weights"), name)
