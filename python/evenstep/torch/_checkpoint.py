@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from evenstep.torch import _convert, _shards, _state
+from evenstep.torch._formats import MOMENT_ENDINGS
 from evenstep.torch._members import named_params
 from evenstep.torch._types import Group, State
 
@@ -15,7 +16,7 @@ FORMAT_VERSION = 1
 # string, since torch.distributed.checkpoint cannot flatten those.
 _NO_BUFFER = {"in 8-bit codes; for torch's optimizers, save state_dict(portable=True)": 0}
 SPLITS: dict[object, str] = {torch.int8: "split8", torch.int16: "split16", torch.int32: "split16"}
-_BUFFER_KEYS = {"step", "code_order", *(f"momentum_buffer{e}" for e in ("", "_codes", "_scales"))}
+_BUFFER_KEYS = {"step", "code_order", *(f"momentum_buffer{e}" for e in MOMENT_ENDINGS)}
 
 
 def header(skipped_steps: Tensor) -> dict[str, Any]:
@@ -65,11 +66,13 @@ def _as_stored(group: Group, states: dict[Any, State]) -> Group:
 
 
 def _names_in(state: State) -> list[str]:
-    return [key for key, value in state.items() if isinstance(key, str) and _is_sound(key, value)]
-
-
-def _is_sound(key: str, value: object) -> bool:
-    return isinstance(value, Tensor) and not (key == "remainder" and value.is_floating_point())
+    return [
+        key
+        for key, value in state.items()
+        if isinstance(key, str)
+        and isinstance(value, Tensor)
+        and not _convert.is_spoiled(key, value)
+    ]
 
 
 def export(

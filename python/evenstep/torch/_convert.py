@@ -34,12 +34,16 @@ def code_order(state: State, param: Tensor) -> Order:
     return tuple(state.get("code_order", range(param.ndim)))
 
 
+def is_spoiled(key: str, value: object) -> bool:
+    """torch.optim turns a remainder into floats, and then trains on without it."""
+    return key == "remainder" and isinstance(value, Tensor) and value.is_floating_point()
+
+
 def extra_key(state: State, param: Tensor) -> str | None:
-    """What the state adds to the half weight. torch.optim turns a remainder into floats, and then
-    trains on without it."""
+    """What the state adds to the half weight."""
     if "master" in state:
         return "master" if param.dtype in (torch.float16, torch.bfloat16) else None
-    spoiled = isinstance(kept := state.get("remainder"), Tensor) and kept.is_floating_point()
+    spoiled = is_spoiled("remainder", state.get("remainder"))
     usable = "remainder" in state and param.dtype == torch.bfloat16 and not spoiled
     return "remainder" if usable else None
 

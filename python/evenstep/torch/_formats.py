@@ -31,6 +31,9 @@ EXTRAS = {
     "split8": ("remainder", torch.int8),
     "split16": ("remainder", torch.int16),
 }
+EXTRA_KEYS = ("master", "remainder")
+# After a moment's name, they give its keys in any format.
+MOMENT_ENDINGS = ("", "_codes", "_scales")
 
 Order = tuple[int, ...]
 

@@ -5,11 +5,9 @@ from torch import Tensor
 from evenstep.torch import _convert, _formats, _shards, _state
 from evenstep.torch._types import State
 
-_EXTRA_KEYS = ("master", "remainder")
-
 
 def read(states: dict[Tensor, State], param: Tensor) -> Tensor:
-    parts = _state.local_state(states.get(param, {}), param, _EXTRA_KEYS)
+    parts = _state.local_state(states.get(param, {}), param, _formats.EXTRA_KEYS)
     return _shards.wrap(_convert.read_full_weight(parts, _shards.local(param)), param, param.shape)
 
 
@@ -27,5 +25,5 @@ def write(
     if state or storage.weights in _formats.EXTRAS:
         _state.check(state, param, storage, name, loading=False)
         state = states[param] = _state.conform(state, param, storage, copy=False, offload=offload)
-    parts = _state.local_state(state, param, _EXTRA_KEYS)
+    parts = _state.local_state(state, param, _formats.EXTRA_KEYS)
     _convert.write_full_weight(parts, _shards.local(param), _shards.part_of(value, param))

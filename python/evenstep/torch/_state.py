@@ -9,8 +9,10 @@ from torch import Tensor
 
 from evenstep.torch import _convert, _shards
 from evenstep.torch._formats import (
+    EXTRA_KEYS,
     EXTRAS,
     INT8_GROUP_SIZE,
+    MOMENT_ENDINGS,
     Storage,
     code_dtype,
     memory_order,
@@ -88,7 +90,7 @@ def _check_complete(state: State, storage: Storage, name: str, loading: bool) ->
     if not loading:
         begun = "step" in state or len(missing) < len(needed)
         missing = [k for k in missing if begun and k not in ("max_exp_avg_sq", "momentum_buffer")]
-    elif set(state) <= {"step", "momentum_buffer", "master", "remainder"}:
+    elif set(state) <= {"step", "momentum_buffer", *EXTRA_KEYS}:
         missing = [key for key in missing if key != "momentum_buffer"]
     if missing:
         raise ValueError(f"{name}: its state lacks {missing}; it has {list(state)}")
@@ -201,12 +203,8 @@ def conform(state: State, param: Tensor, storage: Storage, *, copy: bool, offloa
 
     Without `copy`, it shares the tensors that fit.
     """
-    endings = ("", "_codes", "_scales")
-    ours = [
-        "master",
-        "remainder",
-        *(k + end for k in _kept_moments(state, storage) for end in endings),
-    ]
+    moments = _kept_moments(state, storage)
+    ours = [*EXTRA_KEYS, *(name + end for name in moments for end in MOMENT_ENDINGS)]
     weight = _shards.local(param)
     to_host = offload and weight.is_cuda
     parts = local_state(state, param, ours)
