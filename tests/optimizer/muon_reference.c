@@ -23,6 +23,16 @@ model *new_muon_model(void) {
     return m;
 }
 
+model *new_muon_and_adamw_model(void) {
+    model *m = new_muon_model();
+    evs_group *groups = scratch_array(evs_group, 2);
+    groups[0] = m->group;
+    groups[1] = lively_group(EVS_ADAMW);
+    m->options.groups = groups;
+    m->options.num_groups = 2;
+    return m;
+}
+
 evs_param *add_matrices(model *m, dims shape) {
     return add_random_param(m, new_tensor(EVS_F32, shape), new_tensor(EVS_F32, shape));
 }

@@ -7,6 +7,9 @@
 /* A model with no parameters yet, whose updates are large beside the rounding of its weights. */
 model *new_muon_model(void);
 
+/* The same, with AdamW as group 1. */
+model *new_muon_and_adamw_model(void);
+
 /* A random f32 parameter. The pointer lasts until the next one is added. */
 evs_param *add_matrices(model *m, dims shape);
 

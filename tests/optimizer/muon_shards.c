@@ -157,12 +157,7 @@ TEST(a_skip_or_a_missing_gradient_changes_nothing) {
 }
 
 static model *matrix_and_vector(void) {
-    model *m = new_muon_model();
-    evs_group *groups = scratch_array(evs_group, 2);
-    groups[0] = m->group;
-    groups[1] = lively_group(EVS_ADAMW);
-    m->options.groups = groups;
-    m->options.num_groups = 2;
+    model *m = new_muon_and_adamw_model();
     add_matrices(m, DIMS(4, 9));
     add_matrices(m, DIMS(50))->group = 1;
     return m;

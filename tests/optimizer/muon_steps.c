@@ -10,12 +10,7 @@ enum { NUM_MATRICES = 4, BIAS = NUM_MATRICES, EMBEDDING, POOL_BYTES = 16 << 20 }
 static model *network_model(void) {
     const dims shapes[] = {DIMS(9, 21),   DIMS(9, 21), DIMS(3, 7, 5),
                            DIMS(72, 120), DIMS(21),    DIMS(9, 21)};
-    model *m = new_muon_model();
-    evs_group *groups = scratch_array(evs_group, 2);
-    groups[0] = m->group;
-    groups[1] = lively_group(EVS_ADAMW);
-    m->options.groups = groups;
-    m->options.num_groups = 2;
+    model *m = new_muon_and_adamw_model();
     for (int i = 0; i < COUNT_OF(shapes); i++)
         add_matrices(m, shapes[i])->group = i >= NUM_MATRICES;
     m->step.max_grad_norm = 1;

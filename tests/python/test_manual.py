@@ -85,6 +85,15 @@ def assert_trained(model):
         assert param.isfinite().all(), name
 
 
+def train_with_block(place):
+    """One step of the block's optimizer, which must train the whole model."""
+    model = new_model()
+    optimizer = run(place, model=model)["optimizer"]
+    take_step(model, optimizer)
+    assert_trained(model)
+    return model, optimizer
+
+
 def assert_clipped_inside(optimizer):
     assert optimizer.max_grad_norm == 1
     assert 0 < optimizer.grad_norm < math.inf
@@ -96,10 +105,7 @@ def test_every_block_has_a_test():
 
 @blocks("README.md#from-pytorch", "docs/python.md#optimizers")
 def test_the_drop_in_trains(place):
-    model = new_model()
-    optimizer = run(place, model=model)["optimizer"]
-    take_step(model, optimizer)
-    assert_trained(model)
+    _, optimizer = train_with_block(place)
     assert_clipped_inside(optimizer)
 
 
@@ -115,10 +121,7 @@ def test_the_primitives_print_norms_and_a_verdict(place, capsys):
 
 @blocks("docs/formats.md#storage-formats")
 def test_the_formats_are_the_named_ones(place):
-    model = new_model()
-    optimizer = run(place, model=model)["optimizer"]
-    take_step(model, optimizer)
-    assert_trained(model)
+    model, optimizer = train_with_block(place)
     state = optimizer.state[model.model.layers[0].mlp.down_proj.weight]  # its rows are whole groups
     assert state["remainder"].dtype == state["exp_avg_codes"].dtype == torch.int8
 
@@ -136,10 +139,7 @@ def test_the_full_weight_is_halved(place):
 
 @blocks("docs/muon.md#muon")
 def test_muon_trains_the_whole_model(place):
-    model = new_model()
-    optimizer = run(place, model=model)["optimizer"]
-    take_step(model, optimizer)
-    assert_trained(model)
+    _, optimizer = train_with_block(place)
     assert_clipped_inside(optimizer)
     assert isinstance(optimizer, Muon)
     rates = {group["rule"]: group["lr"] for group in optimizer.param_groups}
