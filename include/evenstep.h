@@ -20,7 +20,7 @@
 extern "C" {
 #endif
 
-#define EVS_VERSION "0.1.0"
+#define EVS_VERSION "0.2.0"
 #define EVS_API __attribute__((visibility("default")))
 
 #define EVS_MAX_DIMS 8
@@ -198,7 +198,7 @@ typedef struct evs_group {
     bool amsgrad;                /* AdamW, Adam */
     bool correct_bias;           /* TransformersAdamW */
     bool decoupled_weight_decay; /* RAdam: decay as AdamW does, not as Adam */
-    evs_scalar lr;               /* >= 0. On the device: f32 or f64 */
+    evs_scalar lr;               /* >= 0. On the device: f32 or f64, and inf or NaN skips */
     double beta1, beta2;         /* in [0, 1). Not SGD or Muon */
     double eps;                  /* >= 0. Not SGD or Lion */
     double weight_decay;         /* >= 0 */
@@ -257,7 +257,7 @@ typedef struct evs_named_tensor {
 } evs_named_tensor;
 
 /* A parameter's state, by name. All but the count and the scales have the weight's shape.
- *   "step"            one i64 (or a lent i32): completed steps
+ *   "step"            one i64 (or a lent i32 or f64): completed steps
  *   "exp_avg"         a moment, in f32, bf16 or f64: of Adam's family and Lion
  *   "exp_avg_sq"      a moment of Adam's family
  *   "max_exp_avg_sq"  a moment, with amsgrad
@@ -285,9 +285,9 @@ typedef struct evs_param {
     const evs_named_tensor *outputs;
     int64_t num_outputs;
     const evs_tensor *half_copy; /* f16 or bf16, only written: the new weight, rounded to nearest */
-    /* The next two key the stochastic rounding: with them, a shard gets the bits of the whole. */
-    int64_t id;     /* the same on every rank. Negative: the place in the list */
-    int64_t offset; /* of the first element within the whole parameter */
+    /* Beside the seed, the count and the gradient, the next two key the stochastic rounding. */
+    int64_t id;     /* the same on every rank; it sets equal parameters apart. Negative: as 0 */
+    int64_t offset; /* of a shard's first element, which then gets the bits of the whole */
     /* For a shard with EVS_MOMENTS_INT8: the elements in a row of the whole parameter (all of its
      * dimensions but the outermost in memory), and 1 for a vector. 0: the weight's own. */
     int64_t row_length;
@@ -350,7 +350,8 @@ EVS_API evs_status evs_optimizer_create(evs_context *context, const evs_optimize
 EVS_API void evs_optimizer_destroy(evs_optimizer *optimizer);
 
 /* Changes a group from the next step on. What decides the state must stay: the rule, amsgrad,
- * flatten, and whether the momentum is 0. */
+ * flatten, and whether the momentum is 0. A schedule may overshoot zero here: lr may be negative,
+ * and weight_decay, beta1, momentum and dampening above -0.01. */
 EVS_API evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
                                            const evs_group *group);
 
@@ -420,8 +421,9 @@ typedef struct evs_step_options {
     }
 
 /* One step; NULL options mean the defaults. With a clip, a scale or skip_nonfinite it is measure
- * and then apply, otherwise apply alone. A norm that isn't finite, or found_inf, skips it: no
- * weight, moment or count changes, and outputs and copies get the unchanged values.
+ * and then apply, otherwise apply alone. found_inf skips it, as does a norm that isn't finite or
+ * that could overflow the state (docs/arithmetic.md): no weight, moment or count changes, and
+ * outputs and copies get the unchanged values.
  *
  * It never waits for the GPU and allocates nothing, except on the first step and after a
  * gradient's type or strides have changed. From the next step on a CUDA graph can capture it;

@@ -77,7 +77,8 @@ foreach(library evenstep evenstep_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME evenstep LINKER_LANGUAGE C)
 endforeach()
 target_link_options(evenstep PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined
+  LINKER:-z,nodelete) # the runtimes' threads and exit handlers outlive a dlclose
 set_target_properties(evenstep PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 

@@ -14,6 +14,7 @@ set(suites
     optimizer/bad_plans.c
     optimizer/bad_storage.c
     optimizer/clipping.c
+    optimizer/extremes.c
     optimizer/formats.c
     optimizer/given_sum.c
     optimizer/host_threads.c
@@ -102,6 +103,16 @@ endforeach()
 
 add_test(NAME symbols
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/symbols.sh ${CMAKE_NM} $<TARGET_FILE:evenstep>)
+
+# The shared library, and a plugin that holds the static one, are closed by a program that lives on.
+add_executable(evenstep_unload faults/unload.c)
+target_compile_definitions(evenstep_unload PRIVATE _POSIX_C_SOURCE=200809L)
+target_include_directories(evenstep_unload PRIVATE ../include)
+target_link_libraries(evenstep_unload PRIVATE ${CMAKE_DL_LIBS})
+add_library(evenstep_plugin MODULE install/main.c)
+target_link_libraries(evenstep_plugin PRIVATE evenstep_static)
+add_test(NAME unload COMMAND evenstep_unload $<TARGET_FILE:evenstep>)
+add_test(NAME unload_plugin COMMAND evenstep_unload $<TARGET_FILE:evenstep_plugin>)
 
 # These suites watch the library's host memory, which only the static library lets them do.
 set(heap_suites faults/growth.c faults/out_of_memory.c)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from evenstep import _core
 from evenstep._dlpack import Array, readable, writing
+from evenstep._flags import check_flags
 
 Index = tuple[int, ...] | None
 
@@ -66,10 +67,10 @@ def compare(
     The two floating or complex types may differ. `mask`, a bool array, becomes true where an
     element passes. `name` starts the report's message.
     """
+    check_flags(equal_nan=equal_nan)
+    inputs = readable(actual, "actual"), readable(expected, "expected")
     with writing(mask, "mask"):
-        return Report(
-            *_core.compare(readable(actual), readable(expected), mask, name, rtol, atol, equal_nan)
-        )
+        return Report(*_core.compare(*inputs, mask, name, rtol, atol, equal_nan))
 
 
 def assert_close(

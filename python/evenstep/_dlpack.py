@@ -1,4 +1,4 @@
-"""What DLPack leaves unsaid about an array. The extension calls `export` and `refuse`."""
+"""What DLPack leaves unsaid about an array. The extension calls these functions too."""
 
 import sys
 from collections.abc import Iterator
@@ -45,9 +45,44 @@ def refuse(name: str, array: Any, error: Exception) -> NoReturn:
     raise ValueError(f"{name}: cannot be shared through DLPack: {cause}") from error
 
 
-def readable(array: Any) -> object:
-    """Applies PyTorch's lazy conjugation and negation, which DLPack would drop."""
-    return array.resolve_conj().resolve_neg() if _is_torch(array) else array
+def _storage_bytes(tensor: Any) -> int | None:
+    """None if the tensor only stands for others, as a wrapper subclass does."""
+    try:
+        storage = tensor.untyped_storage()
+        is_real = storage.device.type != "meta" and (storage.data_ptr() or not storage.nbytes())
+    except RuntimeError:
+        return None
+    return storage.nbytes() if is_real else None
+
+
+def check_memory(array: Any, name: str) -> None:
+    """PyTorch gives an address even for a tensor that has no memory there."""
+    if not _is_torch(array) or array.is_meta or "strided" not in str(array.layout):
+        return
+    if array.is_nested:
+        raise TypeError(f"{name}: is a nested tensor; only dense tensors are supported")
+    if not array.numel():
+        return
+    if (held := _storage_bytes(array)) is None:
+        kind = "ZeroTensor" if array._is_zerotensor() else type(array).__name__
+        cure = "its to_local()" if hasattr(array, "to_local") else "a plain tensor"
+        raise TypeError(f"{name}: is a {kind} without memory of its own; give {cure} instead")
+    last = sum((size - 1) * step for size, step in zip(array.shape, array.stride(), strict=True))
+    if held < (needed := (array.storage_offset() + last + 1) * array.element_size()):
+        raise ValueError(
+            f"{name}: its storage has been freed or shrunk: it has {held} bytes, but the tensor "
+            f"needs {needed}"
+        )
+
+
+def readable(array: Any, name: str) -> object:
+    """Works out PyTorch's lazy conjugation, negation and zeros, which DLPack would drop."""
+    if not _is_torch(array):
+        return array
+    if array._is_zerotensor():
+        return array.new_zeros(array.shape)
+    check_memory(array, name)
+    return array.resolve_conj().resolve_neg()
 
 
 @contextmanager
@@ -57,6 +92,7 @@ def writing(array: Any, name: str) -> Iterator[None]:
         raise ValueError(f"{name}: is read-only, as every JAX array is")
     if _is_torch(array) and (array.is_conj() or array.is_neg()):
         raise ValueError(f"{name}: is a conjugated or negated view, which cannot be written")
+    check_memory(array, name)
     yield
     if _is_torch(array):
         sys.modules["torch"].autograd.graph.increment_version(array)

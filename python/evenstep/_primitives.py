@@ -9,6 +9,7 @@ import numpy as np
 
 from evenstep import _blas, _core
 from evenstep._dlpack import Array, on_gpu, readable, writing
+from evenstep._flags import check_flags
 
 Out = TypeVar("Out", bound=Array)
 
@@ -19,8 +20,9 @@ def norm(arrays: Array | Iterable[Array], *, per_tensor: Literal[False] = False)
 def norm(arrays: Array | Iterable[Array], *, per_tensor: Literal[True]) -> list[float]: ...
 def norm(arrays: Array | Iterable[Array], *, per_tensor: bool = False) -> float | list[float]:
     """The L2 norm of an array, or of several on one device, together or each on its own."""
+    check_flags(per_tensor=per_tensor)
     several = isinstance(arrays, Iterable) and not hasattr(arrays, "__dlpack__")
-    inputs = tuple(map(readable, arrays if several else [arrays]))  # type: ignore[arg-type]
+    inputs = tuple(readable(each, "arrays") for each in (arrays if several else [arrays]))  # type: ignore[union-attr]
     out = np.zeros(len(inputs) if per_tensor else ())
     _core.norm(inputs, out, per_tensor)
     return list(map(float, out)) if per_tensor else float(out)
@@ -38,9 +40,11 @@ def matmul(
     allow_tf32: bool = False,
 ) -> Out:
     """out = alpha op(a) op(b) + beta out, on matrices or batches of them."""
+    check_flags(trans_a=trans_a, trans_b=trans_b, allow_tf32=allow_tf32)
+    inputs = readable(a, "a"), readable(b, "b")
     _blas.preload(gpu=on_gpu(a))
     with writing(out, "out"):
-        _core.matmul(readable(a), readable(b), out, trans_a, trans_b, alpha, beta, allow_tf32)
+        _core.matmul(*inputs, out, trans_a, trans_b, alpha, beta, allow_tf32)
     return out
 
 

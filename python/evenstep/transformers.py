@@ -42,8 +42,12 @@ class Trainer(transformers.Trainer):
     """transformers.Trainer, with evenstep's AdamW wherever it would use torch's.
 
     Any evenstep optimizer clips to `args.max_grad_norm` inside its step, skips a step with inf or
-    NaN, and supplies the logged `grad_norm`. Other optimizers get the stock clip, and a warning.
+    NaN, and supplies the logged `grad_norm` and `skipped_steps`. The first skip warns. Other
+    optimizers get the stock clip, and a warning.
     """
+
+    _known_skips: float | None = None  # infinite once the user has been warned
+    _has_stepped = False  # since the last look at the skips
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         _check_hooks()
@@ -69,6 +73,7 @@ class Trainer(transformers.Trainer):
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
         created: torch.optim.Optimizer = super().create_optimizer(*args, **kwargs)
+        self._known_skips = None  # a checkpoint may yet bring some
         if not isinstance(optimizer := self._bare_optimizer(), Optimizer):
             kind = type(optimizer)
             warnings.warn(
@@ -98,6 +103,9 @@ class Trainer(transformers.Trainer):
                 "TrainingArguments. Leave it out of the optimizer, or make the two equal"
             )
         optimizer.skip_nonfinite = True  # so that there is a norm to log even without a clip
+        if self._known_skips is None:
+            self._known_skips = int(optimizer.skipped_steps)
+        self._has_stepped = True
         return True
 
     def _clip_grad_norm(self, model: torch.nn.Module) -> Any:
@@ -112,11 +120,34 @@ class Trainer(transformers.Trainer):
         self.accelerator.unscale_gradients()
         return None
 
+    def _warn_of_first_skip(self, skipped: int) -> None:
+        if self._known_skips is not None and skipped > self._known_skips:
+            self._known_skips = math.inf
+            warnings.warn(
+                f"evenstep has skipped a step by step {self.state.global_step}, since its "
+                "gradients held inf or NaN. The logged loss may hide that; skipped_steps counts "
+                "them. With fp16, a few are normal while the loss scale settles",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
     def _maybe_log_save_evaluate(
         self, tr_loss: torch.Tensor, grad_norm: Any, *args: Any, **kwargs: Any
     ) -> None:
-        if self.control.should_log and isinstance(optimizer := self._bare_optimizer(), Optimizer):
+        if isinstance(optimizer := self._bare_optimizer(), Optimizer):
             # After an overflow the scaler doesn't call the optimizer, whose norm is then stale.
             overflowed = self.accelerator.optimizer_step_was_skipped
-            grad_norm = math.inf if overflowed else optimizer.grad_norm
+            if overflowed and self._has_stepped:
+                optimizer._totals.count_outside_skip()
+            self._has_stepped = False
+            self._warn_of_first_skip(optimizer._totals.recent("skipped_steps"))
+            if self.control.should_log:
+                grad_norm = math.inf if overflowed else optimizer.grad_norm
         super()._maybe_log_save_evaluate(tr_loss, grad_norm, *args, **kwargs)
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        optimizer = self._bare_optimizer()
+        if isinstance(optimizer, Optimizer) and ("loss" in logs or "train_loss" in logs):
+            logs["skipped_steps"] = skipped = int(optimizer.skipped_steps)
+            self._warn_of_first_skip(skipped)
+        super().log(logs, *args, **kwargs)

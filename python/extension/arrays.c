@@ -115,7 +115,7 @@ static bool explain_refusal(PyObject *object, const char *name) {
     return false;
 }
 
-bool read_array(PyObject *object, const char *name, bool written, array *result) {
+bool borrow_array(PyObject *object, const char *name, bool written, array *result) {
     dl_tensor tensor;
     bool writable = true;
     result->exchange = find_exchange(object);
@@ -126,6 +126,35 @@ bool read_array(PyObject *object, const char *name, bool written, array *result)
     if (written && !writable)
         return PyErr_Format(PyExc_ValueError, "%s: is read-only", name);
     return convert(&tensor, name, &result->tensor);
+}
+
+/* No offset reaches a terabyte, and most real addresses lie beyond. */
+bool starts_at_null(PyObject *object, const evs_tensor *tensor) {
+    const uint64_t address = (uintptr_t)tensor->data;
+    if (address == 0 || address >> 40)
+        return address == 0;
+    PyObject *offset = PyObject_CallMethodObjArgs(object, offset_name, NULL);
+    const uint64_t elements = offset ? PyLong_AsUnsignedLongLongMask(offset) : 0;
+    Py_XDECREF(offset);
+    PyErr_Clear(); /* only PyTorch's arrays have one */
+    return elements * evs_dtype_size(tensor->dtype) == address;
+}
+
+PyObject *ask_about_array(const char *function, PyObject *object, const char *name) {
+    PyObject *module = PyImport_ImportModule("evenstep._dlpack");
+    PyObject *answer = module ? PyObject_CallMethod(module, function, "Os", object, name) : NULL;
+    Py_XDECREF(module);
+    return answer;
+}
+
+bool read_array(PyObject *object, const char *name, bool written, array *result) {
+    if (!borrow_array(object, name, written, result))
+        return false;
+    if (!starts_at_null(object, &result->tensor))
+        return true;
+    PyObject *passed = ask_about_array("check_memory", object, name); /* if it is empty */
+    Py_XDECREF(passed);
+    return passed != NULL;
 }
 
 void view_as_real(evs_tensor *tensor) {

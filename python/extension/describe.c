@@ -80,6 +80,9 @@ static bool read_field(PyObject *value, const struct field *field, void *to) {
     if (field->kind == NUMBER)
         return read_number(value, field->name, to);
     if (field->kind == FLAG) {
+        if (PyUnicode_Check(value))
+            return PyErr_Format(PyExc_TypeError, "%s: must be True or False, not %R", field->name,
+                                value);
         const int truth = PyObject_IsTrue(value);
         *(bool *)to = truth > 0;
         return truth >= 0;
@@ -125,13 +128,12 @@ static bool read_param(PyObject *member, evs_param *param, evs_tensor *direction
     PyObject *state = NULL;
     int weights = 0;
     int moments = 0;
-    long long id = 0, offset = 0;
+    long long offset = 0;
     int in_norm = 0;
     *param = (evs_param)EVS_PARAM_INIT;
-    if (!PyArg_ParseTuple(member, "OsLiiiO!LpO", &weight, &param->name, &id, &param->group,
-                          &weights, &moments, &PyDict_Type, &state, &offset, &in_norm, &shard))
+    if (!PyArg_ParseTuple(member, "OsiiiO!LpO", &weight, &param->name, &param->group, &weights,
+                          &moments, &PyDict_Type, &state, &offset, &in_norm, &shard))
         return false;
-    param->id = id;
     param->offset = offset;
     param->in_norm = in_norm;
     param->direction = shard == Py_None ? NULL : direction;
@@ -140,6 +142,18 @@ static bool read_param(PyObject *member, evs_param *param, evs_tensor *direction
     return read_tensor(weight, param->name, &param->weight) &&
            (shard == Py_None || read_tensor(shard, "direction", direction)) &&
            read_state(state, &param->state, &param->num_state);
+}
+
+/* Only what decides the state. The rest comes with each step, as a schedule has left it. */
+static bool read_bare_group(PyObject *hyper, evs_device device, evs_group *group) {
+    evs_group full;
+    if (!read_group(hyper, device, &full))
+        return false;
+    *group = (evs_group)EVS_GROUP_INIT(full.rule);
+    group->amsgrad = full.amsgrad;
+    group->flatten = full.flatten;
+    group->momentum = full.momentum != 0;
+    return true;
 }
 
 evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObject *hypers,
@@ -156,7 +170,7 @@ evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObjec
     bool fine =
         groups && params && directions && read_state(totals, &options.state, &options.num_state);
     for (Py_ssize_t i = 0; fine && i < options.num_groups; i++)
-        fine = read_group(PyList_GetItem(hypers, i), device, &groups[i]);
+        fine = read_bare_group(PyList_GetItem(hypers, i), device, &groups[i]);
     for (Py_ssize_t i = 0; fine && i < options.num_params; i++)
         fine = read_param(PyList_GetItem(members, i), &params[i], &directions[i]);
     evs_optimizer *optimizer = NULL;
@@ -171,3 +185,27 @@ evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObjec
     PyMem_Free(groups);
     return optimizer;
 }
+
+/* As a constructor does, or as a step does, which excuses what a schedule may leave. */
+static PyObject *check_group(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *hyper = NULL;
+    int scheduled = 0;
+    const evs_device cpu = {EVS_CPU, 0};
+    evs_group group, bare;
+    if (!PyArg_ParseTuple(args, "O!p", &PyTuple_Type, &hyper, &scheduled) ||
+        !read_group(hyper, cpu, &group) || !read_bare_group(hyper, cpu, &bare))
+        return NULL;
+    evs_optimizer_options options = EVS_OPTIMIZER_OPTIONS_INIT;
+    options.groups = scheduled ? &bare : &group;
+    options.num_groups = 1;
+    evs_context *context = thread_context(cpu, NULL);
+    evs_optimizer *optimizer = NULL;
+    const bool fine = context && succeeded(evs_optimizer_create(context, &options, &optimizer)) &&
+                      succeeded(evs_optimizer_set_group(optimizer, 0, &group));
+    evs_optimizer_destroy(optimizer);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+PyMethodDef group_functions[] = {{"check_group", check_group, METH_VARARGS, NULL},
+                                 {NULL, NULL, 0, NULL}};

@@ -9,7 +9,8 @@
 #include "evenstep.h"
 
 /* module.c */
-extern PyObject *grad_name, *local_name; /* "grad", and a DTensor's "_local_tensor" */
+/* "grad", "storage_offset", and a DTensor's "_local_tensor" */
+extern PyObject *grad_name, *offset_name, *local_name;
 bool succeeded(evs_status status);
 void *allocate(Py_ssize_t count, size_t size); /* zeroed; release it with PyMem_Free */
 void free_instance(PyObject *self);
@@ -27,6 +28,15 @@ bool export_array(PyObject *object, dl_tensor *tensor, PyObject **capsule, bool 
 
 bool read_array(PyObject *object, const char *name, bool written, array *result);
 
+/* The same, for a caller that asks starts_at_null itself. */
+bool borrow_array(PyObject *object, const char *name, bool written, array *result);
+
+/* Whether the address is only an offset: PyTorch gives such for freed storage and for wrappers. */
+bool starts_at_null(PyObject *object, const evs_tensor *tensor);
+
+/* Calls a function of evenstep._dlpack. */
+PyObject *ask_about_array(const char *function, PyObject *object, const char *name);
+
 /* A complex tensor becomes a real one with a last dimension of two. */
 void view_as_real(evs_tensor *tensor);
 
@@ -41,7 +51,7 @@ evs_context *begin_call(const array *arrays, Py_ssize_t count);
 bool end_call(evs_context *context, evs_status status, const array *arrays, Py_ssize_t count);
 
 /* The module's functions and types, by file. */
-extern PyMethodDef primitive_functions[], machine_functions[];
+extern PyMethodDef primitive_functions[], machine_functions[], group_functions[];
 extern PyType_Spec plan_spec, watch_spec;
 
 #endif

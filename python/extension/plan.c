@@ -48,12 +48,10 @@ static int put_grad(sources from, Py_ssize_t index, PyObject *grad) {
                : PySequence_SetItem(from.grads, index, grad);
 }
 
-/* PyTorch may conjugate or negate a view as it reads it, which DLPack can't say. This replaces
- * such a gradient by its values. */
+/* PyTorch may conjugate or negate a view as it reads it, or keep no memory for zeros, which DLPack
+ * can't say. This replaces such a gradient by its values. */
 static bool resolve(sources from, Py_ssize_t index, PyObject *grad, array *result) {
-    PyObject *conjugated = PyObject_CallMethod(grad, "resolve_conj", NULL);
-    PyObject *resolved = conjugated ? PyObject_CallMethod(conjugated, "resolve_neg", NULL) : NULL;
-    Py_XDECREF(conjugated);
+    PyObject *resolved = ask_about_array("readable", grad, "grad");
     bool fine = resolved != NULL;
     if (fine && resolved != grad) {
         Py_CLEAR(result->capsule);
@@ -68,12 +66,12 @@ static bool bind_grad(plan *self, sources from, Py_ssize_t index, PyObject *grad
     if (grad == Py_None)
         return succeeded(evs_optimizer_set_grad(self->optimizer, index, NULL));
     array result;
-    bool fine = read_array(grad, "grad", false, &result);
+    bool fine = borrow_array(grad, "grad", false, &result);
     PyObject *negated = fine ? PyObject_CallFunctionObjArgs(self->is_neg, grad, NULL) : NULL;
     fine = negated != NULL;
     Py_XDECREF(negated);
     if (fine && (negated == Py_True || result.tensor.dtype == EVS_COMPLEX64 ||
-                 result.tensor.dtype == EVS_COMPLEX128))
+                 result.tensor.dtype == EVS_COMPLEX128 || starts_at_null(grad, &result.tensor)))
         fine = resolve(from, index, grad, &result);
     Py_XDECREF(result.capsule);
     return fine && succeeded(evs_optimizer_set_grad(self->optimizer, index, &result.tensor));

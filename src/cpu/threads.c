@@ -1,4 +1,6 @@
 /* Tiles over OpenMP's threads. No result depends on which thread takes which tile. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <omp.h>
 #include <pthread.h>
 
@@ -18,6 +20,16 @@ static void note_fork(void) {
 
 __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, note_fork);
+}
+
+/* OpenMP's idle threads run its code. If we are part of a plugin that is closed, it has to stay. */
+__attribute__((constructor)) static void keep_openmp_loaded(void) {
+    int (*function)(void) = omp_get_max_threads;
+    void *address = NULL;
+    memcpy(&address, &function, sizeof address); /* ISO C has no cast for this */
+    Dl_info runtime;
+    if (dladdr(address, &runtime))
+        dlopen(runtime.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }
 
 int32_t evs_cpu_threads(const evs_context *context) {

@@ -55,6 +55,7 @@ static void *allocate(evs_context *context, size_t bytes) {
 /* cudaFree waits for the work that is queued. */
 static void release(evs_context *context, void *memory) {
     const device_scope scope(context);
+    const relaxed_capture allowed;
     if (cudaFree(memory) != cudaSuccess)
         (void)cudaGetLastError();
 }

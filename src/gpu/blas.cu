@@ -82,6 +82,7 @@ void evs_gpu_close_blas(evs_context *context) {
     evs_gpu *gpu = gpu_of(context);
     if (gpu->blas && gpu->blas->handle) {
         const device_scope scope(context);
+        const relaxed_capture allowed;
         gpu->blas->destroy(gpu->blas->handle);
     }
     free(gpu->blas);

@@ -27,24 +27,21 @@ inline cudaStream_t stream_of(const evs_context *context) {
 /* Makes the context's device current while it lives. If that fails, so does the next call. */
 class device_scope {
   public:
-    explicit device_scope(const evs_context *context) {
-        int current = 0;
-        if (cudaGetDevice(&current) == cudaSuccess && current != context->device.index &&
-            cudaSetDevice(context->device.index) == cudaSuccess)
-            previous = current;
-    }
+    explicit device_scope(const evs_context *context)
+        : switched(enter_device(context->device.index, &previous)) {}
     ~device_scope() {
-        if (previous >= 0)
-            (void)cudaSetDevice(previous);
+        if (switched)
+            leave_device(previous);
     }
     device_scope(const device_scope &) = delete;
     device_scope &operator=(const device_scope &) = delete;
 
   private:
-    int previous = -1;
+    current_device previous;
+    bool switched;
 };
 
-/* Lets this thread allocate while a graph is being captured. */
+/* Lets this thread allocate and free while any graph is being captured. */
 class relaxed_capture {
   public:
     relaxed_capture() {

@@ -31,10 +31,11 @@ EVS_INLINE vreal load_codes(evs_operand codes, uint32_t offset, evs_place at) {
     return vfrom_bits(has_sign ? bits | (code & REAL_SIGN) : bits);
 }
 
-/* This thread's GROUP_VECTORS of one group. NaNs are quiet. For u8, nothing else has a sign.
- * Levels stay in place, above bits that don't matter, until the code moves to the top byte. */
+/* This thread's GROUP_VECTORS of one group. NaNs are quiet. For u8, nothing else has a sign,
+ * and what lies below `least` is zero. Levels stay in place, above bits that don't matter, until
+ * the code moves to the top byte. */
 EVS_INLINE void store_codes(evs_operand codes, void *scales, evs_place first, const vreal *x,
-                            const vbits *noise) {
+                            const vbits *noise, float least) {
     const bool has_sign = codes.dtype == EVS_I8;
     const uint32_t one = 1U << BITS_BELOW_LEVEL;
     vbits levels[GROUP_VECTORS];
@@ -60,7 +61,7 @@ EVS_INLINE void store_codes(evs_operand codes, void *scales, evs_place first, co
                            << (24 - BITS_BELOW_LEVEL);
         store_bits(codes, place_in_group(first, k),
                    has_sign ? code | (vbits_of(x[k]) & REAL_SIGN)
-                            : vbits_of(vselect(x[k] < REAL_MIN, vsplat(0), vfrom_bits(code))));
+                            : vbits_of(vselect(x[k] < least, vsplat(0), vfrom_bits(code))));
     }
 }
 

@@ -44,7 +44,7 @@ EVS_INLINE void convert_to_codes(const evs_convert_task *task, evs_place first) 
             x[k] = vselect(x[k] < 0, vfrom_bits(vsplat_bits(QUIET_NAN)), vabs(x[k]));
         noise[k] = no_noise();
     }
-    store_codes(view_operand(&task->to.values), task->to.extra.data, first, x, noise);
+    store_codes(view_operand(&task->to.values), task->to.extra.data, first, x, noise, REAL_MIN);
 }
 
 /* Returns how many elements it took. */

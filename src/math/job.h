@@ -79,13 +79,16 @@ typedef struct __attribute__((aligned(16))) evs_job {
     int32_t group;
 } evs_job;
 
+/* The coefficients that follow the rule's. */
+enum { EVS_GRAD_SHIFT = EVS_MAX_COEFFICIENTS, EVS_GRAD_FACTOR, EVS_LEAST_SQUARE, EVS_COEFFICIENTS };
+
 /* What is worked out for a parameter in each step, once, so that no tile repeats it. */
 typedef struct __attribute__((aligned(16))) evs_turn {
     union {
-        float f32[EVS_MAX_COEFFICIENTS + 2];
-        double f64[EVS_MAX_COEFFICIENTS + 2];
-    } coefficients; /* the rule's, then the two factors of the gradient */
-    void *grad;     /* NULL if absent */
+        float f32[EVS_COEFFICIENTS];
+        double f64[EVS_COEFFICIENTS];
+    } coefficients;
+    void *grad; /* NULL if absent */
     evs_noise_key noise;
     evs_rule formula;
     uint8_t moments;
@@ -95,8 +98,6 @@ typedef struct __attribute__((aligned(16))) evs_turn {
      * where the device needs that, and the gradient's shift is 1. */
     bool plain;
 } evs_turn;
-
-enum { EVS_GRAD_SHIFT = EVS_MAX_COEFFICIENTS, EVS_GRAD_FACTOR };
 
 /* The state of the optimizer as a whole. */
 enum {
@@ -116,6 +117,9 @@ typedef struct evs_prepare_task {
     void *const *grads;
     evs_turn *turns;
     int64_t num_params;
+    int64_t groups_to_check; /* all if a learning rate lies on the device, else 0 */
+    double largest_grad;     /* that the parameters' type holds */
+    bool squares;            /* some rule keeps squares of the gradient */
     void *totals[EVS_TOTALS];
     evs_step_options options; /* a dynamic loss scale comes as its grad_scale */
     evs_loss_scale loss_scale;

@@ -39,7 +39,9 @@ EVS_INLINE void apply_vector(const evs_matrix_task *task, evs_work work, int64_t
     const real factor =
         (real)(task->directions.data ? task->factors[piece - task->first_piece] : 1) *
         task->pieces[piece].lr_factors[(int)c[MUON_ADJUSTMENT]];
-    store_copy(work, at, store_weight(work, at, muon_finish(c, weight, factor * direction)));
+    const vreal step = factor * direction;
+    /* A shard's direction may be the other zero than the whole's. Adding 0 makes them one. */
+    store_copy(work, at, store_weight(work, at, muon_finish(c, weight, step), step + (real)0));
 }
 
 /* Returns how many elements it took. */

@@ -5,7 +5,7 @@
 
 #include "math/portable.h"
 
-/* Element i gets its noise from start + i stride, modulo 2^32. */
+/* Element i gets its noise from its gradient and start + i stride, modulo 2^32. */
 typedef struct evs_noise_key {
     uint32_t start, stride;
 } evs_noise_key;

@@ -5,6 +5,7 @@
 #include "math/job.h"
 #include "math/rules.h"
 #include "math/scalar.h"
+#include "math/underflow.h"
 
 typedef struct evs_verdict {
     double norm;
@@ -12,17 +13,35 @@ typedef struct evs_verdict {
     bool skip;
 } evs_verdict;
 
+/* The host can't refuse a learning rate that lies on the device. Threads may share the groups. */
+EVS_INLINE bool has_bad_lr(const evs_prepare_task *task, int64_t first, int64_t stride) {
+    bool bad = false;
+    for (int64_t i = first; i < task->groups_to_check; i += stride)
+        bad |= !is_finite(read_scalar(task->groups[i].lr));
+    return bad;
+}
+
+/* Whether a finite gradient could leave a weight or moment infinite for good. No element exceeds
+ * the norm, and no mean of squares the largest square. A fifth is left for rounding it up. */
+EVS_INLINE bool could_overflow(const evs_prepare_task *task, double clipped_norm, double factor) {
+    if (task->squares)
+        return clipped_norm * clipped_norm > 0.8 * task->largest_grad;
+    return factor > 1 && clipped_norm > task->largest_grad;
+}
+
 /* Reads nothing that a prepare task writes, so each thread can work it out for itself. */
-EVS_INLINE evs_verdict decide_step(const evs_prepare_task *task) {
+EVS_INLINE evs_verdict decide_step(const evs_prepare_task *task, bool bad_lr) {
     const evs_step_options *options = &task->options;
-    evs_verdict verdict = {NAN, 1, read_scalar(options->found_inf) != 0};
+    evs_verdict verdict = {NAN, 1, bad_lr || read_scalar(options->found_inf) != 0};
     if (!task->measured)
         return verdict;
     const double scale = read_scalar(options->grad_scale);
     verdict.norm = sqrt(*(const double *)task->totals[EVS_TOTAL_SUM_SQUARES]) / scale;
-    verdict.skip = verdict.skip || !is_finite(verdict.norm) || !(scale > 0 && is_finite(scale));
-    const double clip = options->max_grad_norm / (verdict.norm + 1e-6);
-    verdict.factor = (clip < 1 ? clip : 1) / scale;
+    const double quotient = options->max_grad_norm / (verdict.norm + 1e-6);
+    const double clip = quotient < 1 ? quotient : 1;
+    verdict.factor = clip / scale;
+    verdict.skip = verdict.skip || !is_finite(verdict.norm) || !(scale > 0 && is_finite(scale)) ||
+                   could_overflow(task, clip * verdict.norm, verdict.factor);
     return verdict;
 }
 
@@ -54,11 +73,17 @@ EVS_INLINE void record_step(const evs_prepare_task *task, evs_verdict verdict) {
                          (int64_t *)task->totals[EVS_TOTAL_GOOD_STEPS]);
 }
 
-/* Returns t, and writes the count back: as t if `advance`. It stops at its type's largest value,
- * and a negative one counts as 0. */
+/* Returns t, and writes the count back: as t if `advance`. It stops at the largest that its type
+ * counts to, and a negative one or NaN counts as 0. */
 EVS_INLINE int64_t count_step(const evs_job *job, bool advance) {
     const void *in = job->data[EVS_SLOT_STEP];
     void *out = job->data[EVS_SLOT_OUT + EVS_SLOT_STEP];
+    if (job->step_dtype == EVS_F64) {
+        const double count = *(const double *)in;
+        const int64_t t = count >= 0 ? (int64_t)fmin(count, 0x1p53 - 1) + 1 : 1;
+        *(double *)out = advance ? (double)t : count;
+        return t;
+    }
     const bool narrow = job->step_dtype == EVS_I32;
     const int64_t count = narrow ? *(const int32_t *)in : *(const int64_t *)in;
     const int64_t t = count < 0 ? 1 : min_i64(count, (narrow ? INT32_MAX : INT64_MAX) - 1) + 1;
@@ -95,14 +120,18 @@ EVS_INLINE void prepare_turn(const evs_prepare_task *task, evs_verdict verdict, 
     turn->update = update;
     turn->zero_grad = grad && task->options.zero_grads;
 
-    double c[EVS_MAX_COEFFICIENTS + 2] = {0};
+    const bool wide = job->format.weight == EVS_F64;
+    const evs_underflow underflow =
+        handle_underflow(group.eps, group.beta2, wide, job->format.moments == EVS_MOMENTS_BF16);
+    double c[EVS_COEFFICIENTS] = {0};
+    c[EVS_LEAST_SQUARE] = underflow.least_square;
+    group.eps = underflow.eps;
     group.lr.value = read_scalar(group.lr);
     rule_prepare(&group, t, c);
     c[EVS_GRAD_SHIFT] = range_shift(verdict.factor);
     c[EVS_GRAD_FACTOR] = (group.maximize ? -verdict.factor : verdict.factor) / c[EVS_GRAD_SHIFT];
-    const bool wide = job->format.weight == EVS_F64;
     EVS_UNROLL
-    for (int i = 0; i < EVS_MAX_COEFFICIENTS + 2; i++) {
+    for (int i = 0; i < EVS_COEFFICIENTS; i++) {
         if (wide)
             turn->coefficients.f64[i] = c[i];
         else

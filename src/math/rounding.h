@@ -10,15 +10,21 @@
 
 typedef enum evs_noise_use { NOISE_WEIGHT, NOISE_FIRST_MOMENT, NOISE_SQUARES } evs_noise_use;
 
-/* Random top bits. A strong hash draws the key anew in each step, so an element's draws are uniform
- * and independent, whatever follows. Mixing only has to hide the pattern among the elements of one
- * step, and one round does. AMSGrad's maximum shares its noise with v, and so stays above it. */
-EVS_INLINE vbits draw_noise(evs_noise_key key, int64_t index, evs_noise_use use) {
+/* What an element's draws in one step come from. A strong hash gives each count another key, which
+ * makes them uniform and independent. Where a count starts again the key repeats, and the gradient
+ * tells the steps apart. A wide product spreads each of its bits, the sign too, over the word. */
+EVS_INLINE vbits mix_noise(evs_noise_key key, int64_t index, vreal gradient) {
     const vbits counter = vlane_numbers() * key.stride + (key.start + (uint32_t)index * key.stride);
-    const uint32_t multiplier = use == NOISE_WEIGHT         ? 0x9e3779b1U
-                                : use == NOISE_FIRST_MOMENT ? 0x85ebca77U
-                                                            : 0xc2b2ae3dU;
-    return (counter ^ counter >> 15) * multiplier;
+    vbits high;
+    const vbits low = vmul_wide(counter + vbits_of(gradient), 0xd2511f53U, &high);
+    return low ^ high;
+}
+
+/* Random top bits. AMSGrad's maximum shares its noise with v, and so stays above it. */
+EVS_INLINE vbits draw_noise(vbits mixed, evs_noise_use use) {
+    return mixed * (use == NOISE_WEIGHT         ? 0x9e3779b1U
+                    : use == NOISE_FIRST_MOMENT ? 0x85ebca77U
+                                                : 0xc2b2ae3dU);
 }
 
 EVS_INLINE evs_noise_use moment_noise(int moment) {

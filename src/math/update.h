@@ -49,14 +49,14 @@ EVS_INLINE void update_vectors(evs_work work, evs_place first, int vectors) {
     }
     EVS_EACH_MOMENT (i) {
         if (i < work.moments)
-            store_moment(work, i, first, vectors, moments[i]);
+            store_moment(work, i, first, vectors, moments[i], g);
     }
     EVS_EACH_VECTOR (k, vectors) {
         const evs_place at = place_in_group(first, k);
         if (work.packs)
             store(make_operand(work.direction, NULL, EVS_F32), at, p[k]);
         else
-            store_copy(work, at, store_weight(work, at, p[k]));
+            store_copy(work, at, store_weight(work, at, p[k], g[k]));
     }
     if (work.turn->zero_grad)
         EVS_EACH_VECTOR (k, vectors)

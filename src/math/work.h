@@ -68,9 +68,21 @@ EVS_INLINE evs_operand gradient(evs_work work) {
     return slot_operand(work, EVS_SLOT_GRAD, work.turn->grad, work.format.grad);
 }
 
-/* An idle moment would otherwise decay into the subnormals, stay there, and slow a CPU down. */
-EVS_INLINE vreal flush_subnormal(vreal x) {
-    return vselect(vabs(x) < REAL_MIN, vsplat(0), x);
+EVS_INLINE const real *coefficients(evs_work work) {
+#if EVS_REAL_BITS == 32
+    return work.turn->coefficients.f32;
+#else
+    return work.turn->coefficients.f64;
+#endif
+}
+
+/* What lies below it is stored as 0. math/underflow.h says why. */
+EVS_INLINE real least_moment(evs_work work, int moment) {
+    return moment == 0 ? REAL_MIN : coefficients(work)[EVS_LEAST_SQUARE];
+}
+
+EVS_INLINE vreal flush_below(real least, vreal x) {
+    return vselect(vabs(x) < least, vsplat(0), x);
 }
 
 #if EVS_REAL_BITS == 32
@@ -78,21 +90,18 @@ EVS_INLINE vreal flush_subnormal(vreal x) {
 #include "math/codes.h"
 #include "math/weights.h"
 
-EVS_INLINE const real *coefficients(evs_work work) {
-    return work.turn->coefficients.f32;
-}
-
 EVS_INLINE vreal load_weight(evs_work work, evs_place at) {
     const evs_weight from = {work.format.weights, input(work, EVS_SLOT_WEIGHT, work.format.weight),
                              input(work, EVS_SLOT_EXTRA, EVS_F32)};
     return load_full_weight(from, at);
 }
 
-/* Returns the number that the format keeps. */
-EVS_INLINE vreal store_weight(evs_work work, evs_place at, vreal p) {
+/* Returns the number that the format keeps. Here and for the moments, g only varies the noise. */
+EVS_INLINE vreal store_weight(evs_work work, evs_place at, vreal p, vreal g) {
     const evs_weight to = {work.format.weights, output(work, EVS_SLOT_WEIGHT, work.format.weight),
                            output(work, EVS_SLOT_EXTRA, EVS_F32)};
-    return store_full_weight(to, at, p, draw_noise(work.noise, at.index, NOISE_WEIGHT));
+    return store_full_weight(to, at, p,
+                             draw_noise(mix_noise(work.noise, at.index, g), NOISE_WEIGHT));
 }
 
 /* These two take as many vectors as update_vectors. */
@@ -109,18 +118,21 @@ EVS_INLINE void load_moment(evs_work work, int i, evs_place first, int vectors, 
         x[k] = load(input(work, slot, dtype), place_in_group(first, k));
 }
 
-EVS_INLINE void store_moment(evs_work work, int i, evs_place first, int vectors, const vreal *x) {
+EVS_INLINE void store_moment(evs_work work, int i, evs_place first, int vectors, const vreal *x,
+                             const vreal *g) {
     const int slot = EVS_SLOT_MOMENT + i;
     vbits noise[GROUP_VECTORS];
     EVS_EACH_VECTOR (k, vectors)
-        noise[k] = draw_noise(work.noise, place_in_group(first, k).index, moment_noise(i));
+        noise[k] = draw_noise(mix_noise(work.noise, place_in_group(first, k).index, g[k]),
+                              moment_noise(i));
     if (vectors == GROUP_VECTORS && work.format.moments == EVS_MOMENTS_INT8) {
         store_codes(output(work, slot, code_dtype(i)),
-                    output(work, EVS_SLOT_SCALES + i, EVS_I16).data, first, x, noise);
+                    output(work, EVS_SLOT_SCALES + i, EVS_I16).data, first, x, noise,
+                    least_moment(work, i));
         return;
     }
     EVS_EACH_VECTOR (k, vectors) {
-        const vreal kept = flush_subnormal(x[k]);
+        const vreal kept = flush_below(least_moment(work, i), x[k]);
         if (work.format.moments == EVS_MOMENTS_BF16)
             store_bits(output(work, slot, EVS_BF16), place_in_group(first, k),
                        round_to_bf16(kept, noise[k]));
@@ -131,15 +143,12 @@ EVS_INLINE void store_moment(evs_work work, int i, evs_place first, int vectors,
 
 #else
 
-EVS_INLINE const real *coefficients(evs_work work) {
-    return work.turn->coefficients.f64;
-}
-
 EVS_INLINE vreal load_weight(evs_work work, evs_place at) {
     return load(input(work, EVS_SLOT_WEIGHT, EVS_F64), at);
 }
 
-EVS_INLINE vreal store_weight(evs_work work, evs_place at, vreal p) {
+EVS_INLINE vreal store_weight(evs_work work, evs_place at, vreal p, vreal g) {
+    (void)g;
     store(output(work, EVS_SLOT_WEIGHT, EVS_F64), at, p);
     return p;
 }
@@ -149,10 +158,12 @@ EVS_INLINE void load_moment(evs_work work, int i, evs_place first, int vectors, 
         x[k] = load(input(work, EVS_SLOT_MOMENT + i, EVS_F64), place_in_group(first, k));
 }
 
-EVS_INLINE void store_moment(evs_work work, int i, evs_place first, int vectors, const vreal *x) {
+EVS_INLINE void store_moment(evs_work work, int i, evs_place first, int vectors, const vreal *x,
+                             const vreal *g) {
+    (void)g;
     EVS_EACH_VECTOR (k, vectors)
         store(output(work, EVS_SLOT_MOMENT + i, EVS_F64), place_in_group(first, k),
-              flush_subnormal(x[k]));
+              flush_below(least_moment(work, i), x[k]));
 }
 
 #endif

@@ -8,18 +8,20 @@ static evs_optimizer *some_optimizer(trial *t) {
     return or_null(t, "optimizer", t->m->optimizer);
 }
 
-static evs_group some_group(trial *t, evs_group g) {
+/* A group that is `scheduled` may overshoot zero. */
+static evs_group some_group(trial *t, evs_group g, bool scheduled) {
+    const double least = scheduled ? -0.01 : 0;
     const double below_one = nextafter(1, 0);
     g.struct_size = some_size(t, "groups[0].struct_size", g.struct_size);
     g.rule = (evs_rule)some_i32(t, "groups[0].rule", (int32_t)g.rule, 0, 99);
-    g.lr = some_scalar(t, "groups[0].lr", 0.5, 0, DBL_MAX);
-    g.beta1 = some_real(t, "groups[0].beta1", g.beta1, 0, below_one);
+    g.lr = some_scalar(t, "groups[0].lr", 0.5, scheduled ? -DBL_MAX : 0, DBL_MAX);
+    g.beta1 = some_real(t, "groups[0].beta1", g.beta1, least, below_one);
     g.beta2 = some_real(t, "groups[0].beta2", g.beta2, 0, below_one);
     g.eps = some_real(t, "groups[0].eps", g.eps, 0, DBL_MAX);
-    g.weight_decay = some_real(t, "groups[0].weight_decay", 0.5, 0, DBL_MAX);
+    g.weight_decay = some_real(t, "groups[0].weight_decay", 0.5, least, DBL_MAX);
     g.step_size = some_real(t, "groups[0].step_size", g.step_size, -DBL_MAX, DBL_MAX);
-    g.momentum = some_real(t, "groups[0].momentum", g.momentum, 0, DBL_MAX);
-    g.dampening = some_real(t, "groups[0].dampening", g.dampening, 0, 1);
+    g.momentum = some_real(t, "groups[0].momentum", g.momentum, least, DBL_MAX);
+    g.dampening = some_real(t, "groups[0].dampening", g.dampening, least, 1);
     g.lr_adjustment = (evs_lr_adjustment)some_i32(t, "groups[0].lr_adjustment", 0, 0, 2);
     g.ns_steps = some_i32(t, "groups[0].ns_steps", g.ns_steps, 0, 99);
     for (int i = 0; i < 3; i++)
@@ -62,7 +64,7 @@ static evs_param some_param(trial *t) {
 
 static evs_status create(trial *t, evs_rule rule) {
     const evs_group good = lively_group(rule);
-    evs_group group = some_group(t, good);
+    evs_group group = some_group(t, good, false);
     evs_loss_scale loss_scale = some_loss_scale(t);
     evs_param param = some_param(t);
     evs_named_tensor lent = {.name = some_name(t, "params[0].state", moments_of(&good)[0])};
@@ -107,7 +109,7 @@ static evs_status create_muon(trial *t) {
 }
 
 static evs_status set_group(trial *t) {
-    evs_group group = some_group(t, t->m->group);
+    evs_group group = some_group(t, t->m->group, true);
     return evs_optimizer_set_group(some_optimizer(t), some_i64(t, "index", 0, 0, 0),
                                    or_null(t, "group", &group));
 }

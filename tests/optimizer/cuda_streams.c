@@ -232,3 +232,25 @@ TEST_ON(GPUS, the_current_device_is_left_as_it_was) {
     assert_cuda(cudaGetDevice(&current));
     assert_int_equal(current, 1);
 }
+
+TEST_ON(GPUS, an_optimizer_and_its_context_may_die_during_a_capture) {
+    const evs_context_options options = target_options();
+    model *dying = new_model(lively_group(EVS_MUON));
+    add_random_param(dying, new_tensor(EVS_F32, DIMS(96, 80)), new_tensor(EVS_F32, DIMS(96, 80)));
+    assert_ok(evs_context_create(&options, &dying->context));
+    assert_ok(evs_optimizer_create(dying->context, &dying->options, &dying->optimizer));
+    bind_grad(dying, 0, dying->grads[0]);
+    take_step(dying);
+
+    cudaStream_t stream = enter_side_stream();
+    model *m = clipped_model();
+    model *twin = clipped_model();
+    take_step(m);
+    begin_capture(stream);
+    evs_optimizer_destroy(dying->optimizer);
+    evs_context_destroy(dying->context);
+    assert_cuda(cudaGraphLaunch(end_capture(stream, try_step(m)), stream));
+    take_step(twin);
+    take_step(twin);
+    assert_same_params(m, twin);
+}

@@ -85,7 +85,6 @@ TEST(one_optimizer_mixes_types_and_rules) {
         alone[i] = one_param_model(groups[variant], (evs_dtype)(EVS_F16 + i % 4),
                                    (evs_dtype)(EVS_F16 + i % 3));
         alone[i]->step = mixed->step;
-        alone[i]->params[0].id = i;
         add_param(mixed, new_clone(alone[i]->params[0].weight), alone[i]->grads[0])->group =
             variant;
     }

@@ -208,13 +208,72 @@ TEST(the_weight_and_the_moments_are_uncorrelated) {
     }
 }
 
-TEST(two_equal_parameters_half_way_get_different_patterns) {
+TEST(steps_whose_count_starts_again_are_uncorrelated_if_their_gradients_differ) {
+    const double g = 1.1875 + 0x1p-8 + 0x1p-16;
+    const double grads[] = {g, -g, 2 * g, g / 1024, g + 0x1p-7, g + 0x1p-23};
+    for (int s = 0; s < NUM_SITES; s += is_quick_run() ? 5 : 1) {
+        scope of_site = begin_scope();
+        probe probes[COUNT_OF(grads)];
+        const bool *draws[COUNT_OF(grads)];
+        for (int i = 0; i < COUNT_OF(grads); i++) {
+            probes[i] = new_probe(site_at(s), MANY, grads[i]);
+            draws[i] = draw(&probes[i]);
+            for (int j = 0; j < i; j++) {
+                name_case("site %d, gradients %d and %d", s, j, i);
+                assert_uncorrelated(&probes[j], draws[j], &probes[i], draws[i], MANY);
+            }
+        }
+        end_scope(of_site);
+    }
+}
+
+/* Each step would move a weight by a tenth of its spacing. With one noise for all steps, most
+ * weights would never move, and the others every time. */
+static void check_small_updates_at_step_one(evs_rule rule) {
+    enum { SIDE = 32, STEPS = 100 };
+    evs_group group = EVS_GROUP_INIT(rule);
+    group.weight_decay = 0;
+    group.ns_steps = rule == EVS_MUON ? 0 : group.ns_steps; /* it then only normalises */
+    group.lr.value = 0x1p-8 / 10 * (rule == EVS_MUON ? SIDE : 1);
+    model *m = stored_model(group, STOCHASTIC_BF16, DIMS(SIDE, SIDE));
+    m->grads[0] = new_tensor(EVS_F32, DIMS(SIDE, SIDE));
+    m->step.step = 1;
+    write_all(m->params[0].weight, 1);
+    double grads[SIDE * SIDE];
+    for (int t = 0; t < STEPS; t++) {
+        for (int i = 0; i < SIDE * SIDE; i++)
+            grads[i] = 1 + 0.01 * random_number((uint64_t)t, i);
+        write_values(m->grads[0], grads);
+        for (const char *const *name = moments_of(&group); *name; name++)
+            write_all(state_of(m, 0, *name), 0);
+        take_step(m);
+    }
+    const double *weights = read_values(m->params[0].weight);
+    int64_t jumps = 0;
+    for (int i = 0; i < SIDE * SIDE; i++) {
+        jumps += (int64_t)((1 - weights[i]) * 256);
+        assert_near((1 - weights[i]) * 256, 0.1 * STEPS, SIGMAS * sqrt(0.09 * STEPS));
+    }
+    assert_binomial(jumps, (int64_t)STEPS * SIDE * SIDE, 0.1);
+}
+
+TEST(small_updates_add_up_though_the_count_starts_again_in_every_step) {
+    const evs_rule rules[] = {EVS_ADAMW, EVS_SGD, EVS_LION, EVS_MUON};
+    for (int i = 0; i < COUNT_OF(rules); i++) {
+        name_case("rule %d", (int)rules[i]);
+        check_small_updates_at_step_one(rules[i]);
+    }
+}
+
+TEST(two_equal_parameters_round_alike_unless_their_ids_differ) {
     enum { COUNT = 4096 };
     model *m = new_model(transparent_group());
-    for (int p = 0; p < 2; p++)
+    for (int p = 0; p < 3; p++)
         add_param(m, new_filled(EVS_BF16, DIMS(COUNT), 1),
                   new_filled(EVS_BF16, DIMS(COUNT), -0x1p-8));
+    m->params[1].id = 1;
     take_step(m);
+    assert_holds(m->params[2].weight, m->params[0].weight);
     const double *a = read_values(m->params[0].weight);
     const double *b = read_values(m->params[1].weight);
     int64_t outcomes[2][2] = {{0}};
@@ -222,4 +281,19 @@ TEST(two_equal_parameters_half_way_get_different_patterns) {
         outcomes[a[i] > 1][b[i] > 1]++;
     for (int i = 0; i < 4; i++)
         assert_binomial(outcomes[i / 2][i % 2], COUNT, 0.25);
+}
+
+static void check_a_loss_scale_changes_no_noise(storage kept) {
+    model *m = stored_model(lively_group(EVS_ADAMW), kept, DIMS(4, GROUP));
+    model *twin = stored_model(m->group, kept, DIMS(4, GROUP));
+    write_all(m->grads[0], 0.375 * 1024);
+    write_all(twin->grads[0], 0.375);
+    m->step.grad_scale.value = 1024;
+    take_step(m);
+    take_step(twin);
+    assert_same_params(m, twin);
+}
+
+TEST(the_noise_goes_by_the_unscaled_gradient) {
+    for_each_storage(check_a_loss_scale_changes_no_noise);
 }

@@ -6,6 +6,8 @@ import torch
 from oracles import ORACLES
 from training import assert_identical, gradient, params_of, snapshot, train
 
+from evenstep.torch import Lion
+
 SIGNED = ("exp_avg", "momentum_buffer")
 MOMENTS = (*SIGNED, "exp_avg_sq", "max_exp_avg_sq")
 GROUP = 32
@@ -139,9 +141,14 @@ def assert_next_step_is_right(optimizer, form, before=None, step=7):
     start = decode(optimizer) if before is None else converted(before, params, form)
     exact = after_an_f32_step(start, optimizer, step)
     train(optimizer, steps=[step])
-    for param, ours, theirs in zip(params, decode(optimizer), exact, strict=True):
+    for param, old, ours, theirs in zip(params, start, decode(optimizer), exact, strict=True):
         assert_identical([ours["step"], len(ours)], [theirs["step"], len(theirs)])
         moments, _ = moment_format(param, form)
+        if isinstance(optimizer, Lion):  # where the two terms cancel, the sign is the rounding's
+            beta = optimizer.defaults["betas"][0]
+            grad = param.grad.cpu().float()
+            tied = (beta * old["exp_avg"] + (1 - beta) * grad).abs() < 1e-7 * grad.abs()
+            theirs["weight"] = torch.where(tied, ours["weight"], theirs["weight"])
         # The oracle's own rounding gets what it gets in assert_follows.
         torch.testing.assert_close(
             ours["weight"], theirs["weight"], rtol=weight_error(form) + 1e-5, atol=1e-6

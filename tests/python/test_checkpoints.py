@@ -85,7 +85,7 @@ def test_parameters_that_never_stepped_resume_too(device):
     assert_same_training(resumed, original)
 
 
-def test_saving_gives_float_counts_and_leaves_the_live_ones(device):
+def test_saving_gives_float_counts_and_changes_nothing(device):
     optimizer = new_optimizer(AdamW, device)
     train(optimizer)
     before = snapshot(optimizer)

@@ -72,9 +72,9 @@ def test_damaged_live_state_stops_the_step(device, name):
 def test_a_newer_version_is_refused_by_name():
     optimizer = trained_in(SMALL)
     checkpoint, before = saved(trained_in(SMALL, lr=0.5)), snapshot(optimizer)
-    assert checkpoint["evenstep"]["format_version"] == 1
-    checkpoint["evenstep"] = {"format_version": 2}
-    with pytest.raises(ValueError, match=r"format version 2.*up to 1"):
+    assert checkpoint["evenstep"]["format_version"] == 2
+    checkpoint["evenstep"] = {"format_version": 3}
+    with pytest.raises(ValueError, match=r"format version 3.*up to 2"):
         optimizer.load_state_dict(checkpoint)
     assert_identical(snapshot(optimizer), before)
 

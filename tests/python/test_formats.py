@@ -56,7 +56,7 @@ def test_the_keys_types_and_shapes_of_the_state(device, form):
     optimizer = trained_in(form, device, shapes=[(3, 64)])
     [(param, state)] = optimizer.state.items()
     assert {key: (value.dtype, value.shape) for key, value in state.items()} == {
-        "step": (torch.int64, ()),
+        "step": (torch.float64, ()),
         **{
             key: (dtype, (3, 2) if key.endswith("_scales") else (3, 64))
             for key, dtype in (MOMENTS[form.moments] | EXTRAS.get(form.weights, {})).items()

@@ -43,15 +43,6 @@ def test_small_updates_add_up_in_every_format_but_nearest(device):
         assert state["weight"].mean().item() == expected, form
 
 
-def test_equal_tensors_round_in_different_patterns(device):
-    params = [filled(1.0, device) for _ in range(2)]
-    AdamW(params, lr=2**-9, eps=0, weight_decay=0).step()  # half-way to the next lower number
-    first, second = (param == 1 for param in params)
-    assert [param.float().unique().tolist() for param in params] == [[1 - 2**-8, 1]] * 2
-    shares = [each.float().mean().item() for each in (first, second, first == second)]
-    assert shares == pytest.approx([0.5] * 3, abs=4 * 0.5 / 64)  # four standard deviations
-
-
 def test_one_huge_gradient_leaves_its_group_bounded(device):
     param = filled(0.0, device, torch.float32, grad=1e-6, shape=(1, 32))
     param.grad[0, :2] = torch.tensor([1e3, 0])

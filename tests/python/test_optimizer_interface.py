@@ -88,7 +88,7 @@ def test_state_is_ordinary_tensors_under_torchs_keys(device):
             for name, tensor in optimizer.state[param].items()
         }
         assert described == {
-            "step": (torch.int64, (), param.device),
+            "step": (torch.float64, (), param.device),
             **dict.fromkeys(["exp_avg", "exp_avg_sq", "max_exp_avg_sq", "master"], like_weight),
         }
 

@@ -142,8 +142,8 @@ def test_the_ranks_divide_the_matrices(world):
             _whole_matrices, "DevicePlan", wraps=_whole_matrices.DevicePlan
         ) as plan:
             train_both(*pair)
-        owned = [member.id for member in plan.call_args.args[2]]
+        owned = [member.name for member in plan.call_args.args[2]]
         everyones = [None] * world.size
         dist.all_gather_object(everyones, owned)
         assert len(owned) == 8 // world.size
-        assert sorted(index for each in everyones for index in each) == list(range(8))
+        assert len({name for each in everyones for name in each}) == 8

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch.optim.optimizer import ParamsT
 
+from evenstep._flags import check_flags
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._types import Group, Hyper, Number, Rule
 
@@ -67,7 +68,9 @@ class Adam(Optimizer):
         )
 
     def _hyper(self, group: Group) -> Hyper:
-        rule = Rule.ADAMW if group["decoupled_weight_decay"] else Rule.ADAM
+        if type(decoupled := group["decoupled_weight_decay"]) is not bool:
+            check_flags(decoupled_weight_decay=decoupled)
+        rule = Rule.ADAMW if decoupled else Rule.ADAM
         return _adam_hyper(rule, group, amsgrad=group["amsgrad"])
 
 
@@ -88,6 +91,7 @@ class AdamW(Adam):
         capturable: bool = False,
         differentiable: bool = False,
         fused: bool | None = None,
+        decoupled_weight_decay: bool = True,
         max_grad_norm: float | None = None,
         skip_nonfinite: bool = False,
         weights: str = "auto",
@@ -96,6 +100,8 @@ class AdamW(Adam):
         offload: bool = False,
         norm_process_group: Any = None,
     ) -> None:
+        if decoupled_weight_decay is not True:  # it is taken since `defaults` has it
+            raise ValueError("decoupled_weight_decay: AdamW's always is; for the other, take Adam")
         super().__init__(
             params,
             lr,
@@ -120,9 +126,9 @@ class AdamW(Adam):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """As in torch, it stays AdamW when it loads Adam's state."""
-        super().__setstate__(state)
-        for group in self.param_groups:
+        for group in state["param_groups"]:
             group["decoupled_weight_decay"] = True
+        super().__setstate__(state)
 
 
 class RAdam(Optimizer):

@@ -1,68 +1,65 @@
 """From live state to a state dict, which torch.optim can read too."""
 
+import itertools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from evenstep.torch import _convert, _shards, _state
+from evenstep.torch import _convert, _header, _shards, _state
+from evenstep.torch._copies import Copies
 from evenstep.torch._formats import MOMENT_ENDINGS
+from evenstep.torch._matching import has_names
 from evenstep.torch._members import named_params
-from evenstep.torch._types import Group, State
-
-FORMAT_VERSION = 1
+from evenstep.torch._plain import plain
+from evenstep.torch._precision import split_format
+from evenstep.torch._types import Group, Hyper, State
 
 # torch's SGD and Muon would start a missing buffer afresh. On this they fail. It is no
 # string, since torch.distributed.checkpoint cannot flatten those.
 _NO_BUFFER = {"in 8-bit codes; for torch's optimizers, save state_dict(portable=True)": 0}
-SPLITS: dict[object, str] = {torch.int8: "split8", torch.int16: "split16", torch.int32: "split16"}
 _BUFFER_KEYS = {"step", "code_order", *(f"momentum_buffer{e}" for e in MOMENT_ENDINGS)}
 
 
-def header(skipped_steps: Tensor) -> dict[str, Any]:
-    return {"format_version": FORMAT_VERSION, "skipped_steps": int(skipped_steps)}
-
-
-def read_header(saved: dict[str, Any]) -> int:
-    """Checks the version, and returns the skipped steps."""
-    version = saved["format_version"]
-    if type(version) is not int or version < 1:
-        raise ValueError(f"state_dict: its format version is {version!r}, which no evenstep wrote")
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"state_dict: has format version {version}, but this evenstep reads up to "
-            f"{FORMAT_VERSION}; upgrade evenstep"
-        )
-    _state.check_count(saved["skipped_steps"], "state_dict: its skipped_steps")
-    return int(saved["skipped_steps"])
-
-
-def _float_count(count: float) -> Tensor:
-    """torch.optim's foreach path refuses an integer step."""
-    return torch.tensor(
-        count, dtype=torch.float32 if count <= 2**24 else torch.float64, device="cpu"
-    )
-
-
-def _without_codes(state: State, param: Tensor) -> State:
+def _without_codes(state: State, param: Tensor, name: str, copies: Copies) -> State:
     coded = [key.removesuffix("_codes") for key in state if str(key).endswith("_codes")]
+    if not coded:
+        return state
     dropped = {"code_order", *(key + ending for key in coded for ending in ("_codes", "_scales"))}
     dtype = torch.bfloat16 if param.dtype == torch.bfloat16 else torch.float32
-    kept = {key: value for key, value in state.items() if key not in dropped}
     parts = _state.local_state(state, param, dropped)
-    return kept | {
+    made = {
         key: _shards.wrap(_convert.decode(parts, key, dtype), param, param.shape) for key in coded
     }
+    made["step"] = state["step"].clone()  # it must stay the count of these moments
+    for key, tensor in made.items():
+        copies.add(f"{name}: its {key}", tensor)
+    return {key: value for key, value in state.items() if key not in dropped} | made
 
 
-def split_format(state: State) -> str | None:
-    return SPLITS.get(getattr(state.get("remainder"), "dtype", None))
+def _export_state(live: State, param: Tensor, name: str, copies: Copies | None) -> State:
+    if "step" not in live:
+        return dict(live)
+    if not (isinstance(live["step"], Tensor) and live["step"].is_floating_point()):
+        _state.check_count(live["step"], f"{name}: its step")
+        live["step"] = _convert.new_count(live["step"], "cpu")  # torch's foreach needs a float
+    state = _state.without_replaced_codes(live)
+    if copies is not None:
+        state = _without_codes(state, param, name, copies)
+    if "momentum_buffer_codes" in state:
+        state["momentum_buffer"] = dict(_NO_BUFFER)
+    # torch's SGD knows its first step, which is undamped, by the lack of a buffer.
+    if "momentum_buffer" in state and state["step"] == 0:
+        return {key: value for key, value in state.items() if key not in _BUFFER_KEYS}
+    return state
 
 
-def _as_stored(group: Group, states: dict[Any, State]) -> Group:
-    """A format that was changed since the last step hasn't reached the state yet."""
-    splits = (split_format(states.get(key, {})) for key in group["params"])
-    return group | {"weights": next(filter(None, splits), group["weights"])}
+def _export_group(group: Group, keys: list[int], states: dict[Any, State]) -> Group:
+    left_out = ("params",) if has_names(group) else ("params", "param_names")
+    packed = {key: plain(value) for key, value in group.items() if key not in left_out}
+    # A format that was changed since the last step hasn't reached the state yet.
+    splits = (split_format(states.get(key, {})) for key in keys)
+    return packed | {"weights": next(filter(None, splits), packed["weights"]), "params": keys}
 
 
 def _names_in(state: State) -> list[str]:
@@ -76,25 +73,27 @@ def _names_in(state: State) -> list[str]:
 
 
 def export(
-    packed: dict[str, Any], groups: list[Group], skipped_steps: Tensor, portable: bool
+    groups: list[Group],
+    hypers: list[Hyper],
+    live: dict[Any, Any],
+    skipped_steps: Tensor,
+    copies: Copies | None,
 ) -> dict[str, Any]:
-    """From what torch.optim.Optimizer.state_dict packed. Only what changes is copied."""
-    states = dict(packed["state"])
-    keys = [key for group in packed["param_groups"] for key in group["params"]]
-    for key, (_, param, _) in zip(keys, named_params(groups), strict=True):
-        if "step" in states.get(key, ()):
-            state = _without_codes(states[key], param) if portable else states[key]
-            state = _state.sendable(state, param)
-            states[key] = {**state, "step": _float_count(float(state["step"]))}
-            if "momentum_buffer_codes" in state:
-                states[key]["momentum_buffer"] = dict(_NO_BUFFER)
-            # torch's SGD knows its first step, which is undamped, by the lack of a buffer.
-            if "momentum_buffer" in states[key] and states[key]["step"] == 0:
-                states[key] = {k: v for k, v in state.items() if k not in _BUFFER_KEYS}
-    # torch.distributed's wrappers pass on nothing but the state and the groups.
-    first, *later = (_as_stored(group, states) for group in packed["param_groups"])
-    groups = [first | {"evenstep": header(skipped_steps)}, *later]
+    """Its tensors are the optimizer's own. With `copies`, codes are decoded, and noted there."""
+    states = {
+        key: _export_state(live[param], param, name, copies)
+        for key, (_, param, name) in enumerate(named_params(groups))
+        if param in live
+    }
+    keys = itertools.count()
+    packed = [_export_group(g, [next(keys) for _ in g["params"]], states) for g in groups]
+    for first in packed[:1]:
+        first["evenstep"] = _header.of_the_first_group(skipped_steps, hypers)
     # Without this list, a lost master or buffer would look like one that was never there.
-    contents = {key: _names_in(states[key]) for key in keys if key in states}
-    ours = header(skipped_steps) | {"contents": contents}
-    return {**packed, "state": states, "param_groups": groups, "evenstep": ours}
+    contents = {key: _names_in(state) for key, state in states.items()}
+    others = {key: value for key, value in live.items() if not isinstance(key, Tensor)}
+    return {
+        "state": states | others,
+        "param_groups": packed,
+        "evenstep": _header.of_the_whole(skipped_steps, hypers) | {"contents": contents},
+    }

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from evenstep import _core
 from evenstep._dlpack import readable
+from evenstep._flags import check_flags
 
 
 def _is_ordinary(grad: Tensor) -> bool:
@@ -17,7 +19,9 @@ def _is_ordinary(grad: Tensor) -> bool:
 def _total_norm(grads: list[Tensor]) -> Tensor:
     by_device: dict[torch.device, list[object]] = {}
     for grad in grads:
-        by_device.setdefault(grad.device, []).append(readable(grad) if grad.is_neg() else grad)
+        by_device.setdefault(grad.device, []).append(
+            readable(grad, "grad") if grad.is_neg() else grad
+        )
     norms = [torch.empty((), dtype=torch.float64, device=device) for device in by_device]
     for norm, tensors in zip(norms, by_device.values(), strict=True):
         _core.norm(tuple(tensors), norm, False)
@@ -41,10 +45,16 @@ def clip_grad_norm_(
     The norm comes back as f32, or f64 if a gradient is. Other norms, and tensors that aren't plain
     dense ones, go to torch. An optimizer's `max_grad_norm` is faster: it rewrites no gradient.
     """
+    check_flags(error_if_nonfinite=error_if_nonfinite, foreach=foreach)
+    on_gpu = isinstance(max_norm, Tensor) and not max_norm.is_cpu
+    if not on_gpu and not float(max_norm) >= 0:
+        raise ValueError(f"max_norm: is {max_norm}, but must be 0 or more")
     params = [parameters] if isinstance(parameters, Tensor) else list(parameters)
     if not params and isinstance(parameters, Iterator):
         warnings.warn("`parameters` is an empty generator, so nothing is clipped", stacklevel=2)
-    grads = [grad for param in params if (grad := param.grad) is not None]
+    # Lazy zeros add nothing to the norm, and can't be written.
+    params = [p for p in params if (grad := p.grad) is not None and not grad._is_zerotensor()]
+    grads: list[Any] = [param.grad for param in params]
     if float(norm_type) != 2 or not grads or not all(map(_is_ordinary, grads)):
         return torch.nn.utils.clip_grad_norm_(
             params, max_norm, norm_type, error_if_nonfinite, foreach

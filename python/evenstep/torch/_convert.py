@@ -1,9 +1,10 @@
 """Single tensors of a checked state, from any format and device to those that a parameter needs.
 
-A conversion runs where its source lies, so the parameter's device holds only the result. With
-`copy`, the result never shares memory with the state.
+A conversion runs where its source lies, so the parameter's device holds only the result. A
+source that already fits is the result itself, if `may_share` says so of it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,19 +16,30 @@ from evenstep.torch._types import State
 
 _CONVERTIBLE = (torch.float16, torch.bfloat16, torch.float32)
 
+MayShare = Callable[[Tensor], bool]
+
+
+def always(_: Tensor) -> bool:
+    return True
+
 
 def is_live_count(value: object, param: Tensor) -> bool:
-    return isinstance(value, Tensor) and (value.numel(), value.dtype, value.device) == (
+    return type(value) is Tensor and (value.numel(), value.dtype, value.device) == (
         1,
-        torch.int64,
+        torch.float64,
         param.device,
     )
 
 
-def count(value: Any, param: Tensor, copy: bool) -> Tensor:
-    if not copy and is_live_count(value, param):
+def new_count(value: Any, device: torch.device | str) -> Tensor:
+    """torch's optimizers need a float, and f32 stops counting at 2**24."""
+    return torch.full((), int(value), dtype=torch.float64, device=device)
+
+
+def count(value: Any, param: Tensor, may_share: MayShare) -> Tensor:
+    if is_live_count(value, param) and may_share(value):
         return value  # type: ignore[no-any-return]
-    return torch.full((), int(value), dtype=torch.int64, device=param.device)
+    return new_count(value, param.device)
 
 
 def code_order(state: State, param: Tensor) -> Order:
@@ -48,23 +60,25 @@ def extra_key(state: State, param: Tensor) -> str | None:
     return "remainder" if usable else None
 
 
-def _like(value: Tensor, param: Tensor, dtype: torch.dtype, copy: bool) -> Tensor:
-    if not copy and value.dtype == dtype and value.device == param.device:
+def _like(value: Tensor, param: Tensor, dtype: torch.dtype, may_share: MayShare) -> Tensor:
+    if value.dtype == dtype and value.device == param.device and may_share(value):
         return value
     return torch.empty_like(param, dtype=dtype).copy_(value)
 
 
-def _laid_out(value: Tensor, order: Order, device: torch.device, copy: bool) -> Tensor:
-    if not copy and value.device == device and value.permute(order).is_contiguous():
+def _laid_out(value: Tensor, order: Order, device: torch.device, may_share: MayShare) -> Tensor:
+    if value.device == device and value.permute(order).is_contiguous() and may_share(value):
         return value
     return torch.empty_permuted(value.shape, order, dtype=value.dtype, device=device).copy_(value)
 
 
-def _codes(state: State, key: str, device: torch.device, copy: bool) -> tuple[Tensor, Tensor]:
+def _codes(
+    state: State, key: str, device: torch.device, may_share: MayShare
+) -> tuple[Tensor, Tensor]:
     codes, scales = state[f"{key}_codes"], state[f"{key}_scales"]
     return (
-        _laid_out(codes, code_order(state, codes), device, copy),
-        _laid_out(scales, tuple(range(scales.ndim)), device, copy),
+        _laid_out(codes, code_order(state, codes), device, may_share),
+        _laid_out(scales, tuple(range(scales.ndim)), device, may_share),
     )
 
 
@@ -74,29 +88,29 @@ def _readable(value: Tensor) -> Tensor:
 
 def decode(state: State, key: str, dtype: torch.dtype) -> Tensor:
     """Both bf16 and f32 hold what codes stand for exactly."""
-    codes, scales = _codes(state, key, state[f"{key}_codes"].device, copy=False)
+    codes, scales = _codes(state, key, state[f"{key}_codes"].device, always)
     values = torch.empty_like(codes, dtype=dtype)
     _core.convert((values, None), (codes, scales))
     return values
 
 
-def to_floats(state: State, key: str, moments: str, param: Tensor, copy: bool) -> Tensor:
+def to_floats(state: State, key: str, moments: str, param: Tensor, may_share: MayShare) -> Tensor:
     dtype = float_dtype(param, moments)
     if f"{key}_codes" in state:
         values = decode(state, key, dtype if dtype in _CONVERTIBLE else torch.float32)
-        return _like(values, param, dtype, copy=values.stride() != param.stride())
+        return _like(values, param, dtype, lambda each: each.stride() == param.stride())
     if state.get(key) is not None:
-        return _like(state[key], param, dtype, copy)
+        return _like(state[key], param, dtype, may_share)
     return torch.zeros_like(param, dtype=dtype)
 
 
 def to_codes(
-    state: State, key: str, dtype: torch.dtype, param: Tensor, copy: bool
+    state: State, key: str, dtype: torch.dtype, param: Tensor, may_share: MayShare
 ) -> tuple[Tensor, Tensor]:
     order = memory_order(param)
     coded = f"{key}_codes" in state
     if coded and code_order(state, param) == order:
-        return _codes(state, key, param.device, copy)
+        return _codes(state, key, param.device, may_share)
     source = decode(state, key, torch.bfloat16) if coded else state.get(key)
     device = param.device if source is None else source.device
     codes = torch.empty_permuted(param.shape, order, dtype=dtype, device=device)
@@ -111,14 +125,14 @@ def _extra_of(state: State, key: str) -> Tensor:
     return _readable(state[key].float()) if key == "master" else state[key]
 
 
-def to_extra(state: State, dtype: torch.dtype, param: Tensor, copy: bool) -> Tensor:
+def to_extra(state: State, dtype: torch.dtype, param: Tensor, may_share: MayShare) -> Tensor:
     """A master or a remainder. The parameter stays as it is."""
     key = extra_key(state, param)
     if key is None:
         master = dtype == torch.float32
         return param.detach().float() if master else torch.zeros_like(param, dtype=dtype)
     if state[key].dtype == dtype or (key == "master" and dtype == torch.float32):
-        return _like(state[key], param, dtype, copy)
+        return _like(state[key], param, dtype, may_share)
     weight = param.detach().to(state[key].device)
     extra = torch.empty_like(weight, dtype=dtype)
     _core.convert((weight, extra), (weight, _extra_of(state, key)))

@@ -9,10 +9,6 @@ from evenstep.torch._types import Hyper, Member, Rule, StepOptions
 _CPU = (0, 0)
 
 
-def check_hypers(hypers: list[Hyper]) -> None:
-    _core.Plan(_CPU, 0, hypers, [], {}, Tensor.is_neg, 0)
-
-
 class DevicePlan:
     """`totals` are lent to it; with none, it keeps its own."""
 

@@ -1,4 +1,4 @@
-"""From a state dict, ours or torch.optim's, to live state: all is checked before any is taken."""
+"""Reads a state dict, ours or torch.optim's. All of it is checked, and nothing is changed."""
 
 import copy
 from collections.abc import Callable
@@ -6,64 +6,40 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from evenstep.torch import _formats, _state
-from evenstep.torch._checkpoint import SPLITS, read_header, split_format
+from evenstep.torch import _foreign, _formats, _header, _matching, _migration, _precision, _state
 from evenstep.torch._members import named_params
+from evenstep.torch._options import Options
+from evenstep.torch._plain import plain
+from evenstep.torch._precision import split_format
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, State
 
 # ZeroRedundancyOptimizer copies its arguments into the groups.
-_NOT_LOADED = ("evenstep", *WHOLE_OPTIMIZER_OPTIONS)
-# A state dict doesn't name its algorithm, but these tell them apart.
-_TELLING_OPTIONS = ("betas", "eps", "dampening", "ns_steps")
+_NOT_LOADED = ("params", "evenstep", *WHOLE_OPTIMIZER_OPTIONS)
 _MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer")
 
 
 class Loaded(NamedTuple):
     groups: list[Group]
-    states: dict[Tensor, tuple[State, _formats.Storage]]  # checked, but not yet converted
+    # Checked, but not yet converted. A parameter that can't be judged yet has no storage.
+    states: dict[Tensor, tuple[State, _formats.Storage | None]]
     others: dict[Any, Any]  # entries of the state that belong to no parameter
     skipped_steps: int
 
 
-def _read_skipped_steps(saved: dict[str, Any]) -> int:
-    holders = [each for each in (saved, *saved["param_groups"]) if "evenstep" in each]
-    counts = [read_header(each["evenstep"]) for each in holders]
-    return counts[0] if counts else 0
-
-
-def _check_group(saved: Group, current: Group, index: int) -> None:
-    known = {*current, "betas"} if "rule" in saved and "rule" in current else current  # Muon's
-    if foreign := [key for key in _TELLING_OPTIONS if key in saved and key not in known]:
-        raise ValueError(f"state_dict: is of another algorithm: group {index} has {foreign}")
-    names = saved.get("param_names", [""] * len(saved["params"]))
-    strings = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
-    if not strings or len(names) != len(saved["params"]):
-        raise ValueError(f"state_dict: the param_names of group {index} don't name its parameters")
-
-
-def _merge_groups(saved: list[Group], current: list[Group], options: list[str]) -> list[Group]:
+def _merge_group(saved: Group, current: Group, options: list[str]) -> Group:
     """Options that the saver didn't know stay, and so do the formats: the state is converted."""
-    saved_sizes = [len(group["params"]) for group in saved]
-    sizes = [len(group["params"]) for group in current]
-    if saved_sizes != sizes:
-        raise ValueError(
-            f"state_dict: its parameter groups have the sizes {saved_sizes}, but this "
-            f"optimizer's have {sizes}"
-        )
-    for index, (then, now) in enumerate(zip(saved, current, strict=True)):
-        _check_group(then, now, index)
-    return [
-        {key: now[key] for key in options if key in now}
-        | {key: value for key, value in then.items() if key not in _NOT_LOADED}
-        | {"weights": now["weights"], "moments": now["moments"]}
-        for then, now in zip(saved, current, strict=True)
-    ]
+    taken = {key: plain(value) for key, value in saved.items() if key not in _NOT_LOADED}
+    return (
+        {key: current[key] for key in (*options, "param_names") if key in current}
+        | copy.deepcopy(taken)
+        | {key: current[key] for key in ("weights", "moments", "params")}
+    )
 
 
 def _check_uncast(state: State, saved_weights: object, name: str) -> None:
     """torch.distributed.checkpoint casts what it loads to the type of the tensor that is there."""
     found = split_format(state)
-    if found and saved_weights in SPLITS.values() and saved_weights != found:
+    if found and saved_weights in ("split8", "split16") and saved_weights != found:
         raise ValueError(
             f"state_dict: {name}: was saved with weights={saved_weights!r}, but its remainder has "
             f"been cast to that of {found!r}; load it in the saved format, and then change that"
@@ -108,12 +84,25 @@ def _take_state(remaining: dict[Any, Any], key: object, name: str) -> State:
     return state
 
 
-def _read_state(state: State, param: Tensor, storage: _formats.Storage, name: str) -> State:
+def _storage_of(param: Tensor, group: Group, hyper: Hyper, name: str) -> _formats.Storage | None:
+    """A lazy, quantised or frozen parameter may yet change, and is judged by its first gradient."""
+    if _state.is_placeholder(param):
+        return None
+    try:
+        return _formats.choose(param, group, hyper, name)
+    except ValueError:
+        if param.requires_grad:
+            raise
+        return None
+
+
+def _check_state(
+    state: State, param: Tensor, storage: _formats.Storage, name: str, named: bool
+) -> None:
     known = storage.moment_names + storage.idle_names
-    if foreign := [key for key in _moments_in(state) if key not in known]:
+    if not named and (foreign := [key for key in _moments_in(state) if key not in known]):
         raise ValueError(f"state_dict: is of another algorithm: {name} has {foreign}")
     _state.check(state, param, storage, f"state_dict: {name}", loading=True)
-    return _own_values(state, name)
 
 
 def _check_others(others: dict[Any, Any]) -> None:
@@ -126,46 +115,58 @@ def _check_others(others: dict[Any, Any]) -> None:
         raise ValueError(f"state_dict: has state for parameters {strays} that no group lists")
 
 
+def _read_groups(
+    saved: list[Group],
+    headers: list[_header.Header],
+    optimizer: Any,
+    hyper_of: Callable[[Group], Hyper],
+    options: Options,
+) -> tuple[list[Group], list[Hyper]]:
+    pairs = zip(saved, optimizer.param_groups, strict=True)
+    groups = [_merge_group(then, now, list(optimizer.defaults)) for then, now in pairs]
+    if headers and headers[-1].version == 1:
+        _migration.from_version_1(groups)
+    hypers = [hyper_of(group) for group in groups]
+    for header in headers:
+        _header.check_rules(header, hypers)
+    for group, hyper in zip(groups, hypers, strict=True):
+        _migration.drop_ignored_keys(group, hyper, options)
+        options.check_group(group, hyper, scheduled=True)
+        if float(hyper.lr) <= -1:
+            raise ValueError(f"state_dict: its lr is {float(hyper.lr):g}, where no schedule ends")
+    return groups, hypers
+
+
 def read(
-    saved: dict[str, Any],
-    current: list[Group],
-    options: list[str],
-    check_groups: Callable[[list[Group]], list[Hyper]],
+    saved: dict[str, Any], optimizer: Any, hyper_of: Callable[[Group], Hyper], options: Options
 ) -> Loaded:
-    """Checks all of a state dict, and changes nothing."""
+    current = optimizer.param_groups
     try:
-        skipped_steps = _read_skipped_steps(saved)
-        groups = _merge_groups(saved["param_groups"], current, options)
+        holders = [each for each in (saved, *saved["param_groups"]) if "evenstep" in each]
+        headers = [_header.read(each["evenstep"]) for each in holders]
+        named = bool(headers and headers[-1].rules)
+        lined_up = _matching.line_up(saved["param_groups"], current)
         remaining = dict(saved["state"])
         contents = dict(saved["evenstep"]["contents"]) if "evenstep" in saved else {}
+        saved_groups = {key: group for group in saved["param_groups"] for key in group["params"]}
+        _foreign.check_algorithm(lined_up, remaining, current)
     except (LookupError, TypeError) as error:
         raise ValueError(f"state_dict: is not an optimizer's state dict: {error!r}") from error
-    hypers = check_groups(groups)
-    keys = (key for group in groups for key in group["params"])
-    states = {}
+    groups, hypers = _read_groups(lined_up, headers, optimizer, hyper_of, options)
+    keys = (key for group in lined_up for key in group["params"])
+    states, weight_losses, moment_losses = {}, {}, {}
     for key, (index, param, name) in zip(keys, named_params(current), strict=True):
-        if state := _take_state(remaining, key, name):
-            storage = _formats.choose(param, groups[index], hypers[index], name)
-            states[param] = (_read_state(state, param, storage, name), storage)
-            _check_uncast(state, saved["param_groups"][index].get("weights"), name)
-            _check_contents(state, contents.get(key, []), name)
+        if not (state := _take_state(remaining, key, name)):
+            continue
+        if storage := _storage_of(param, groups[index], hypers[index], name):
+            _check_state(state, param, storage, name, named)
+            _check_uncast(state, saved_groups[key].get("weights"), name)
+            weight_losses[name] = _precision.weight_loss(state, param, storage, saved_groups[key])
+            moment_losses[name] = _precision.moment_loss(state, param, storage, saved_groups[key])
+        _check_contents(state, contents.get(key, []), name)
+        begun = storage and _state.has_begun(state, storage)
+        states[param] = (_own_values(state, name), storage if begun else None)
     _check_others(remaining)
-    return Loaded(groups, states, remaining, skipped_steps)
-
-
-def _own_state(saved: State, param: Tensor, storage: _formats.Storage, offload: bool) -> State:
-    state = _state.conform(saved, param, storage, copy=True, offload=offload)
-    for key, value in state.items():
-        if value is saved.get(key) and isinstance(value, Tensor):  # the step has no use for it
-            state[key] = value.detach().to(param.device, copy=True)
-    return state
-
-
-def install(loaded: Loaded, live: dict[Tensor, State], offload: bool) -> None:
-    """The old state is gone by now, so the new one needs no more memory than a step does."""
-    try:
-        for param, (state, storage) in loaded.states.items():
-            live[param] = _own_state(state, param, storage, offload)
-    except BaseException:
-        live.clear()  # out of memory, say: a part of a checkpoint must not pass for the whole
-        raise
+    _precision.warn(weight_losses)
+    _precision.warn(moment_losses)
+    return Loaded(groups, states, remaining, headers[0].skipped_steps if headers else 0)

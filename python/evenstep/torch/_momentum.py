@@ -5,6 +5,7 @@ from typing import Any
 from torch.optim.optimizer import ParamsT
 
 from evenstep.torch._optimizer import Optimizer
+from evenstep.torch._options import refuse_differentiable
 from evenstep.torch._types import Group, Hyper, Number, Rule
 
 
@@ -77,6 +78,7 @@ class Lion(Optimizer):
         weight_decay: float = 0,
         *,
         maximize: bool = False,
+        differentiable: bool = False,
         max_grad_norm: float | None = None,
         skip_nonfinite: bool = False,
         weights: str = "auto",
@@ -85,6 +87,7 @@ class Lion(Optimizer):
         offload: bool = False,
         norm_process_group: Any = None,
     ) -> None:
+        refuse_differentiable(differentiable)
         super().__init__(
             params,
             {"lr": lr, "betas": betas, "weight_decay": weight_decay, "maximize": maximize},

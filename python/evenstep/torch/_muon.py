@@ -1,13 +1,14 @@
 """Muon, with AdamW for the parameters that it doesn't suit."""
 
-import numbers
 from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
 
+from evenstep._flags import check_flags
 from evenstep.torch._optimizer import Optimizer
+from evenstep.torch._options import refuse_differentiable
 from evenstep.torch._ranks import is_flattened
 from evenstep.torch._types import Group, Hyper, Number, Rule
 
@@ -15,6 +16,13 @@ from evenstep.torch._types import Group, Hyper, Number, Rule
 _ADJUSTMENTS = {None: 0, "original": 0, "match_rms_adamw": 1, "spectral_unclamped": 2}
 _ADAMW_DEFAULTS = {"betas": (0.9, 0.999), "eps": 1e-8, "amsgrad": False}
 _ADAMW_MODULES = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm)
+
+
+def _rule_of(group: Group) -> Any:
+    if "use_muon" not in group:
+        return group["rule"]
+    check_flags(use_muon=group["use_muon"])
+    return "adamw" if not group["use_muon"] and group["rule"] == "muon" else group["rule"]
 
 
 class Muon(Optimizer):
@@ -26,7 +34,10 @@ class Muon(Optimizer):
 
     A group with `"rule": "adamw"` is stepped by AdamW, under the same clip and skip. It has AdamW's
     `betas`, `eps` and `amsgrad`, and otherwise this optimizer's defaults. See `muon_groups`.
+    `"use_muon": False` means the same, and the argument `rule` is the default of all groups.
     """
+
+    _offloads = False
 
     def __init__(
         self,
@@ -41,6 +52,8 @@ class Muon(Optimizer):
         adjust_lr_fn: str | None = None,
         *,
         maximize: bool = False,
+        differentiable: bool = False,
+        rule: str = "muon",
         flatten: bool = False,
         workspace_limit: int = 10**9,
         max_grad_norm: float | None = None,
@@ -51,14 +64,9 @@ class Muon(Optimizer):
         offload: bool = False,
         norm_process_group: Any = None,
     ) -> None:
-        if offload:
-            raise ValueError("offload: is not for Muon, whose matrix products need the GPU")
-        if not isinstance(workspace_limit, numbers.Real):
-            raise TypeError(f"workspace_limit: must be a number of bytes, not {workspace_limit!r}")
-        if not 0 <= workspace_limit < 2**63:
-            raise ValueError(f"workspace_limit: is {workspace_limit}, but must lie in [0, 2**63)")
+        refuse_differentiable(differentiable)
         defaults = {
-            "rule": "muon",
+            "rule": rule,
             "lr": lr,
             "weight_decay": weight_decay,
             "momentum": momentum,
@@ -80,16 +88,19 @@ class Muon(Optimizer):
             seed=seed,
             offload=offload,
             norm_process_group=norm_process_group,
-            workspace_limit=int(workspace_limit),
+            workspace_limit=workspace_limit,
         )
 
     def add_param_group(self, param_group: Group) -> None:
-        if isinstance(param_group, dict) and param_group.get("rule") == "adamw":
-            param_group.update(_ADAMW_DEFAULTS | param_group)
+        if isinstance(param_group, dict):
+            if "use_muon" in param_group:
+                param_group.setdefault("rule", "muon" if param_group["use_muon"] else "adamw")
+            if _rule_of(self.defaults | param_group) == "adamw":
+                param_group.update(_ADAMW_DEFAULTS | param_group)
         super().add_param_group(param_group)
 
     def _hyper(self, group: Group) -> Hyper:
-        if group["rule"] == "adamw":
+        if _rule_of(group) == "adamw":
             group = _ADAMW_DEFAULTS | group
             return Hyper.with_betas(Rule.ADAMW, group, eps=group["eps"], amsgrad=group["amsgrad"])
         if group["rule"] != "muon":

@@ -5,6 +5,7 @@ the next ones come down and the last one goes up. The weights come down too, in 
 cheaper would notice a write through `.data`, and the transfer hides behind the CPU's time.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ _BUCKET_BYTES = (1 << 21, 1 << 26)
 _ALIGNMENT = 64
 _HOST = torch.device("cpu")
 
-# A rule with no state, for the plans that only measure and keep count.
+# A rule with no state, for the plan that only measures.
 _STATELESS = [Hyper(Rule.SGD, 0.0, 0, 0.0, False)]
 _NEAREST = WEIGHT_FORMATS.index("nearest")
 _AUTO = MOMENT_FORMATS.index("auto")
@@ -112,7 +113,7 @@ class OffloadPlan:
             m._replace(group=0, weights=_NEAREST, moments=_AUTO, state={}) for m in members
         ]
         self._gauge = DevicePlan(device, _STATELESS, stateless, totals)
-        self._recorder = DevicePlan(device, _STATELESS, [], totals)
+        self._recorder = DevicePlan(device, hypers, [], totals)
         self.measure = self._gauge.measure
         self._sum_squares = totals["sum_squares"]
         self._host_sum = torch.zeros((), dtype=torch.float64, device=_HOST)
@@ -150,7 +151,7 @@ class OffloadPlan:
             raise RuntimeError("offload=True steps on the CPU, which a CUDA graph cannot capture")
         grads = [param.grad for param in params] if grads is None else grads
         updated = self._gauge.bind(_STATELESS, options, params, grads)
-        self._recorder.bind(_STATELESS, options, (), None)
+        self._recorder.bind(hypers, options, (), None)
         self._inputs = (hypers, options, grads)
         return updated
 
@@ -172,6 +173,9 @@ class OffloadPlan:
             options = options._replace(
                 grad_scale=_on_host(options.grad_scale), found_inf=_on_host(options.found_inf)
             )
+            if not all(math.isfinite(hyper.lr) for hyper in hypers):  # the GPU would skip too
+                hypers = [hyper._replace(lr=0.0) for hyper in hypers]
+                options = options._replace(found_inf=torch.ones((), device=_HOST))
             for index, bucket in enumerate(self._buckets):
                 staged = [None if grads[i] is None else self._staged.views[i] for i in bucket.span]
                 bucket.plan.bind(

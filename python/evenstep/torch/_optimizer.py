@@ -2,21 +2,39 @@
 
 import functools
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, overload
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from evenstep.torch import _checkpoint, _formats, _full_weight, _loading, _ranks, _shards, _state
-from evenstep.torch._device_plan import check_hypers
+from evenstep._flags import check_flags
+from evenstep.torch import (
+    _checkpoint,
+    _formats,
+    _full_weight,
+    _header,
+    _loading,
+    _migration,
+    _ranks,
+    _shards,
+    _state,
+    _swap,
+    _zero,
+)
+from evenstep.torch._copies import Copies
 from evenstep.torch._members import check_number_of_params, named_params
+from evenstep.torch._options import Options, set_whole_option
+from evenstep.torch._plain import plain
 from evenstep.torch._plans import Plans
 from evenstep.torch._totals import Totals
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, Settings, StepOptions
 
-_FLAGS = ("maximize", "amsgrad", "nesterov", "flatten", "correct_bias", "decoupled_weight_decay")
+
+def _fresh_attributes(skipped_steps: int = 0) -> dict[str, Any]:
+    """All that belongs to one state, and goes when a load brings another."""
+    return {"_plans": None, "_totals": Totals(skipped_steps), "_copies": Copies()}
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -36,8 +54,15 @@ class Optimizer(torch.optim.Optimizer):
     norm_process_group: ranks that hold different parameters, as a pipeline's stages do. One norm
         spans them. DDP, DTensors and ZeroRedundancyOptimizer need none.
 
-    weights, moments and seed can differ by group. See docs/formats.md and docs/distributed.md.
+    weights, moments and seed can differ by group. The others are attributes that can be changed.
+    As with torch's fused optimizers, a step obeys the attributes `grad_scale` and `found_inf`.
+    See docs/formats.md and docs/distributed.md.
     """
+
+    _plans: Plans | None
+    _totals: Totals
+    _copies: Copies
+    _offloads = True
 
     def __init__(
         self,
@@ -53,44 +78,28 @@ class Optimizer(torch.optim.Optimizer):
         norm_process_group: Any,
         workspace_limit: int = 0,
     ) -> None:
-        _ranks.check_group(norm_process_group)
-        self._settings = Settings(
-            offload, norm_process_group or _ranks.group_of_zero(), workspace_limit
-        )
+        self._settings = Settings()
+        vars(self).update(_fresh_attributes())
+        # A graph replays a plan's tables long after we have moved on to another.
+        self._captured: set[Plans] = set()
         self.max_grad_norm = max_grad_norm
         self.skip_nonfinite = skip_nonfinite
-        self._start_afresh()
-        defaults = {**defaults, "weights": weights, "moments": moments, "seed": seed}
-        self._check_groups([defaults])
+        self.offload = offload
+        self.norm_process_group = norm_process_group
+        self.workspace_limit = workspace_limit
+        _zero.detect(self._settings)
+        defaults = plain({**defaults, "weights": weights, "moments": moments, "seed": seed})
+        self._options = Options(type(self), defaults, self._settings)
+        self._check_new_group(defaults)
         super().__init__(params, defaults)
 
     def _hyper(self, group: Group) -> Hyper:
         """The rule and hyperparameters that a group asks for."""
         raise NotImplementedError
 
-    def _start_afresh(self, skipped_steps: int = 0) -> None:
-        self._plans: Plans | None = None
-        self._totals = Totals(skipped_steps)
-        # A graph replays a plan's tables long after we have moved on to another.
-        self._captured: set[Plans] = getattr(self, "_captured", set())
-
-    def _check_groups(self, groups: list[Group]) -> list[Hyper]:
-        for group in groups:
-            if group.get("differentiable"):
-                raise ValueError(
-                    "differentiable=True is not supported: the step runs outside autograd"
-                )
-            for key in WHOLE_OPTIMIZER_OPTIONS:
-                # ZeroRedundancyOptimizer copies its arguments into the groups.
-                if key in group and group[key] != getattr(self._settings, key):
-                    raise ValueError(f"{key}: holds for all groups; give it to the optimizer")
-            for key in _FLAGS:
-                if isinstance(group.get(key), str):  # "False" is true
-                    raise TypeError(f"{key}: must be True or False, not {group[key]!r}")
-            _formats.check_options(group)
-        hypers = [self._hyper(group) for group in groups]
-        check_hypers(hypers)
-        return hypers
+    def _check_new_group(self, group: Group) -> None:
+        _formats.check_options(group)
+        self._options.check_group(group, self._hyper(group), scheduled=False)
 
     @property
     def max_grad_norm(self) -> float | None:
@@ -104,7 +113,7 @@ class Optimizer(torch.optim.Optimizer):
             raise ValueError(
                 f"max_grad_norm: is {value}, but must be positive, or None for no clip"
             )
-        self._settings.max_grad_norm = value
+        set_whole_option(self, "max_grad_norm", value)
 
     @property
     def skip_nonfinite(self) -> bool:
@@ -112,7 +121,41 @@ class Optimizer(torch.optim.Optimizer):
 
     @skip_nonfinite.setter
     def skip_nonfinite(self, value: bool) -> None:
-        self._settings.skip_nonfinite = value
+        check_flags(skip_nonfinite=value)
+        set_whole_option(self, "skip_nonfinite", value)
+
+    @property
+    def offload(self) -> bool:
+        return self._settings.offload
+
+    @offload.setter
+    def offload(self, value: bool) -> None:
+        check_flags(offload=value)
+        if value and not self._offloads:
+            raise ValueError("offload: is not for Muon, whose matrix products need the GPU")
+        set_whole_option(self, "offload", value)
+
+    @property
+    def norm_process_group(self) -> Any:
+        return self._settings.norm_process_group
+
+    @norm_process_group.setter
+    def norm_process_group(self, value: Any) -> None:
+        _ranks.check_group(value)
+        zeros = getattr(_zero.wrapper_of(self._settings), "process_group", None)
+        set_whole_option(self, "norm_process_group", value or zeros)
+
+    @property
+    def workspace_limit(self) -> int:
+        return self._settings.workspace_limit
+
+    @workspace_limit.setter
+    def workspace_limit(self, value: float) -> None:
+        if not isinstance(value, numbers.Real):
+            raise TypeError(f"workspace_limit: must be a number of bytes, not {value!r}")
+        if not 0 <= value < 2**63:
+            raise ValueError(f"workspace_limit: is {value}, but must lie in [0, 2**63)")
+        set_whole_option(self, "workspace_limit", int(value))
 
     @property
     def grad_norm(self) -> Tensor:
@@ -121,19 +164,24 @@ class Optimizer(torch.optim.Optimizer):
 
     @property
     def skipped_steps(self) -> Tensor:
-        """How many steps were skipped because of inf or NaN."""
+        """How many steps were skipped because of inf, NaN or overflow."""
         return self._totals.main["skipped_steps"].clone()
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
-            self._check_groups([self.defaults | param_group])
+            options = param_group.keys() & {*self.defaults, "betas"}
+            param_group.update({key: plain(param_group[key]) for key in options})
+            self._check_new_group(self.defaults | param_group)
         super().add_param_group(param_group)
         group = self.param_groups[-1]
         hyper = self._hyper(group)
         try:
             check_number_of_params(self.param_groups)
             for _, param, name in named_params(self.param_groups, start=len(self.param_groups) - 1):
-                _shards.check(param, _formats.choose(param, group, hyper, name), name)
+                # Any other may yet change, or never be trained. Its first gradient decides.
+                is_frozen = isinstance(param, torch.nn.Parameter) and not param.requires_grad
+                if not is_frozen and not _state.is_placeholder(param):
+                    _shards.check(param, _formats.choose(param, group, hyper, name), name)
         except ValueError:
             self.param_groups.pop()
             raise
@@ -191,8 +239,10 @@ class Optimizer(torch.optim.Optimizer):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _step(self) -> None:
         hypers = [self._hyper(group) for group in self.param_groups]
-        settings = self._settings
-        options = StepOptions(settings.max_grad_norm, settings.skip_nonfinite, *settings.scaling)
+        self._options.check_step(self, hypers)
+        if self._copies:
+            self._copies.check()
+        options = self._step_options()
         inputs = (self.param_groups, hypers, self.state, options)
         if self._plans is None or not self._plans.step(*inputs):
             self._plans = self._plan(hypers)
@@ -200,8 +250,17 @@ class Optimizer(torch.optim.Optimizer):
                 raise RuntimeError("the parameters or the state changed during the step")
         if self._plans.on_gpu and torch.cuda.is_current_stream_capturing():
             self._captured.add(self._plans)
-        elif options.measures or options.found_inf is not None:
+        elif options.may_skip or any(isinstance(hyper.lr, Tensor) for hyper in hypers):
             self._totals.watch_streak()
+
+    def _step_options(self) -> StepOptions:
+        settings = self._settings
+        scale, found_inf = settings.scaling
+        if (own_scale := getattr(self, "grad_scale", None)) is not None:
+            scale = own_scale if scale is None else scale * own_scale
+        if (own_flag := getattr(self, "found_inf", None)) is not None:
+            found_inf = own_flag if found_inf is None else found_inf + abs(own_flag * 1.0)
+        return StepOptions(settings.max_grad_norm, settings.skip_nonfinite, scale, found_inf)
 
     def _plan(self, hypers: list[Hyper]) -> Plans:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
@@ -211,50 +270,66 @@ class Optimizer(torch.optim.Optimizer):
         with torch.inference_mode(False):
             return Plans(self.param_groups, hypers, self.state, self._totals, self._settings)
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def state_dict(self, *, portable: bool = False) -> dict[str, Any]:
-        """With `portable`, 8-bit moments come as the floats that torch.optim can load."""
+        """Its tensors are the optimizer's own. With `portable`, 8-bit moments are the exception:
+        they come as the floats that torch.optim can load."""
+        check_flags(portable=portable)
+        for pre_hook in self._optimizer_state_dict_pre_hooks.values():
+            pre_hook(self)
+        hypers = [self._hyper(group) for group in self.param_groups]
+        copies = self._copies if portable else None
+        with torch.inference_mode(False):
+            saved = _checkpoint.export(
+                self.param_groups, hypers, self.state, self.skipped_steps, copies
+            )
+        return self._through(self._optimizer_state_dict_post_hooks.values(), saved)
 
-        def export(_: torch.optim.Optimizer, packed: dict[str, Any]) -> dict[str, Any]:
-            return _checkpoint.export(packed, self.param_groups, self.skipped_steps, portable)
-
-        with self.register_state_dict_post_hook(export, prepend=True):
-            return super().state_dict()
-
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Takes our state dicts and torch.optim's, whole or not at all. The tensors are copied."""
+        """Takes our state dicts and torch.optim's, whole or not at all. The tensors are copied,
+        unless they are this optimizer's own."""
         if not isinstance(state_dict, dict):
             raise TypeError(f"state_dict: must be a dict, not {type(state_dict).__name__}")
-        loaded: list[_loading.Loaded] = []
+        hooks = self._optimizer_load_state_dict_pre_hooks.values()
+        saved = self._through(hooks, state_dict.copy())
+        loaded = _loading.read(saved, self, self._hyper, self._options)
+        fresh = _fresh_attributes(loaded.skipped_steps) | {"param_groups": loaded.groups}
+        _swap.replace_state(
+            self.state,
+            loaded,
+            self._settings.offload,
+            lambda state: self.__setstate__(fresh | {"state": state}),
+        )
+        for post_hook in self._optimizer_load_state_dict_post_hooks.values():
+            post_hook(self)
 
-        # The base class would cast the state to the parameter's type, so it gets only the groups.
-        def take_state(_: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
-            loaded.append(
-                _loading.read(saved, self.param_groups, list(self.defaults), self._check_groups)
-            )
-            return {"state": loaded[0].others, "param_groups": loaded[0].groups}
-
-        def install_state(_: torch.optim.Optimizer) -> None:
-            self._start_afresh(loaded[0].skipped_steps)
-            _loading.install(loaded[0], self.state, self._settings.offload)
-
-        with (
-            self.register_load_state_dict_pre_hook(take_state),
-            self.register_load_state_dict_post_hook(install_state, prepend=True),
-        ):
-            super().load_state_dict(state_dict)
+    def _through(
+        self, hooks: Iterable[Callable[..., Any]], saved: dict[str, Any]
+    ) -> dict[str, Any]:
+        for hook in hooks:
+            if (replacement := hook(self, saved)) is not None:
+                saved = replacement
+        return saved
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values under public names, so that a pickle outlives changes of our modules."""
         options = {key: getattr(self._settings, key) for key in WHOLE_OPTIMIZER_OPTIONS}
-        return super().__getstate__() | {
-            "evenstep": _checkpoint.header(self.skipped_steps) | {"options": options}
-        }
+        header = _header.of_the_whole(self.skipped_steps, []) | {"options": options}
+        return super().__getstate__() | {"evenstep": header}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """torch's load_state_dict calls this too, with only the state and the groups."""
-        skipped_steps = 0
-        if "evenstep" in state:
-            skipped_steps = _checkpoint.read_header(state["evenstep"])
-            self._settings = Settings(**state["evenstep"]["options"])
-        super().__setstate__({key: value for key, value in state.items() if key != "evenstep"})
-        self._start_afresh(skipped_steps)
+        """load_state_dict calls this too, as torch's does. Then there is no header."""
+        state = dict(state)
+        if (saved := state.pop("evenstep", None)) is None:
+            super().__setstate__(_fresh_attributes() | state)
+            return
+        header = _header.read(saved)
+        self._settings = Settings(**saved["options"])
+        self._options = Options(type(self), state["defaults"], self._settings)
+        self._captured = set()
+        super().__setstate__(_fresh_attributes(header.skipped_steps) | state)
+        if header.version == 1:
+            _migration.from_version_1(self.param_groups)
+            for group in self.param_groups:
+                _migration.drop_ignored_keys(group, self._hyper(group), self._options)

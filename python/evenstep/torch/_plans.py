@@ -7,9 +7,10 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from evenstep import _core
-from evenstep.torch import _formats, _shards
+from evenstep.torch import _formats, _shards, _state
 from evenstep.torch._device_plan import DevicePlan
-from evenstep.torch._members import Enlisted, enlist
+from evenstep.torch._interrupts import uninterrupted
+from evenstep.torch._members import Enlisted, enlist, named_params
 from evenstep.torch._offload import OffloadPlan
 from evenstep.torch._ranks import Ranks
 from evenstep.torch._totals import Totals
@@ -21,9 +22,9 @@ def _roots(groups: list[Group], state: dict[Tensor, State]) -> list[object]:
     return [state, *(group["params"] for group in groups)]
 
 
-def _layout(groups: list[Group], hypers: list[Hyper]) -> list[tuple[Any, ...]]:
+def _layout(groups: list[Group], hypers: list[Hyper], settings: Settings) -> list[tuple[Any, ...]]:
     """What decides the state, or is checked only when planning."""
-    return [
+    return [(settings.offload, settings.norm_process_group, settings.workspace_limit)] + [
         (each.rule, each.moments, each.flatten, group["weights"], group["moments"], group["seed"])
         for group, each in zip(groups, hypers, strict=True)
     ]
@@ -57,7 +58,9 @@ def _plan_cut_matrices(
     hypers: list[Hyper], enlisted: list[Enlisted], settings: Settings
 ) -> list[WholeMatrices]:
     by_mesh: dict[object, list[Enlisted]] = {}
-    for each in enlisted:
+    for each in sorted(
+        enlisted, key=lambda each: each.member.name
+    ):  # ranks may list them otherwise
         if each.member.direction is not None:
             by_mesh.setdefault(each.param.device_mesh, []).append(each)
     return [
@@ -89,9 +92,7 @@ class Plans:
             _formats.check_options(group)
             if not isinstance(group["params"], list):  # the watch looks into lists only
                 group["params"] = list(group["params"])
-        self._ranks = Ranks(
-            [p for group in groups for p in group["params"]], settings.norm_process_group
-        )
+        self._ranks = Ranks([p for group in groups for p in group["params"]], settings)
         enlisted, idle = enlist(groups, hypers, state, self._ranks, settings.offload)
         # GPUs come first: they work while the CPU does, and the first holds the totals that count.
         devices = sorted(
@@ -105,11 +106,14 @@ class Plans:
         self._cut_matrices = _plan_cut_matrices(hypers, enlisted, settings)
         self.on_gpu = self._parts[0].sum_squares.is_cuda
 
-        totals.adopt(sets)
-        for each in enlisted:
-            state[each.param].clear()
-            state[each.param].update(each.state)
-        self._layout = _layout(groups, hypers)
+        with uninterrupted():
+            totals.adopt(sets)
+            for each in enlisted:
+                state[each.param].clear()
+                state[each.param].update(each.state)
+        self._totals = sets  # a captured graph writes them, even after a load has brought others
+        self._settings = settings
+        self._layout = _layout(groups, hypers, settings)
         # PyTorch describes a tensor in half the time while a second C++ reference to it exists.
         # Only the counts are small enough to be kept alive for that.
         self._references = [to_dlpack(each.state["step"]) for each in enlisted]
@@ -132,17 +136,16 @@ class Plans:
         options: StepOptions,
     ) -> bool:
         """Returns False, having changed nothing, if these plans no longer fit."""
-        if self._layout != _layout(groups, hypers):
+        if self._layout != _layout(groups, hypers, self._settings):
             return False
-        updated: list[Tensor] = []
         try:
-            for plan, params, sharded, _ in self._parts:
-                grads = _shards.local_grads(params) if sharded else None
-                updated += plan.bind(hypers, options, params, grads)
+            updated = self._bind(hypers, options)
         except (TypeError, ValueError):
-            if self._watch.unchanged(_roots(groups, state)):
-                raise
-            return False
+            if not self._watch.unchanged(_roots(groups, state)):
+                return False
+            for _, param, name in named_params(groups):  # the extension knows no names
+                _state.check_grad(param, name)
+            raise
         # One rank's flag reaches the others as an infinite sum.
         measures = options.measures or (options.found_inf is not None and self._ranks.are_several)
         # Measuring touches no weight or state, so the GPU can do it while we look at those.
@@ -153,12 +156,26 @@ class Plans:
             return False
         if measures:
             self._share_sum()
+        if lacking := {p for each in self._cut_matrices for p in each.lacking_a_gradient()}:
+            zeros = {param: torch.zeros_like(_shards.local(param)) for param in lacking}
+            updated = self._bind(hypers, options, zeros)
         for part in self._parts:
             part.plan.apply(measures)
         if self._cut_matrices:
             self._finish_cut_matrices(hypers)
         torch.autograd.graph.increment_version(updated)
         return True
+
+    def _bind(
+        self, hypers: list[Hyper], options: StepOptions, instead: dict[Tensor, Tensor] | None = None
+    ) -> list[Tensor]:
+        updated: list[Tensor] = []
+        for plan, params, sharded, _ in self._parts:
+            grads = _shards.local_grads(params) if sharded else None
+            if instead and grads:
+                grads = [instead.get(p, grad) for p, grad in zip(params, grads, strict=True)]
+            updated += plan.bind(hypers, options, params, grads)
+        return updated
 
     def _share_sum(self) -> None:
         first, *others = (part.sum_squares for part in self._parts)

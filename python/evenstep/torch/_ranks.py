@@ -1,6 +1,5 @@
 """Which processes share one gradient norm, and which of them counts a replicated element."""
 
-import inspect
 from typing import Any
 
 import torch
@@ -8,20 +7,9 @@ import torch.distributed as dist
 from torch import Tensor
 
 from evenstep.torch import _shards
+from evenstep.torch._types import Settings
 
 _groups: dict[tuple[int, ...], tuple[Any, Any]] = {}
-
-
-def group_of_zero() -> Any:
-    """The process group of a ZeroRedundancyOptimizer that is constructing this optimizer, or None.
-
-    It hands each rank's optimizer some of the parameters, and nothing else that would tell.
-    """
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_globals.get("__name__") == "torch.distributed.optim.zero_redundancy_optimizer":
-            return frame.f_locals["self"].process_group
-    return None
 
 
 def check_group(group: object) -> None:
@@ -74,12 +62,23 @@ class Ranks:
     Within that mesh, a parameter on a narrower one, or on none, is a replica.
     """
 
-    def __init__(self, params: list[Tensor], norm_process_group: Any) -> None:
+    def __init__(self, params: list[Tensor], settings: Settings) -> None:
+        norm_process_group = settings.norm_process_group
         sharded: list[Any] = [param for param in params if _shards.is_sharded(param)]
         self._ranks = {mesh: set(mesh_ranks(mesh)) for mesh in {p.device_mesh for p in sharded}}
         self._first = None
         self._group = norm_process_group
-        self._under_fsdp1 = any(map(is_flattened, params))
+        self._refusal = None
+        if any(map(is_flattened, params)):
+            self._refusal = (
+                "FullyShardedDataParallel doesn't tell which gradients other ranks hold too, so "
+                "the step can't clip or skip; use the model's clip_grad_norm_, or FSDP2"
+            )
+        elif settings.opaque_wrapper and norm_process_group is None:
+            self._refusal = (
+                f"{settings.opaque_wrapper} doesn't tell which ranks hold the other parameters, so "
+                "the step can't clip or skip; give them as norm_process_group"
+            )
         if not sharded:
             return
         widest = max((param.device_mesh for param in sharded), key=lambda mesh: mesh.size())
@@ -98,7 +97,7 @@ class Ranks:
 
     @property
     def are_several(self) -> bool:
-        return self._group is not None or self._under_fsdp1
+        return self._group is not None or self._refusal is not None
 
     def counts(self, param: Any) -> bool:
         """Whether this rank's part of the parameter adds to the norm."""
@@ -111,11 +110,8 @@ class Ranks:
         return self._first in self._ranks[param.device_mesh] and not any(replicas)
 
     def add_up(self, sum_squares: Tensor) -> None:
-        if self._under_fsdp1:
-            raise ValueError(
-                "FullyShardedDataParallel doesn't tell which gradients other ranks hold too, so "
-                "the step can't clip or skip; use the model's clip_grad_norm_, or FSDP2"
-            )
+        if self._refusal:
+            raise ValueError(self._refusal)
         if self._group is None:
             return
         total = sum_squares.to(transport(self._group, sum_squares.device))

@@ -4,6 +4,7 @@ For a plain tensor each function gives what one rank that holds everything would
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -125,15 +126,38 @@ def part_of(value: Any, param: Any) -> Tensor:
     return value[own_box(param, value.shape)]  # type: ignore[no-any-return]
 
 
+@functools.cache
+def _gatherable(dtensor: type) -> type:
+    class I16Shards(dtensor):  # type: ignore[misc]
+        """Neither NCCL nor gloo can send i16, so it travels as i32, into files too."""
+
+        def _widened(self) -> Any:
+            return wrap(self._local_tensor.int(), self, self.shape)
+
+        def redistribute(self, *args: Any, **kwargs: Any) -> Any:
+            return self._widened().redistribute(*args, **kwargs)
+
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            return self._widened().__reduce_ex__(protocol)
+
+        def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+            return wrap(self._local_tensor.clone(), self, self.shape)
+
+    return I16Shards
+
+
 def wrap(part: Tensor, param: Any, shape: Sequence[int]) -> Tensor:
     """`from_local` would move offloaded state to the mesh's device."""
     if not is_sharded(param):
         return part
+    from torch.distributed.tensor import DTensor
+
     spec = param._spec
     same = tuple(shape) == tuple(param.shape)
     strides = param.stride() if same else torch.empty(shape, device="meta").stride()
     meta = spec.tensor_meta._replace(shape=torch.Size(shape), stride=strides, dtype=part.dtype)
-    return type(param)(part, dataclasses.replace(spec, tensor_meta=meta), requires_grad=False)  # type: ignore[no-any-return]
+    kind = _gatherable(DTensor) if part.dtype == torch.int16 else DTensor
+    return kind(part, dataclasses.replace(spec, tensor_meta=meta), requires_grad=False)  # type: ignore[no-any-return]
 
 
 def local_grads(params: Sequence[Any]) -> list[Tensor | None]:

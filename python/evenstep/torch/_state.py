@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from evenstep._dlpack import check_memory
 from evenstep.torch import _convert, _shards
+from evenstep.torch._convert import MayShare
 from evenstep.torch._formats import (
     EXTRA_KEYS,
     EXTRAS,
@@ -25,6 +27,17 @@ _HALVES = (torch.float16, torch.bfloat16)
 _FULL = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
+def is_placeholder(param: Tensor) -> bool:
+    """Lazy, on the meta device or quantised: it has no numbers that a step could take."""
+    return torch.nn.parameter.is_lazy(param) or param.is_meta or param.dtype not in _HALVES + _FULL
+
+
+def check_grad(param: Tensor, name: str) -> None:
+    grad = _shards.local(param.grad) if _shards.is_sharded(param) else param.grad
+    if grad is not None and not grad._is_zerotensor():
+        check_memory(grad, f"{name}: its gradient")
+
+
 def check_param(param: Tensor, name: str) -> None:
     if param.dtype not in _HALVES + _FULL:
         raise TypeError(f"{name}: has dtype {param.dtype}, which cannot be optimized")
@@ -36,6 +49,8 @@ def check_param(param: Tensor, name: str) -> None:
         raise ValueError(f"{name}: is sparse or has a sparse gradient, which is not supported")
     if param.is_conj() or param.is_neg():
         raise ValueError(f"{name}: is a conjugated or negated view, which cannot be written")
+    check_memory(_shards.local(param), name)
+    check_grad(param, name)
 
 
 def check_count(value: object, name: str) -> None:
@@ -49,6 +64,7 @@ def check_tensor(value: object, shape: tuple[int, ...], like: torch.dtype, name:
     """A parameter's real types stand for each other, likewise its complex ones, and i32 for i16."""
     if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
         raise ValueError(f"{name} must be a dense tensor with data, not {type(value).__name__}")
+    check_memory(_shards.local(value), name.rstrip(":"))
     if value.shape != shape:
         raise ValueError(f"{name} has shape {list(value.shape)}, not {list(shape)}")
     floats = {value.dtype, like} <= {*_HALVES, *_FULL} and value.is_complex() == like.is_complex
@@ -81,13 +97,40 @@ def _has(state: State, key: str) -> bool:
     return state.get(key) is not None or f"{key}_codes" in state
 
 
+def has_begun(state: State, storage: Storage) -> bool:
+    """Before the first step, it may hold a wrapper's keys alone."""
+    moments = storage.moment_names + storage.idle_names
+    return any(_has(state, key) for key in ("step", *EXTRA_KEYS, *moments))
+
+
+def used_keys(state: State, storage: Storage) -> set[str]:
+    """Of a conformed state."""
+    moments = _kept_moments(state, storage)
+    return {"step", *EXTRA_KEYS, *(name + end for name in moments for end in MOMENT_ENDINGS)}
+
+
+def without_replaced_codes(state: State) -> State:
+    """A moment that is set beside its codes is the newer one. None resets it."""
+    replaced = [k for k in state if f"{k}_codes" in state and isinstance(state[k], Tensor | None)]
+    stale = {key + ending for key in replaced for ending in ("_codes", "_scales")}
+    return {key: value for key, value in state.items() if key not in stale}
+
+
+def _check_unambiguous(state: State, storage: Storage, name: str) -> None:
+    """Of two forms that are both there, the one that the step didn't write is the newer."""
+    pairs = [(key, f"{key}_codes") for key in storage.moment_names if storage.moments != "int8"]
+    for own, other in pairs + [EXTRA_KEYS] * (storage.weights == "master"):
+        if isinstance(state.get(own), Tensor) and other in state:
+            raise ValueError(f"{name}: its state has both {own} and {other}; delete the older one")
+
+
 def _check_complete(state: State, storage: Storage, name: str, loading: bool) -> None:
     """Only Adam's family must have a count. A moment may be missing if an option has just asked
     for it."""
     needed = ["step"] if "exp_avg_sq" in storage.moment_names else []
     needed += storage.moment_names
     missing = [key for key in needed if not _has(state, key)]
-    if not loading:
+    if not loading or not has_begun(state, storage):
         begun = "step" in state or len(missing) < len(needed)
         missing = [k for k in missing if begun and k not in ("max_exp_avg_sq", "momentum_buffer")]
     elif set(state) <= {"step", "momentum_buffer", *EXTRA_KEYS}:
@@ -106,10 +149,14 @@ def _steps_done(state: State, storage: Storage) -> object:
 def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: bool) -> None:
     """Refuses all that `conform` couldn't take. What is loaded must be complete."""
     _shards.check(param, storage, name)
+    if not loading:
+        _check_unambiguous(state, storage, name)
+    state = without_replaced_codes(state)
     _check_complete(state, storage, name, loading)
     if not _shards.is_sharded(param) and any(map(_shards.is_sharded, state.values())):
         raise ValueError(f"{name}: is a plain tensor, but its state has DTensors")
     step = state.get("step", 0)
+    check_memory(_shards.local(step), f"{name}: its step")
     if loading or not _convert.is_live_count(step, param):  # reading it would wait for the GPU
         check_count(step, f"{name}: its step")
     for moment, key in enumerate(_kept_moments(state, storage)):
@@ -126,22 +173,22 @@ def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: 
         check_tensor(state[extra], param.shape, like, f"{name}: its {extra}")
 
 
-def _conform_local(state: State, param: Tensor, storage: Storage, copy: bool) -> State:
+def _conform_local(state: State, param: Tensor, storage: Storage, may_share: MayShare) -> State:
     names = _kept_moments(state, storage)
     result: State = {}
-    result["step"] = _convert.count(_steps_done(state, storage), param, copy)
+    result["step"] = _convert.count(_steps_done(state, storage), param, may_share)
     for moment, key in enumerate(names):
         if storage.moments == "int8":
-            codes = _convert.to_codes(state, key, code_dtype(moment), param, copy)
+            codes = _convert.to_codes(state, key, code_dtype(moment), param, may_share)
             result[f"{key}_codes"], result[f"{key}_scales"] = codes
         else:
-            result[key] = _convert.to_floats(state, key, storage.moments, param, copy)
+            result[key] = _convert.to_floats(state, key, storage.moments, param, may_share)
     # Some file formats don't keep strides, which would otherwise tell the groups.
     if storage.moments == "int8" and memory_order(param) != tuple(range(param.ndim)):
         result["code_order"] = memory_order(param)
     if storage.weights in EXTRAS:
         key, dtype = EXTRAS[storage.weights]
-        result[key] = _convert.to_extra(state, dtype, param, copy)
+        result[key] = _convert.to_extra(state, dtype, param, may_share)
     return result
 
 
@@ -170,15 +217,6 @@ def _as_part_of(param: Tensor, key: str, part: Any, before: Any) -> Any:
     )
 
 
-def sendable(state: State, param: Tensor) -> State:
-    """Neither NCCL nor gloo can gather i16, so those shards go into a checkpoint as i32."""
-    return state | {
-        key: _shards.wrap(_shards.local(value).int(), param, value.shape)
-        for key, value in state.items()
-        if _shards.is_sharded(value) and value.dtype == torch.int16 and _may_be_i16(key)
-    }
-
-
 def _may_be_i16(key: object) -> bool:
     return key == "remainder" or str(key).endswith("_scales")
 
@@ -198,19 +236,23 @@ def local_state(state: State, param: Tensor, keys: Iterable[str]) -> State:
 
 
 @torch.no_grad()
-def conform(state: State, param: Tensor, storage: Storage, *, copy: bool, offload: bool) -> State:
-    """A checked state as the step needs it, with any keys of the user's. `state` is left as it is.
-
-    Without `copy`, it shares the tensors that fit.
-    """
-    moments = _kept_moments(state, storage)
-    ours = [*EXTRA_KEYS, *(name + end for name in moments for end in MOMENT_ENDINGS)]
+def conform(
+    state: State,
+    param: Tensor,
+    storage: Storage,
+    *,
+    may_share: MayShare = _convert.always,
+    offload: bool,
+) -> State:
+    """A checked state as the step needs it, and the user's own keys. `state` stays as it is."""
+    ours = used_keys(state, storage) - {"step"}
+    state = without_replaced_codes(state)
     weight = _shards.local(param)
     to_host = offload and weight.is_cuda
     parts = local_state(state, param, ours)
     if to_host:
         weight = _host_twin(weight, parts, storage)
-    result = _conform_local(parts, weight, storage, copy)
+    result = _conform_local(parts, weight, storage, may_share)
     others = {key: value for key, value in state.items() if key not in (*ours, "code_order")}
     return others | {
         key: _as_part_of(param, key, _pinned(part) if to_host else part, state.get(key))

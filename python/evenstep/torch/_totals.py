@@ -23,7 +23,7 @@ class Totals:
             "skip_streak": torch.zeros((), dtype=torch.int64, device="cpu"),
         }
         self._steps = 0
-        self._seen_streak: Tensor | None = None
+        self._seen: dict[str, Tensor] = {}
         self._warn_at = _WORRYING_STREAK
 
     def spread(self, devices: list[torch.device]) -> dict[torch.device, dict[str, Tensor]]:
@@ -37,28 +37,37 @@ class Totals:
     def adopt(self, sets: dict[torch.device, dict[str, Tensor]]) -> None:
         self._sets = sets
         self.main = next(iter(sets.values()))
-        self._seen_streak = None
+        self._seen = {}
         if self.main["skip_streak"].is_cuda:
-            self._seen_streak = torch.zeros((), dtype=torch.int64, device="cpu", pin_memory=True)
+            for name in ("skip_streak", "skipped_steps"):
+                self._seen[name] = torch.zeros((), dtype=torch.int64, device="cpu", pin_memory=True)
+
+    def recent(self, name: str) -> int:
+        """A count. On a GPU it is the copy that an earlier call queued, so that nothing waits."""
+        if name not in self._seen:
+            return int(self.main[name])
+        count = int(self._seen[name])
+        self._seen[name].copy_(self.main[name], non_blocking=True)
+        return count
+
+    def count_outside_skip(self) -> None:
+        """For a scaler that didn't call the step at all."""
+        for own in self._sets.values() or [self.main]:
+            own["skipped_steps"] += 1
 
     def watch_streak(self) -> None:
-        """Warns of a long run of skipped steps. On a GPU it goes by a copy that was queued some
-        steps ago, and so never waits."""
+        """Warns of a long run of skipped steps."""
         self._steps += 1
         if self._steps % _LOOK_EVERY:
             return
-        if self._seen_streak is None:
-            streak = int(self.main["skip_streak"])
-        else:
-            streak = int(self._seen_streak)
-            self._seen_streak.copy_(self.main["skip_streak"], non_blocking=True)
+        streak = self.recent("skip_streak")
         if streak < _WORRYING_STREAK:
             self._warn_at = _WORRYING_STREAK
         elif streak >= self._warn_at:
             self._warn_at = 2 * streak
             warnings.warn(
-                f"evenstep has skipped {streak} steps in a row, because the gradients hold inf "
-                "or NaN: the model is not training",
+                f"evenstep has skipped {streak} steps in a row, because the gradients or the "
+                "learning rate hold inf or NaN, or overflow: the model is not training",
                 RuntimeWarning,
                 stacklevel=2,
             )

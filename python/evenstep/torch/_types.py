@@ -1,6 +1,6 @@
 """What the optimizers hand to their plans. The extension reads the tuples by position."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -29,6 +29,11 @@ class Rule(IntEnum):
     SGD = 4
     LION = 5
     MUON = 6
+
+    @property
+    def family(self) -> "Rule":
+        """Rules of one family can go on from each other's state."""
+        return Rule.ADAM if self <= Rule.RADAM else self
 
 
 class Hyper(NamedTuple):
@@ -87,7 +92,6 @@ class Member(NamedTuple):
 
     weight: Tensor
     name: str
-    id: int
     group: int
     weights: int
     moments: int
@@ -109,15 +113,25 @@ class StepOptions(NamedTuple):
     def measures(self) -> bool:
         return self.skip_nonfinite or self.max_grad_norm is not None or self.grad_scale is not None
 
+    @property
+    def may_skip(self) -> bool:
+        return self.measures or self.found_inf is not None
+
 
 @dataclass
 class Settings:
     """An object of their own: wrappers such as Lightning's forward reading, but not assignment."""
 
-    offload: bool
-    norm_process_group: Any
-    workspace_limit: int  # Muon's
+    offload: bool = False
+    norm_process_group: Any = None
+    workspace_limit: int = 0  # Muon's
     max_grad_norm: float | None = None
     skip_nonfinite: bool = False
+    # A wrapper that shares the parameters among ranks: a weak reference to ZeRO, or another's name.
+    zero: Any = None
+    opaque_wrapper: str | None = None
+    # What a checkpoint of ZeRO's is about to write into the groups. It is no edit of the user's.
+    loaded_by_zero: Group = field(default_factory=dict)
+    warned_of: set[str] = field(default_factory=set)
     # A GradScaler's scale and found-inf flag, during its call of step.
     scaling: tuple[Tensor | None, Tensor | None] = (None, None)

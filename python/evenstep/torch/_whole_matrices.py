@@ -59,6 +59,8 @@ class WholeMatrices:
         ranks = dist.get_process_group_ranks(self._group)
         places = [(mesh.mesh == rank).nonzero()[0].tolist() for rank in ranks]
         me = ranks.index(dist.get_rank())
+        self._params = params
+        self._all_present = torch.ones(len(params), dtype=torch.uint8, device=self._device)
 
         self._gather = [_Route([], []) for _ in ranks]
         self._scatter = [_Route([], []) for _ in ranks]
@@ -82,9 +84,20 @@ class WholeMatrices:
                 if heard[rank]:
                     self._gather[rank].boxes.append(part)
             result = torch.empty(param.shape, dtype=torch.float32, device=self._device)
-            owned.append(Member(result, member.name, member.id, member.group, 0, 0, {}))
+            owned.append(Member(result, member.name, member.group, 0, 0, {}))
         self._results = tuple(member.weight for member in owned)
         self._plan = DevicePlan(self._device, _orthogonalising(hypers), owned, {}, workspace_limit)
+
+    def lacking_a_gradient(self) -> list[Tensor]:
+        """The matrices that have one on other ranks only. No rank waits that has all of its own."""
+        present = [param.grad is not None for param in self._params]
+        own = self._all_present if all(present) else self._all_present.new_tensor(present)
+        everyones = [torch.empty_like(own) for _ in self._gather]
+        dist.all_gather(everyones, own, self._group)
+        if all(present):
+            return []
+        lacking = (torch.stack(everyones).amax(0) > own).tolist()
+        return [param for param, lacks in zip(self._params, lacking, strict=True) if lacks]
 
     def _exchange(self, outgoing: list[list[Tensor]], incoming: list[list[Tensor]]) -> None:
         def sizes(by_rank: list[list[Tensor]]) -> list[int]:

@@ -84,6 +84,38 @@ evs_status evs_check_group(const evs_group *group) {
     return check_rule_options(group, rule);
 }
 
+static double without_overshoot(double value) {
+    return value < 0 && value > -0.01 ? -value : value;
+}
+
+/* A schedule may end just below zero, or take the momentum from Nesterov's form, and PyTorch goes
+ * on. Only such values are excused; the step uses them as they are. */
+static evs_status check_scheduled_group(const evs_group *group) {
+    EVS_REQUIRE_SIZE(group, "", EVS_GROUP_INIT);
+    evs_group excused = *group;
+    excused.lr.value = isfinite(group->lr.value) ? 0 : group->lr.value;
+    excused.weight_decay = without_overshoot(group->weight_decay);
+    excused.beta1 = without_overshoot(group->beta1);
+    excused.momentum = without_overshoot(group->momentum);
+    excused.dampening = without_overshoot(group->dampening);
+    excused.nesterov = group->nesterov && group->rule != EVS_SGD;
+    return evs_check_group(&excused);
+}
+
+bool evs_keeps_squares(const evs_optimizer *optimizer) {
+    bool any = false;
+    for (int64_t i = 0; i < optimizer->num_groups; i++)
+        any = any || count_moments(&optimizer->groups[i]) > 1;
+    return any;
+}
+
+bool evs_has_device_lr(const evs_optimizer *optimizer) {
+    bool any = false;
+    for (int64_t i = 0; i < optimizer->num_groups; i++)
+        any = any || optimizer->groups[i].lr.pointer;
+    return any;
+}
+
 /* The option that would call for another state, or NULL. */
 static const char *changed_state(const evs_group *before, const evs_group *after) {
     return before->rule != after->rule                     ? "rule"
@@ -100,7 +132,7 @@ evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
     EVS_REQUIRE(index >= 0 && index < optimizer->num_groups,
                 "index: is %" PRId64 ", but there are %" PRId64 " groups", index,
                 optimizer->num_groups);
-    EVS_TRY_AT(evs_check_group(group), "groups[%" PRId64 "].", index);
+    EVS_TRY_AT(check_scheduled_group(group), "groups[%" PRId64 "].", index);
     evs_group *current = &optimizer->groups[index];
     const char *changed = changed_state(current, group);
     EVS_REQUIRE(!changed,

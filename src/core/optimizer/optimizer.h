@@ -91,6 +91,8 @@ struct evs_optimizer {
 
 /* group.c */
 evs_status evs_check_group(const evs_group *group);
+bool evs_keeps_squares(const evs_optimizer *optimizer);
+bool evs_has_device_lr(const evs_optimizer *optimizer);
 
 /* entry.c */
 evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot);

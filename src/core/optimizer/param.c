@@ -69,7 +69,7 @@ evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_par
         EVS_HOST_ALLOC(entry->name, strlen(param->name) + 1);
         memcpy(entry->name, param->name, strlen(param->name));
     }
-    entry->id = param->id < 0 ? index : param->id;
+    entry->id = param->id < 0 ? 0 : param->id;
     EVS_TRY_AT(read_fields(optimizer, entry, param), "%s.", evs_path_of(optimizer, index, -1).text);
     EVS_TRY(evs_lend_state(optimizer, index, param->state, param->num_state, false));
     EVS_TRY(evs_lend_state(optimizer, index, param->outputs, param->num_outputs, true));

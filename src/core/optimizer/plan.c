@@ -116,6 +116,13 @@ static void add_scratch(const evs_optimizer *optimizer, evs_plan *plan, evs_tabl
     plan->fold.loss_scale_copy = evs_add_scratch(tables, 1, sizeof(float));
 }
 
+static double largest_grad(const evs_optimizer *optimizer) {
+    bool all_f64 = optimizer->num_params > 0;
+    for (int64_t i = 0; all_f64 && i < optimizer->num_params; i++)
+        all_f64 = optimizer->entries[i].dtypes[EVS_SLOT_WEIGHT] == EVS_F64;
+    return all_f64 ? DBL_MAX : FLT_MAX;
+}
+
 /* Hands each task the tables that it shares with the others. */
 static void connect_tasks(const evs_optimizer *optimizer, evs_plan *plan) {
     evs_prepare_task *prepare = &plan->prepare;
@@ -126,6 +133,8 @@ static void connect_tasks(const evs_optimizer *optimizer, evs_plan *plan) {
     prepare->groups = plan->bindings;
     prepare->grads = plan->sum.data = (void *const *)(prepare->groups + optimizer->num_groups);
     prepare->num_params = optimizer->num_params;
+    prepare->largest_grad = largest_grad(optimizer);
+    prepare->squares = evs_keeps_squares(optimizer);
     prepare->loss_scale = optimizer->loss_scale;
     memcpy(prepare->totals, optimizer->totals, sizeof prepare->totals);
     bool any = false;

@@ -32,10 +32,15 @@ static evs_status check_apart(const evs_optimizer *optimizer, const evs_region *
         const evs_tensor a =
             tensor ? *tensor : evs_slot_tensor(optimizer, region->param, region->slot);
         const evs_tensor b = evs_slot_tensor(optimizer, other->param, other->slot);
-        EVS_REQUIRE(!evs_overlap(&a, &b), "%s: overlaps %s, and the step writes %s",
+        const bool tied = region->slot == EVS_SLOT_WEIGHT && other->slot == EVS_SLOT_WEIGHT &&
+                          region->param >= 0 && other->param >= 0;
+        EVS_REQUIRE(!evs_overlap(&a, &b), "%s: overlaps %s, and the step writes %s%s",
                     evs_path_of(optimizer, region->param, region->slot).text,
                     evs_path_of(optimizer, other->param, other->slot).text,
-                    other->written && region->written ? "both" : "one of them");
+                    other->written && region->written ? "both" : "one of them",
+                    tied ? "; if they are tied, make them one parameter again and list it once, "
+                           "or else give each a copy of its own"
+                         : "");
     }
     return EVS_OK;
 }

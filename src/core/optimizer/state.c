@@ -46,7 +46,8 @@ static evs_status check_lent(const evs_entry *entry, int slot, bool output,
                              const evs_tensor *tensor, const evs_tensor *model) {
     if (slot == EVS_SLOT_STEP)
         return check_like(tensor, model, true,
-                          EVS_ONLY(model->dtype) | (output ? 0 : EVS_ONLY(EVS_I32)));
+                          EVS_ONLY(model->dtype) |
+                              (output ? 0 : EVS_ONLY(EVS_I32) | EVS_ONLY(EVS_F64)));
     if (slot >= EVS_SLOT_SCALES)
         return evs_check_scales(model->device, tensor, entry->count);
     EVS_TRY(check_like(tensor, model, false, EVS_ONLY(model->dtype)));

@@ -85,6 +85,7 @@ static evs_status apply(evs_optimizer *optimizer, const evs_step_options *option
         plan->prepare.options.grad_scale =
             (evs_scalar)EVS_DEVICE_SCALAR(plan->fold.loss_scale_copy, EVS_F32);
     plan->prepare.measured = optimizer->measured || options->sum_squares_given;
+    plan->prepare.groups_to_check = evs_has_device_lr(optimizer) ? optimizer->num_groups : 0;
     optimizer->measured = false;
     EVS_TRY(context->backend->prepare(context, &plan->prepare));
     for (int path = 0; path < EVS_PATHS; path++)

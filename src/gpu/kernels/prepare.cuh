@@ -12,14 +12,17 @@ static __global__ void __launch_bounds__(PREPARE_THREADS)
     prepare_kernel(EVS_ARGUMENT evs_prepare_task task) {
     let_next_start();
     const int64_t param = (int64_t{blockIdx.x} - 1) * PREPARE_THREADS + threadIdx.x;
-    if (param >= 0 && param < task.num_params) {
-        const evs_job job = task.jobs[param];
-        wait_for_previous();
-        prepare_turn(&task, decide_step(&task), param, &job);
-    } else if (param == -1) {
-        wait_for_previous();
-        record_step(&task, decide_step(&task));
-    }
+    const bool has_param = param >= 0 && param < task.num_params;
+    evs_job job;
+    if (has_param)
+        job = task.jobs[param];
+    wait_for_previous();
+    const bool bad_lr =
+        task.groups_to_check && __syncthreads_or(has_bad_lr(&task, threadIdx.x, PREPARE_THREADS));
+    if (has_param)
+        prepare_turn(&task, decide_step(&task, bad_lr), param, &job);
+    else if (param == -1)
+        record_step(&task, decide_step(&task, bad_lr));
 }
 
 evs_status evs_gpu_prepare(evs_context *context, const evs_prepare_task *task) {
