@@ -16,7 +16,7 @@ from evenstep.cli.bench.jobs import JOBS, Job
 from evenstep.cli.bench.steps import MAX_GRAD_NORM, make_parameters
 from evenstep.cli.bench.workloads import WORKLOADS, Workload
 
-PHASES = ("Step", "Save", "Load, fresh", "Load, live", "Load torch's f32, fresh")
+PHASES = ("Step", "Save", "Load, fresh", "Load, live", "Load its own", "Load torch's f32, fresh")
 
 
 def peak_bytes(action: Callable[[], object]) -> tuple[int, int]:
@@ -55,6 +55,7 @@ def measure(
     optimizer = evenstep.torch.AdamW(parameters, **options)
     yield peak_bytes(lambda: resume(saved))
     yield peak_bytes(lambda: resume(saved))
+    yield peak_bytes(lambda: resume(optimizer.state_dict()))
     optimizer = evenstep.torch.AdamW(parameters, **options)
     yield peak_bytes(lambda: resume(from_torch))
 

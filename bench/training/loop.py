@@ -1,6 +1,5 @@
 """One training run. On a GPU a step is the replay of a CUDA graph, which the host cannot slow."""
 
-import gc
 import math
 from collections.abc import Callable
 
@@ -65,7 +64,6 @@ def _capture(step: Callable[[], None]) -> Callable[[], None]:
 def train(
     corpus: Corpus, setting: Setting, arm: str, seed: int, steps: int, graph: bool
 ) -> list[Point]:
-    gc.collect()  # freeing the last run's memory during a capture would spoil it
     device = corpus.tokens.device
     torch.manual_seed(seed)
     model = GPT(corpus.size).to(device, torch.float32 if arm in F32_ARMS else torch.bfloat16)

@@ -1,9 +1,11 @@
 /* cuBLAS or hipBLAS, loaded at first use. We declare the few names that are needed, so that neither
  * building nor loading evenstep needs it. */
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "gpu/gpu.h"
+#include "gpu/vendor/find_function.h"
 
 #ifdef __HIPCC__
 #include "gpu/vendor/hipblas.h"
@@ -28,23 +30,17 @@ struct evs_gpu_blas {
                 long long stride_c, int batch, int compute, int algorithm);
 };
 
-template <typename Function>
-static bool find(void *library, const char *name, Function *function) {
-    *function = reinterpret_cast<Function>(dlsym(library, name));
-    return *function != nullptr;
-}
-
 /* The library is never closed: others in the process may be using it. */
 static evs_status find_functions(evs_gpu_blas *blas) {
     char name[32];
     EVS_TRY(name_blas_file(name, sizeof name));
     void *library = blas->library = dlopen(name, RTLD_NOW);
-    if (library && find(library, BLAS_CREATE, &blas->create) &&
-        find(library, BLAS_DESTROY, &blas->destroy) &&
-        find(library, BLAS_SET_MODE, &blas->set_mode) &&
-        find(library, BLAS_SET_STREAM, &blas->set_stream) &&
-        find(library, BLAS_STATUS_TEXT, &blas->status_text) &&
-        find(library, BLAS_GEMM, &blas->gemm))
+    if (library && find_function(library, BLAS_CREATE, &blas->create) &&
+        find_function(library, BLAS_DESTROY, &blas->destroy) &&
+        find_function(library, BLAS_SET_MODE, &blas->set_mode) &&
+        find_function(library, BLAS_SET_STREAM, &blas->set_stream) &&
+        find_function(library, BLAS_STATUS_TEXT, &blas->status_text) &&
+        find_function(library, BLAS_GEMM, &blas->gemm))
         return EVS_OK;
     return EVS_FAIL(EVS_UNAVAILABLE,
                     "a matrix product on the GPU needs " BLAS_NAME
@@ -59,11 +55,38 @@ static evs_status blas_status(const evs_gpu_blas *blas, int status) {
                     BLAS_NAME " failed: %s", blas->status_text(status));
 }
 
+/* Destroying a handle waits for the whole device, which ends any thread's capture of a graph. So
+ * it is kept for the next context. */
+static struct spare_handle {
+    void *handle;
+    int device;
+    uint64_t generation;
+} spares[1024];
+static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Puts a handle in an empty place, or takes one of this device out. Returns what was there. */
+static void *exchange_spare(void *handle, int device) {
+    const spare_handle own = {handle, device, device_generation()};
+    pthread_mutex_lock(&spares_lock);
+    for (spare_handle &spare : spares) {
+        const bool fits = spare.device == device && spare.generation == own.generation;
+        if (handle ? !spare.handle : spare.handle && fits) {
+            handle = spare.handle;
+            spare = own;
+            break;
+        }
+    }
+    pthread_mutex_unlock(&spares_lock);
+    return handle;
+}
+
 static evs_status start(evs_context *context, evs_gpu_blas *blas) {
     const device_scope scope(context);
     const relaxed_capture allowed;
     EVS_TRY(find_functions(blas));
-    EVS_TRY(blas_status(blas, blas->create(&blas->handle)));
+    blas->handle = exchange_spare(nullptr, context->device.index);
+    EVS_TRY(blas_status(blas, blas->handle ? blas->set_stream(blas->handle, nullptr)
+                                           : blas->create(&blas->handle)));
     EVS_TRY(blas_status(blas, blas->set_mode(blas->handle, BLAS_MODE)));
     describe_blas(blas->library, blas->handle, context->blas, sizeof context->blas);
     return EVS_OK;
@@ -82,8 +105,8 @@ void evs_gpu_close_blas(evs_context *context) {
     evs_gpu *gpu = gpu_of(context);
     if (gpu->blas && gpu->blas->handle) {
         const device_scope scope(context);
-        const relaxed_capture allowed;
-        gpu->blas->destroy(gpu->blas->handle);
+        if (void *unplaced = exchange_spare(gpu->blas->handle, context->device.index))
+            gpu->blas->destroy(unplaced);
     }
     free(gpu->blas);
     gpu->blas = nullptr;

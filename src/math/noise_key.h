@@ -5,10 +5,10 @@
 
 #include "math/portable.h"
 
-/* Element i gets its noise from its gradient and start + i stride, modulo 2^32. */
-typedef struct evs_noise_key {
-    uint32_t start, stride;
-} evs_noise_key;
+/* Element i gets its noise from its gradient and key + i EVS_NOISE_STRIDE, modulo 2^32. */
+typedef uint32_t evs_noise_key;
+
+#define EVS_NOISE_STRIDE 0xbb67ae85U
 
 /* One output of SplitMix64 (Steele, Lea and Flood, 2014). */
 EVS_INLINE uint64_t scramble(uint64_t x) {
@@ -20,9 +20,7 @@ EVS_INLINE uint64_t scramble(uint64_t x) {
 
 EVS_INLINE evs_noise_key noise_key(uint64_t seed, int64_t id, int64_t t, int64_t offset) {
     const uint64_t hash = scramble(scramble(scramble(seed) + (uint64_t)id) + (uint64_t)t);
-    const uint32_t stride = (uint32_t)(hash >> 32) | 1;
-    const evs_noise_key key = {(uint32_t)hash + (uint32_t)offset * stride, stride};
-    return key;
+    return (uint32_t)hash + (uint32_t)offset * EVS_NOISE_STRIDE;
 }
 
 #endif

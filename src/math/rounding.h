@@ -14,9 +14,10 @@ typedef enum evs_noise_use { NOISE_WEIGHT, NOISE_FIRST_MOMENT, NOISE_SQUARES } e
  * makes them uniform and independent. Where a count starts again the key repeats, and the gradient
  * tells the steps apart. A wide product spreads each of its bits, the sign too, over the word. */
 EVS_INLINE vbits mix_noise(evs_noise_key key, int64_t index, vreal gradient) {
-    const vbits counter = vlane_numbers() * key.stride + (key.start + (uint32_t)index * key.stride);
+    const uint32_t first = key + (uint32_t)index * EVS_NOISE_STRIDE;
+    const vbits counter = vbits_of(gradient) + first + vlane_numbers() * EVS_NOISE_STRIDE;
     vbits high;
-    const vbits low = vmul_wide(counter + vbits_of(gradient), 0xd2511f53U, &high);
+    const vbits low = vmul_wide(counter, 0xd2511f53U, &high);
     return low ^ high;
 }
 

@@ -1,5 +1,6 @@
 """The storage formats on a GPU: the CPU's bits, graphs, and peak memory."""
 
+import contextlib
 import gc
 
 import pytest
@@ -17,7 +18,7 @@ from formats import (
 )
 from oracles import every_elementwise_rule
 from streams import assert_host_never_waits
-from training import assert_same_training, gradient, params_of, step_counts, train
+from training import assert_identical, assert_same_training, gradient, params_of, step_counts, train
 
 from evenstep.torch import SGD, AdamW, Lion, Muon
 
@@ -120,6 +121,26 @@ def test_peak_memory_of_a_load_beside_the_checkpoint(form, place, source):
     checkpoint = large_optimizer(source, place).state_dict()
     meter = Meter()
     optimizer = large_optimizer(form, "cuda")
+    optimizer.state.clear()
     optimizer.load_state_dict(checkpoint)
     optimizer.step()
+    optimizer.load_state_dict(optimizer.state_dict())
     assert meter.peak_bytes_a_parameter() == pytest.approx(ADVISED[form], rel=0.02)
+
+
+def test_a_load_succeeds_where_only_one_state_fits():
+    form = bf16("split16", "f32")
+    checkpoint = large_optimizer(form, "cpu").state_dict()
+    checkpoint["state"][0]["step"].fill_(7)
+    optimizer = large_optimizer(form, "cuda")
+    torch.cuda.empty_cache()
+    limit, ballast = torch.cuda.memory_reserved() + 2**22, []
+    torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info()[1])
+    try:
+        with contextlib.suppress(torch.OutOfMemoryError):
+            while True:
+                ballast.append(torch.empty(LARGE_SHAPE, dtype=torch.int16, device="cuda"))
+        optimizer.load_state_dict(checkpoint)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert_identical(optimizer.state_dict()["state"], checkpoint["state"])

@@ -34,7 +34,7 @@ from training import (
     train,
 )
 
-from evenstep.torch import SGD, AdamW, Muon, muon_groups
+from evenstep.torch import SGD, AdamW, Lion, Muon, muon_groups
 
 
 def zero(params, form=F32, rule=AdamW, **options):
@@ -109,15 +109,9 @@ def test_zero_resumes_exactly(world, rule):
     for form in [F32, *ADVISED]:
         first = zero(new_params(world.device, form.dtype, shapes), form, rule, max_grad_norm=1)
         train(first)
-        first.consolidate_state_dict()
-        # On a GPU, ZeRO's copies to the host may still be under way.
-        if world.device == "cuda":
-            torch.cuda.synchronize()
-        sent = [first.state_dict() if world.rank == 0 else None]
-        dist.broadcast_object_list(sent)
         params = [torch.nn.Parameter(param.detach().clone()) for param in params_of(first)]
         second = zero(params, form, rule, max_grad_norm=1)
-        second.load_state_dict(copy.deepcopy(sent[0]))
+        second.load_state_dict(consolidated(world, first))
         train(first, second, steps=[3, 4])
         assert_identical(local_snapshot(second.optim), local_snapshot(first.optim))
         assert_identical(weights_of(second), weights_of(first))
@@ -139,3 +133,58 @@ def test_fsdp1_steps_but_refuses_a_clip_and_muon(world, original):
         optimizer_for(each, rule=SGD).step()
     with FullyShardedDataParallel.summon_full_params(model):
         assert_near(list(model.parameters()), list(plain.parameters()))
+
+
+@on_ranks(2)
+@pytest.mark.parametrize("options", [{}, {"max_grad_norm": 1}], ids=str)
+def test_a_limit_that_zero_would_not_pass_on_is_refused(world, options):
+    optimizer = zero(new_params(world.device), **options)
+    train(optimizer)
+    for holder in (optimizer.param_groups[0], vars(optimizer)):
+        holder["max_grad_norm"] = 0.1
+        with pytest.raises(ValueError, match=r"max_grad_norm: .*attribute optim"):
+            optimizer.step()
+        optimizer.optim.max_grad_norm = 0.1
+        train(optimizer)
+        optimizer.optim.max_grad_norm = 2
+
+
+def consolidated(world, optimizer):
+    optimizer.consolidate_state_dict()
+    if world.device == "cuda":  # ZeRO's copies to the host may still be under way
+        torch.cuda.synchronize()
+    sent = [optimizer.state_dict() if world.rank == 0 else None]
+    dist.broadcast_object_list(sent)
+    return copy.deepcopy(sent[0])
+
+
+@on_ranks(2)
+def test_zeros_checkpoint_brings_no_limit_and_no_other_rule(world):
+    first, second = (zero(new_params(world.device), max_grad_norm=limit) for limit in (1, 2))
+    train(first)
+    second.load_state_dict(consolidated(world, first))
+    train(second)
+    assert second.optim.max_grad_norm == second.param_groups[0]["max_grad_norm"] == 2
+    with pytest.raises(ValueError, match="another algorithm"):
+        zero(new_params(world.device), rule=Lion).load_state_dict(consolidated(world, first))
+
+
+@on_ranks(2)
+def test_where_the_ranks_of_a_wrapper_cannot_be_told_the_clip_is_refused(world):
+    class OSS:
+        def __init__(self, **options):
+            self.optim = AdamW(new_params(world.device), max_grad_norm=1, **options)
+
+    with pytest.raises(ValueError, match=r"OSS doesn't tell.*norm_process_group"):
+        train(OSS().optim)
+    train(OSS(norm_process_group=dist.group.WORLD).optim)
+    a_later_zero = {"__name__": ZeroRedundancyOptimizer.__module__}
+    with pytest.raises(ValueError, match=r"ZeroRedundancyOptimizer: .*norm_process_group"):
+        eval("lambda make, params: make(params)", a_later_zero)(AdamW, new_params())
+
+
+@on_ranks(2)
+def test_an_optimizer_made_in_zeros_closure_is_not_taken_for_zeros(world):
+    made = []
+    zero(new_params(world.device)).step(lambda: made.append(AdamW(new_params())))
+    assert made[0].norm_process_group is None

@@ -1,5 +1,6 @@
 """torch.distributed.checkpoint, from one number of ranks to another."""
 
+import copy
 import math
 
 import pytest
@@ -191,3 +192,51 @@ def test_state_that_is_cut_otherwise_is_cut_anew(world):
     assert_is_part(columns, plain)
     with pytest.raises(ValueError, match="its state has DTensors"):
         AdamW(params_of(plain), **settings_for(AdamW)).load_state_dict(rows.state_dict())
+
+
+def addresses(optimizer):
+    return [local(each).data_ptr() for state in optimizer.state.values() for each in state.values()]
+
+
+@on_ranks(2)
+def test_every_shard_is_live_and_none_is_copied(world, tmp_path):
+    for form in ADVISED:
+        first, plain = row_twins(world, form, AdamW)
+        second, _ = row_twins(world, form, AdamW)
+        train_both(first, plain)
+        if world.device == "cpu":  # it needs a backend for the CPU
+            dcp.async_save(get(first), checkpoint_id=tmp_path / str(form)).result()
+        else:
+            dcp.save(get(first), checkpoint_id=tmp_path / str(form))
+        target = get(second)
+        before = addresses(second)
+        dcp.load(target, checkpoint_id=tmp_path / str(form))
+        train_both(second, plain, [2])
+        assert_is_part(second, plain)
+        put(second, target)
+        assert addresses(second) == before
+        assert_is_part(second, plain)
+
+
+@on_ranks(2)
+def test_i16_shards_pass_through_files_and_copies_and_can_still_be_gathered(world):
+    sharded, plain = row_twins(world, SMALL._replace(weights="split16"), AdamW)
+    train_both(sharded, plain)
+    for checkpoint in (saved(sharded), copy.deepcopy(sharded.state_dict())):
+        for key in ("remainder", "exp_avg_scales"):
+            whole = checkpoint["state"][0][key].full_tensor()
+            assert_identical(whole, saved(plain)["state"][0][key].int())
+        sharded.load_state_dict(checkpoint)
+        assert_is_part(sharded, plain)
+
+
+@on_ranks(2)
+def test_a_write_to_a_portable_shard_stops_the_step(world):
+    sharded, plain = row_twins(world, SMALL, AdamW)
+    train_both(sharded, plain)
+    for write in (torch.Tensor.zero_, lambda moment: moment.to_local().zero_()):
+        checkpoint = sharded.state_dict(portable=True)
+        write(checkpoint["state"][0]["exp_avg"])
+        with pytest.raises(RuntimeError, match="portable"):
+            sharded.step()
+        sharded.load_state_dict(checkpoint)

@@ -147,3 +147,29 @@ def test_the_ranks_divide_the_matrices(world):
         dist.all_gather_object(everyones, owned)
         assert len(owned) == 8 // world.size
         assert len({name for each in everyones for name in each}) == 8
+
+
+@on_ranks(3, gpu=False)
+@pytest.mark.parametrize("options", [{}, {"max_grad_norm": 1}], ids=str)
+def test_a_gradient_that_only_some_ranks_lack_counts_as_zeros_there(world, options):
+    sharded, plain = twins(world, [(line(world), ROWS)], rule=Muon, **options)
+    for step in range(3):
+        give_grads(sharded, plain, step)
+        params_of(plain)[0].grad.chunk(world.size)[step].zero_()
+        if world.rank == step:
+            params_of(sharded)[0].grad = None
+        sharded.step()
+        plain.step()
+        assert_is_part(sharded, plain, assert_near)
+
+
+@on_ranks(2)
+def test_ranks_may_list_named_matrices_in_any_order(world):
+    sharded, plain = twins(world, [(line(world), ROWS)], rule=Muon, shapes=3 * [(4, 6)])
+    named = list(zip("abc", params_of(sharded), strict=True))
+    optimizer = Muon(named[:: -1 if world.rank else 1], **sharded.defaults)
+    give_grads(sharded, plain)
+    optimizer.step()
+    plain.step()
+    sharded.state = optimizer.state
+    assert_is_part(sharded, plain)

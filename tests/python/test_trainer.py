@@ -278,3 +278,15 @@ def test_a_second_trainer_brings_its_own_limit(limit):
     for each in (1, limit):
         trained(Trainer, model=model, given={"optimizers": (optimizer, None)}, max_grad_norm=each)
     assert optimizer.max_grad_norm == (limit or None)
+
+
+@pytest.mark.parametrize("precision", ["no", "fp16"])
+def test_skips_between_the_logs_are_counted_and_the_first_warns(device, precision):
+    trainer = new_trainer(Trainer, device, precision, max_steps=20, logging_steps=10)
+    for backward_pass in (3, 4, 15):
+        overflow_once(trainer.model, backward_pass)
+    with pytest.warns(RuntimeWarning, match=r"skipped a step by step [4-6],") as caught:
+        trainer.train()
+    assert sum("skipped" in str(each.message) for each in caught) == 1
+    assert all(map(math.isfinite, logged(trainer, "loss") + logged(trainer, "grad_norm")))
+    assert logged(trainer, "skipped_steps") == [2, 3, 3]

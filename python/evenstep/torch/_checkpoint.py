@@ -13,12 +13,14 @@ from evenstep.torch._matching import has_names
 from evenstep.torch._members import named_params
 from evenstep.torch._plain import plain
 from evenstep.torch._precision import split_format
-from evenstep.torch._types import Group, Hyper, State
+from evenstep.torch._types import Group, Hyper, Rule, State
 
 # torch's SGD and Muon would start a missing buffer afresh. On this they fail. It is no
 # string, since torch.distributed.checkpoint cannot flatten those.
 _NO_BUFFER = {"in 8-bit codes; for torch's optimizers, save state_dict(portable=True)": 0}
 _BUFFER_KEYS = {"step", "code_order", *(f"momentum_buffer{e}" for e in MOMENT_ENDINGS)}
+_FIRST_MOMENT_KEYS = {key + e for key in ("exp_avg", "momentum_buffer") for e in MOMENT_ENDINGS}
+_MAXIMUM_KEYS = [f"max_exp_avg_sq{ending}" for ending in MOMENT_ENDINGS]
 
 
 def _without_codes(state: State, param: Tensor, name: str, copies: Copies) -> State:
@@ -37,19 +39,38 @@ def _without_codes(state: State, param: Tensor, name: str, copies: Copies) -> St
     return {key: value for key, value in state.items() if key not in dropped} | made
 
 
-def _export_state(live: State, param: Tensor, name: str, copies: Copies | None) -> State:
+def _complete(live: State, hyper: Hyper, name: str) -> None:
+    """Adds what the next step would add after an edit, so that the dict loads, and stays live."""
+    if isinstance(live.get("momentum_buffer"), Tensor):
+        live.setdefault("step", 1)
+    if "step" not in live:
+        return
+    if not (isinstance(live["step"], Tensor) and live["step"].dtype == torch.float64):
+        _state.check_count(live["step"], f"{name}: its step")
+        moments = (value for key, value in live.items() if key in _FIRST_MOMENT_KEYS)
+        device = next((each.device for each in moments if isinstance(each, Tensor)), "cpu")
+        live["step"] = _convert.new_count(live["step"], device)
+    state = _state.without_replaced_codes(live)
+    if hyper.amsgrad and not any(torch.is_tensor(state.get(key)) for key in _MAXIMUM_KEYS):
+        for key in _MAXIMUM_KEYS:
+            live.pop(key, None)
+            if isinstance(squares := state.get(key.removeprefix("max_")), Tensor):
+                live[key] = torch.zeros_like(squares)
+
+
+def _export_state(
+    live: State, param: Tensor, hyper: Hyper, name: str, copies: Copies | None
+) -> State:
+    _complete(live, hyper, name)
     if "step" not in live:
         return dict(live)
-    if not (isinstance(live["step"], Tensor) and live["step"].is_floating_point()):
-        _state.check_count(live["step"], f"{name}: its step")
-        live["step"] = _convert.new_count(live["step"], "cpu")  # torch's foreach needs a float
     state = _state.without_replaced_codes(live)
     if copies is not None:
         state = _without_codes(state, param, name, copies)
     if "momentum_buffer_codes" in state:
         state["momentum_buffer"] = dict(_NO_BUFFER)
     # torch's SGD knows its first step, which is undamped, by the lack of a buffer.
-    if "momentum_buffer" in state and state["step"] == 0:
+    if hyper.rule == Rule.SGD and "momentum_buffer" in state and state["step"] == 0:
         return {key: value for key, value in state.items() if key not in _BUFFER_KEYS}
     return state
 
@@ -81,8 +102,8 @@ def export(
 ) -> dict[str, Any]:
     """Its tensors are the optimizer's own. With `copies`, codes are decoded, and noted there."""
     states = {
-        key: _export_state(live[param], param, name, copies)
-        for key, (_, param, name) in enumerate(named_params(groups))
+        key: _export_state(live[param], param, hypers[index], name, copies)
+        for key, (index, param, name) in enumerate(named_params(groups))
         if param in live
     }
     keys = itertools.count()

@@ -95,7 +95,7 @@ _TELLING_KEYS = {
     "Prodigy or D-Adaptation": ["s p0", "d s", "d0", "d_coef", "d_max"],
     "AdEMAMix": ["exp_avg_slow", "exp_avg_fast", "m1_m2", "beta3", "t_beta3", "beta3_warmup"],
     "Schedule-Free": ["weight_lr_power", "z train_mode"],
-    "Adafactor or CAME": ["row_var", "exp_avg_sq_row", "relative_step", "variance eps d"],
+    "Adafactor or CAME": ["row_var", "exp_avg_sq_row", "relative_step", "beta2_decay"],
     "Adamax": ["exp_inf"],
     "AdaBelief": ["exp_avg_var"],
     "Adan": ["exp_avg_diff"],

@@ -26,6 +26,6 @@ def write(
     state = states.get(param, {})
     if state or storage.weights in _formats.EXTRAS:
         _state.check(state, param, storage, name, loading=False)
-        state = states[param] = _state.conform(state, param, storage, offload=offload)
+        state = states[param] = _state.conform_at_rest(state, param, storage, offload=offload)
     parts = _state.local_state(state, param, _formats.EXTRA_KEYS)
     _convert.write_full_weight(parts, _shards.local(param), _shards.part_of(value, param))

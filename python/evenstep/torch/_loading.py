@@ -102,6 +102,10 @@ def _check_state(
     known = storage.moment_names + storage.idle_names
     if not named and (foreign := [key for key in _moments_in(state) if key not in known]):
         raise ValueError(f"state_dict: is of another algorithm: {name} has {foreign}")
+    # Momentum was switched on after the last step. The dict names its rule, so the other keys are
+    # a wrapper's, not another algorithm's.
+    if named and not any(str(key).startswith(_MOMENTS) for key in state):
+        storage = _state.at_rest(state, storage)
     _state.check(state, param, storage, f"state_dict: {name}", loading=True)
 
 

@@ -76,7 +76,7 @@ def enlist(
         except (TypeError, ValueError):
             if is_needed:  # any other is judged when it has a gradient again
                 raise
-        if storage is None:
+        if storage is None or (not is_needed and _state.lacks_buffer(old, storage)):
             idle.append(param)
             continue
         losses[name] = _precision.weight_loss(old, param, storage, {})

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from evenstep.torch._device_plan import DevicePlan
 from evenstep.torch._formats import MOMENT_FORMATS, WEIGHT_FORMATS, memory_order
+from evenstep.torch._pinned import release_after
 from evenstep.torch._types import Hyper, Member, Rule, StepOptions
 
 _SLOTS = 4
@@ -71,6 +72,7 @@ class _Staging:
             )
             for k in range(min(_SLOTS, len(spans)))
         ]
+        release_after(self, slots)
         self.views = [
             view
             for index, span in enumerate(spans)
@@ -120,7 +122,8 @@ class OffloadPlan:
 
         self._spans = list(_split(members))
         dtypes = [weight.dtype for weight in self._weights]
-        self._mirrors = _Staging(self._weights, dtypes, self._spans).views
+        self._mirrored = _Staging(self._weights, dtypes, self._spans)
+        self._mirrors = self._mirrored.views
         self._staged = _Staging(self._weights, dtypes, self._spans)
         self._buckets = [
             _Bucket(

@@ -245,7 +245,7 @@ class Optimizer(torch.optim.Optimizer):
         options = self._step_options()
         inputs = (self.param_groups, hypers, self.state, options)
         if self._plans is None or not self._plans.step(*inputs):
-            self._plans = self._plan(hypers)
+            self._plans = self._plan(hypers, options)
             if not self._plans.step(*inputs):
                 raise RuntimeError("the parameters or the state changed during the step")
         if self._plans.on_gpu and torch.cuda.is_current_stream_capturing():
@@ -262,13 +262,15 @@ class Optimizer(torch.optim.Optimizer):
             found_inf = own_flag if found_inf is None else found_inf + abs(own_flag * 1.0)
         return StepOptions(settings.max_grad_norm, settings.skip_nonfinite, scale, found_inf)
 
-    def _plan(self, hypers: list[Hyper]) -> Plans:
+    def _plan(self, hypers: list[Hyper], options: StepOptions) -> Plans:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
             raise RuntimeError("run one warm-up step before capturing the step in a CUDA graph")
         self._plans = None  # its workspace goes before the next one's comes
         # State must outlive an inference_mode around the first step.
         with torch.inference_mode(False):
-            return Plans(self.param_groups, hypers, self.state, self._totals, self._settings)
+            return Plans(
+                self.param_groups, hypers, self.state, self._totals, self._settings, options
+            )
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def state_dict(self, *, portable: bool = False) -> dict[str, Any]:

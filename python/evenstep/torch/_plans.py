@@ -87,6 +87,7 @@ class Plans:
         state: dict[Tensor, State],
         totals: Totals,
         settings: Settings,
+        options: StepOptions,
     ) -> None:
         for group in groups:
             _formats.check_options(group)
@@ -105,6 +106,7 @@ class Plans:
         ]
         self._cut_matrices = _plan_cut_matrices(hypers, enlisted, settings)
         self.on_gpu = self._parts[0].sum_squares.is_cuda
+        self._bind(hypers, options)  # a step that is refused must leave the state as it was
 
         with uninterrupted():
             totals.adopt(sets)

@@ -5,7 +5,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from evenstep.torch import _convert
+from evenstep.torch import _convert, _state
 from evenstep.torch._formats import Storage, float_dtype
 from evenstep.torch._types import Group, State
 
@@ -44,6 +44,12 @@ def moment_loss(state: State, param: Tensor, storage: Storage, saved: Group) -> 
     if saved.get("moments") == "int8" and storage.moments != "f32":
         return None  # even as the floats of a portable dict, they have no more digits
     coded = storage.moments == "int8"
+    # From a flattened dict, torch.distributed.checkpoint takes only the keys that it finds here.
+    if coded and "moments" in saved and "step" in state and _state.lacks_buffer(state, storage):
+        return (
+            "has no momentum_buffer, so that starts afresh. If it was saved with one, load it with "
+            f"moments={saved['moments']!r}, and then change that"
+        )
     kept = _CODE_EPS if coded else torch.finfo(float_dtype(param, storage.moments)).eps
     dtypes = [state[key].dtype for key in storage.moment_names if torch.is_tensor(state.get(key))]
     if saved.get("moments") == "f32" and storage.moment_names:

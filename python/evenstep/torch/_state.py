@@ -103,6 +103,17 @@ def has_begun(state: State, storage: Storage) -> bool:
     return any(_has(state, key) for key in ("step", *EXTRA_KEYS, *moments))
 
 
+def lacks_buffer(state: State, storage: Storage) -> bool:
+    return storage.moment_names == ("momentum_buffer",) and not _has(state, "momentum_buffer")
+
+
+def at_rest(state: State, storage: Storage) -> Storage:
+    """A missing buffer is idle until a gradient comes. Made earlier, it would bring a count of 0,
+    at which SGD discards a buffer that the user has set meanwhile."""
+    idle = storage._replace(moment_names=(), idle_names=storage.moment_names)
+    return idle if lacks_buffer(state, storage) else storage
+
+
 def used_keys(state: State, storage: Storage) -> set[str]:
     """Of a conformed state."""
     moments = _kept_moments(state, storage)
@@ -258,3 +269,11 @@ def conform(
         key: _as_part_of(param, key, _pinned(part) if to_host else part, state.get(key))
         for key, part in result.items()
     }
+
+
+def conform_at_rest(state: State, param: Tensor, storage: Storage, **options: Any) -> State:
+    """For a load or an edit, which must not begin what only a first step can."""
+    result = conform(state, param, at_rest(state, storage), **options)
+    if lacks_buffer(state, storage) and "step" not in state:
+        del result["step"]
+    return result

@@ -60,7 +60,7 @@ def _build(loaded: Loaded, own: set[object], offload: bool) -> dict[Any, Any]:
     for param, (saved, storage) in loaded.states.items():
         state = dict(saved)
         if storage:
-            state = _state.conform(saved, param, storage, may_share=claim, offload=offload)
+            state = _state.conform_at_rest(saved, param, storage, may_share=claim, offload=offload)
         for key in state.keys() - (_state.used_keys(state, storage) if storage else ()):
             if isinstance(value := state[key], Tensor) and not claim(_shards.local(value)):
                 device = value.device if param.is_meta else param.device

@@ -6,6 +6,8 @@ import warnings
 import torch
 from torch import Tensor
 
+from evenstep.torch._pinned import release_after
+
 _LOOK_EVERY = 10
 # A loss scale that backs off by halves crosses all of f16's range in fewer.
 _WORRYING_STREAK = 50
@@ -37,10 +39,13 @@ class Totals:
     def adopt(self, sets: dict[torch.device, dict[str, Tensor]]) -> None:
         self._sets = sets
         self.main = next(iter(sets.values()))
-        self._seen = {}
-        if self.main["skip_streak"].is_cuda:
-            for name in ("skip_streak", "skipped_steps"):
-                self._seen[name] = torch.zeros((), dtype=torch.int64, device="cpu", pin_memory=True)
+        if not self.main["skip_streak"].is_cuda:
+            self._seen = {}
+        elif not self._seen:
+            names = ("skip_streak", "skipped_steps")
+            pinned = torch.zeros(len(names), dtype=torch.int64, device="cpu", pin_memory=True)
+            self._seen = dict(zip(names, pinned, strict=True))
+            release_after(self, pinned)
 
     def recent(self, name: str) -> int:
         """A count. On a GPU it is the copy that an earlier call queued, so that nothing waits."""
