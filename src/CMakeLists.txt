@@ -12,20 +12,20 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false>")
 
 add_library(evs_objects OBJECT
-  core/compare.c core/context.c core/convert.c core/error.c core/fill.c core/matmul.c core/memory.c
+  core/compare.c core/context.c core/convert.c base/error.c core/fill.c core/matmul.c core/memory.c
   core/norm.c core/order.c core/overlap.c core/random.c core/report.c core/scratch.c core/tables.c
   core/tensor.c
-  core/optimizer/create.c core/optimizer/entry.c core/optimizer/format.c core/optimizer/grad.c
-  core/optimizer/group.c core/optimizer/matrix_plan.c core/optimizer/matrix_shapes.c
-  core/optimizer/matrix_step.c core/optimizer/newton_schulz.c core/optimizer/param.c
-  core/optimizer/plan.c core/optimizer/regions.c core/optimizer/state.c core/optimizer/step.c
+  core/optimizer/create.c core/optimizer/slots.c core/optimizer/schema.c core/optimizer/grad.c
+  core/optimizer/options.c core/optimizer/muon/batches.c core/optimizer/muon/shapes.c
+  core/optimizer/muon/step.c core/optimizer/muon/newton_schulz.c core/optimizer/param.c
+  core/optimizer/step_tables.c core/optimizer/regions.c core/optimizer/state.c core/optimizer/step.c
   cpu/backend.c cpu/blas.c cpu/isa.c cpu/matmul.c cpu/processor.c cpu/threads.c)
 target_link_libraries(evs_objects PRIVATE OpenMP::OpenMP_C)
 set(objects $<TARGET_OBJECTS:evs_objects>)
 set(system_libraries OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 
 # The core reads the rules' traits, which stand beside their arithmetic.
-set_source_files_properties(core/optimizer/entry.c core/optimizer/format.c core/optimizer/group.c
+set_source_files_properties(core/optimizer/slots.c core/optimizer/schema.c core/optimizer/options.c
   PROPERTIES COMPILE_DEFINITIONS "EVS_REAL_BITS=32;EVS_SIMD_HEADER=\"simd/scalar.h\"")
 
 function(add_instruction_set isa)

@@ -1,16 +1,16 @@
 /* evs_compare: from tensors to a task, and from its findings to a report. */
 #include <stdlib.h>
 
-#include "core/backend.h"
-#include "core/error.h"
-#include "core/float_env.h"
+#include "base/element.h"
+#include "base/error.h"
+#include "base/float_env.h"
 #include "core/order.h"
 #include "core/overlap.h"
 #include "core/report.h"
 #include "core/scratch.h"
 #include "core/tables.h"
 #include "core/tensor.h"
-#include "math/element.h"
+#include "tasks/backend.h"
 
 static evs_status check_mask(const evs_context *context, const evs_tensor *mask,
                              const evs_tensor *actual, const evs_tensor *expected) {

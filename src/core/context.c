@@ -1,9 +1,9 @@
 /* Devices and contexts. */
 #include <stdlib.h>
 
-#include "core/backend.h"
-#include "core/error.h"
+#include "base/error.h"
 #include "core/scratch.h"
+#include "tasks/backend.h"
 
 const char *evs_version(void) {
     return EVS_VERSION;

@@ -1,8 +1,8 @@
-#include "core/backend.h"
-#include "core/error.h"
+#include "base/error.h"
 #include "core/order.h"
 #include "core/overlap.h"
 #include "core/storage.h"
+#include "tasks/backend.h"
 
 static bool holds_codes(const evs_storage *storage) {
     return evs_is(storage->values.dtype, EVS_CODES);

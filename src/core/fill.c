@@ -1,10 +1,10 @@
-#include "core/backend.h"
-#include "core/error.h"
-#include "core/float_env.h"
+#include "base/error.h"
+#include "base/float_env.h"
+#include "base/floats.h"
 #include "core/order.h"
 #include "core/overlap.h"
 #include "core/tensor.h"
-#include "math/floats.h"
+#include "tasks/backend.h"
 
 static evs_status encode_integer(double value, evs_dtype dtype, uint64_t *bits) {
     const bool is_signed = evs_is(dtype, EVS_SIGNED);

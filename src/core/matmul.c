@@ -2,10 +2,10 @@
 #include <inttypes.h>
 #include <limits.h>
 
-#include "core/backend.h"
-#include "core/error.h"
+#include "base/error.h"
 #include "core/overlap.h"
 #include "core/tensor.h"
+#include "tasks/backend.h"
 
 /* A tensor as the product sees it, after any transpose. */
 typedef struct operand {

@@ -1,7 +1,7 @@
 /* Allocation and copies on a context's device. */
-#include "core/backend.h"
-#include "core/error.h"
+#include "base/error.h"
 #include "core/tensor.h"
+#include "tasks/backend.h"
 
 evs_status evs_alloc(evs_context *context, size_t bytes, void **memory) {
     EVS_REQUIRE_POINTER(context);

@@ -2,13 +2,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/backend.h"
-#include "core/error.h"
+#include "base/error.h"
 #include "core/order.h"
 #include "core/overlap.h"
 #include "core/scratch.h"
 #include "core/tables.h"
 #include "core/tensor.h"
+#include "tasks/backend.h"
 
 typedef struct request {
     const evs_tensor *tensors;

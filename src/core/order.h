@@ -2,7 +2,7 @@
 #ifndef EVS_CORE_ORDER_H
 #define EVS_CORE_ORDER_H
 
-#include "math/layout.h"
+#include "tasks/layout.h"
 
 /* Dimensions from the innermost outward. */
 typedef struct evs_order {

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "core/tensor.h"
 
 enum { MAX_TERMS = 2 * EVS_MAX_DIMS + 1, MAX_TRIES = 1 << 20 };

@@ -1,12 +1,12 @@
 #include <inttypes.h>
 
-#include "core/backend.h"
-#include "core/error.h"
-#include "core/float_env.h"
+#include "base/error.h"
+#include "base/float_env.h"
+#include "base/floats.h"
 #include "core/order.h"
 #include "core/overlap.h"
 #include "core/tensor.h"
-#include "math/floats.h"
+#include "tasks/backend.h"
 
 static double largest_finite(evs_dtype dtype) {
     return float_at_rank(float_rank(INFINITY, dtype) - 1, dtype);

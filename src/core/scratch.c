@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "core/backend.h"
-#include "core/error.h"
+#include "base/error.h"
+#include "tasks/backend.h"
 
 struct evs_scratch {
     struct evs_scratch *earlier; /* kept, because a graph may still replay on it */

@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "core/order.h"
 #include "core/tensor.h"
 

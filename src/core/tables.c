@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/backend.h"
-#include "core/error.h"
-#include "math/sum_task.h"
+#include "base/error.h"
+#include "tasks/backend.h"
+#include "tasks/sum_task.h"
 
 void *evs_add_scratch(evs_tables *tables, int64_t count, size_t size) {
     void *device = tables->device ? tables->device + tables->bytes : NULL;

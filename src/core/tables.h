@@ -5,7 +5,7 @@
 #ifndef EVS_CORE_TABLES_H
 #define EVS_CORE_TABLES_H
 
-#include "math/layout.h"
+#include "tasks/layout.h"
 
 typedef struct evs_tables {
     char *host, *device; /* NULL while sizing */

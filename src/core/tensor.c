@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "core/error.h"
+#include "base/error.h"
 
 static const struct {
     const char *name;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "cpu/cpu.h"
 
 static evs_status count_devices(int32_t *count) {
@@ -92,16 +92,17 @@ static evs_status prepare(evs_context *context, const evs_prepare_task *task) {
     return run_once(context, isa_of(context)->f64->prepare, task);
 }
 
-static int64_t update_tile(evs_path path, int64_t elements) {
-    (void)path;
+static int64_t update_tile(evs_variant variant, int64_t elements) {
+    (void)variant;
     (void)elements;
     return EVS_CPU_TILE;
 }
 
 static evs_status update(evs_context *context, const evs_update_task *task) {
     const evs_isa *isa = isa_of(context);
-    evs_cpu_run(context, task->path >= EVS_PATH_DENSE_F64 ? isa->f64->update : isa->f32->update,
-                task, task->tiling.tiles, task->tiling.elements);
+    evs_cpu_run(context,
+                task->variant >= EVS_VARIANT_DENSE_F64 ? isa->f64->update : isa->f32->update, task,
+                task->tiling.tiles, task->tiling.elements);
     return EVS_OK;
 }
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "cpu/cpu.h"
 
 static void find_symbol(void *library, const char *name, void *function) {

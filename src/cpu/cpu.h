@@ -2,8 +2,8 @@
 #ifndef EVS_CPU_CPU_H
 #define EVS_CPU_CPU_H
 
-#include "core/backend.h"
 #include "cpu/kernels.h"
+#include "tasks/backend.h"
 
 typedef struct evs_isa {
     const char *name;

@@ -1,7 +1,7 @@
 /* Which instruction set to run. */
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "cpu/cpu.h"
 
 static bool always(void) {

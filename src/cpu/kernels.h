@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#include "math/layout.h"
+#include "tasks/layout.h"
 
 /* Elements in a tile of the tasks that have no tiling of their own. */
 enum { EVS_CPU_TILE = 1 << 14 };

@@ -1,7 +1,7 @@
 /* The matrix product over a CBLAS. It has no half types, so they pass through f32 panels. */
-#include "core/error.h"
+#include "base/error.h"
+#include "base/floats.h"
 #include "cpu/cpu.h"
-#include "math/floats.h"
 
 enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111, TRANSPOSE = 112 }; /* CBLAS's numbers */
 

@@ -4,7 +4,7 @@
 #include <omp.h>
 #include <pthread.h>
 
-#include "core/float_env.h"
+#include "base/float_env.h"
 #include "cpu/cpu.h"
 
 /* Below this, waking the threads costs more than they save. */

@@ -81,15 +81,15 @@ static bool capturing(evs_context *context) {
 }
 
 /* Long blocks would leave most of the GPU idle at the end of a short launch. */
-static int64_t update_tile(evs_path path, int64_t elements) {
-    const int64_t rounds = elements < 1 << 26 ? 1 : most_rounds(path);
-    return rounds * update_lanes(path) * EVS_BLOCK_THREADS;
+static int64_t update_tile(evs_variant variant, int64_t elements) {
+    const int64_t rounds = elements < 1 << 26 ? 1 : most_rounds(variant);
+    return rounds * update_lanes(variant) * EVS_BLOCK_THREADS;
 }
 
 static evs_status update(evs_context *context, const evs_update_task *task) {
-    if (task->path >= EVS_PATH_DENSE_F64)
+    if (task->variant >= EVS_VARIANT_DENSE_F64)
         return evs_gpu_update_f64(context, task);
-    return (is_narrow(task->path) ? evs_gpu_update_narrow : evs_gpu_update_f32)(context, task);
+    return (is_narrow(task->variant) ? evs_gpu_update_narrow : evs_gpu_update_f32)(context, task);
 }
 
 static evs_status matrix_stage(evs_context *context, const evs_matrix_task *task) {

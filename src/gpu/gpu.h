@@ -2,9 +2,10 @@
 #ifndef EVS_GPU_GPU_H
 #define EVS_GPU_GPU_H
 
-#include "core/backend.h"
-#include "core/error.h"
+#include "base/error.h"
 #include "gpu/vendor.h"
+#include "simd/gpu/intrinsics.h"
+#include "tasks/backend.h"
 
 /* A thread takes one vector. Small blocks without a loop keep the memory busiest. */
 enum { EVS_BLOCK_THREADS = 256, EVS_BLOCK_ELEMENTS = 4 * EVS_BLOCK_THREADS };

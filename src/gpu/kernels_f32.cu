@@ -26,12 +26,12 @@ evs_status evs_gpu_check_kernels(const evs_context *context, bool *chains) {
 
 evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task) {
 #define EVS_CASE(tuned, dtype, weights, moments)                                                   \
-    if (task->path == (tuned))                                                                     \
+    if (task->variant == (tuned))                                                                  \
         return launch_update<tuned>(context, task);
     EVS_WIDE_FORMATS(EVS_CASE)
 #undef EVS_CASE
-    return task->path == EVS_PATH_DENSE ? launch_update<EVS_PATH_DENSE>(context, task)
-                                        : launch_update<EVS_PATH_STRIDED>(context, task);
+    return task->variant == EVS_VARIANT_DENSE ? launch_update<EVS_VARIANT_DENSE>(context, task)
+                                              : launch_update<EVS_VARIANT_STRIDED>(context, task);
 }
 
 evs_status evs_gpu_matrix_stage_f32(evs_context *context, const evs_matrix_task *task) {

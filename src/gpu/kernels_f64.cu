@@ -10,8 +10,9 @@
 #include "gpu/kernels/update.cuh"
 
 evs_status evs_gpu_update_f64(evs_context *context, const evs_update_task *task) {
-    return task->path == EVS_PATH_DENSE_F64 ? launch_update<EVS_PATH_DENSE_F64>(context, task)
-                                            : launch_update<EVS_PATH_STRIDED_F64>(context, task);
+    return task->variant == EVS_VARIANT_DENSE_F64
+               ? launch_update<EVS_VARIANT_DENSE_F64>(context, task)
+               : launch_update<EVS_VARIANT_STRIDED_F64>(context, task);
 }
 
 evs_status evs_gpu_matrix_stage_f64(evs_context *context, const evs_matrix_task *task) {

@@ -8,7 +8,7 @@
 
 evs_status evs_gpu_update_narrow(evs_context *context, const evs_update_task *task) {
 #define EVS_CASE(tuned, dtype, weights, moments)                                                   \
-    if (task->path == (tuned))                                                                     \
+    if (task->variant == (tuned))                                                                  \
         return launch_update<tuned>(context, task);
     EVS_NARROW_FORMATS(EVS_CASE)
 #undef EVS_CASE

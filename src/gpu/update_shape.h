@@ -7,21 +7,21 @@
 #define EVS_NARROW_LANES 8
 #define EVS_SHAPE constexpr __host__ __device__
 
-EVS_SHAPE bool is_narrow(evs_path path) {
-#define EVS_CASE(narrow, dtype, weights, moments) path == (narrow) ||
+EVS_SHAPE bool is_narrow(evs_variant variant) {
+#define EVS_CASE(narrow, dtype, weights, moments) variant == (narrow) ||
     return EVS_NARROW_FORMATS(EVS_CASE) false;
 #undef EVS_CASE
 }
 
-EVS_SHAPE int update_lanes(evs_path path) {
-    return is_narrow(path) ? EVS_NARROW_LANES : EVS_BLOCK_ELEMENTS / EVS_BLOCK_THREADS;
+EVS_SHAPE int update_lanes(evs_variant variant) {
+    return is_narrow(variant) ? EVS_NARROW_LANES : EVS_BLOCK_ELEMENTS / EVS_BLOCK_THREADS;
 }
 
 /* Where an element has few bytes, starting a block costs too much for one vector a thread. */
-EVS_SHAPE int most_rounds(evs_path path) {
-    return path == EVS_PATH_STOCHASTIC_BF16 || path == EVS_PATH_SPLIT8_BF16 ? 2
-           : is_narrow(path) || path == EVS_PATH_F32_BARE                   ? 4
-                                                                            : 1;
+EVS_SHAPE int most_rounds(evs_variant variant) {
+    return variant == EVS_VARIANT_STOCHASTIC_BF16 || variant == EVS_VARIANT_SPLIT8_BF16 ? 2
+           : is_narrow(variant) || variant == EVS_VARIANT_F32_BARE                      ? 4
+                                                                                        : 1;
 }
 
 #endif

@@ -2,9 +2,9 @@
 #ifndef EVS_SIMD_GPU_H
 #define EVS_SIMD_GPU_H
 
-#include "gpu/vendor.h"
-#include "math/half.h"
-#include "simd/gpu_lanes.h"
+#include "base/half.h"
+#include "simd/gpu/intrinsics.h"
+#include "simd/gpu/lanes.h"
 
 #define CHAINS 1
 #define GROUP_VECTORS 1

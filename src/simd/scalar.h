@@ -2,7 +2,7 @@
 #ifndef EVS_SIMD_SCALAR_H
 #define EVS_SIMD_SCALAR_H
 
-#include "math/half.h"
+#include "base/half.h"
 
 #define LANES 1
 #include "simd/cpu_vector.h"

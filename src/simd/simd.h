@@ -31,7 +31,7 @@
 #ifndef EVS_SIMD_SIMD_H
 #define EVS_SIMD_SIMD_H
 
-#include "math/portable.h"
+#include "base/portable.h"
 
 #if EVS_REAL_BITS == 32
 typedef float real;

@@ -1,7 +1,7 @@
 /* HIP launches fewer than 2^32 threads. More work is split, or refused before any launch. */
-#include "math/write_task.h"
 #include "mock_runtime.h"
 #include "mocked.h"
+#include "tasks/write_task.h"
 
 /* 2^24 - 1 blocks of 256 threads, with four elements each. */
 #define MOST_ELEMENTS (((INT64_C(1) << 24) - 1) * 1024)

@@ -12,7 +12,7 @@ static double stray_sqrt(double x) {
 }
 
 #define sqrt stray_sqrt
-#include "gpu/vendor/rounded_sqrt.h"
+#include "simd/gpu/rounded_sqrt.h"
 #undef sqrt
 
 static void check(double x) {

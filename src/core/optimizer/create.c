@@ -54,7 +54,7 @@ static evs_status set_up(evs_optimizer *optimizer, const evs_optimizer_options *
     EVS_TRY(
         evs_lend_state(optimizer, EVS_WHOLE_OPTIMIZER, options->state, options->num_state, false));
 
-    EVS_HOST_ALLOC(optimizer->entries, options->num_params);
+    EVS_HOST_ALLOC(optimizer->records, options->num_params);
     optimizer->num_params = options->num_params;
     for (int64_t i = 0; i < options->num_params; i++)
         EVS_TRY(evs_read_param(optimizer, i, &options->params[i]));
@@ -86,12 +86,12 @@ evs_status evs_optimizer_create(evs_context *context, const evs_optimizer_option
 void evs_optimizer_destroy(evs_optimizer *optimizer) {
     if (!optimizer)
         return;
-    evs_free_plans(optimizer);
+    evs_free_step_tables(optimizer);
     evs_free_matrices(optimizer);
     evs_free(optimizer->context, optimizer->owned_state);
     for (int64_t i = 0; i < optimizer->num_params; i++)
-        evs_release_entry(&optimizer->entries[i]);
-    free(optimizer->entries);
+        evs_release_record(&optimizer->records[i]);
+    free(optimizer->records);
     free(optimizer->groups);
     free(optimizer->regions);
     free(optimizer->grad_regions);

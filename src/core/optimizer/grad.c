@@ -12,57 +12,59 @@ static void bind(evs_optimizer *optimizer, int64_t param, void *address) {
 }
 
 /* Whether it is like the last gradient that passed every check, but for a harmless address. */
-static bool is_familiar(const evs_optimizer *optimizer, const evs_entry *entry,
+static bool is_familiar(const evs_optimizer *optimizer, const evs_param_record *record,
                         const evs_tensor *grad) {
     const evs_device device = optimizer->context->device;
     const uintptr_t address = (uintptr_t)grad->data;
-    if (address < entry->safe_starts.begin || address >= entry->safe_starts.end ||
-        (address & (entry->grad_alignment - 1U)) || grad->dtype != entry->dtypes[EVS_SLOT_GRAD] ||
-        grad->ndim != entry->ndim || grad->device.type != device.type ||
+    if (address < record->safe_starts.begin || address >= record->safe_starts.end ||
+        (address & (record->grad_alignment - 1U)) || grad->dtype != record->dtypes[EVS_SLOT_GRAD] ||
+        grad->ndim != record->ndim || grad->device.type != device.type ||
         grad->device.index != device.index)
         return false;
     int64_t stride = 1;
-    for (int32_t i = 0; i < entry->ndim; i++) {
-        const uint8_t d = entry->order.dims[i];
-        if (grad->shape[d] != entry->shape[d] || (grad->strides[d] != stride && grad->shape[d] > 1))
+    for (int32_t i = 0; i < record->ndim; i++) {
+        const uint8_t d = record->order.dims[i];
+        if (grad->shape[d] != record->shape[d] ||
+            (grad->strides[d] != stride && grad->shape[d] > 1))
             return false;
-        stride *= entry->shape[d];
+        stride *= record->shape[d];
     }
     return true;
 }
 
-static bool is_as_planned(const evs_entry *entry, const evs_tensor *grad) {
-    const int64_t *strides = evs_strides_of(entry, EVS_SLOT_GRAD);
-    return grad->dtype == entry->dtypes[EVS_SLOT_GRAD] &&
+static bool is_as_planned(const evs_param_record *record, const evs_tensor *grad) {
+    const int64_t *strides = evs_strides_of(record, EVS_SLOT_GRAD);
+    return grad->dtype == record->dtypes[EVS_SLOT_GRAD] &&
            (strides ? !memcmp(strides, grad->strides, (size_t)grad->ndim * sizeof *strides)
-                    : evs_is_dense(grad, entry->order));
+                    : evs_is_dense(grad, record->order));
 }
 
-static void remember(const evs_optimizer *optimizer, evs_entry *entry, const evs_tensor *grad) {
+static void remember(const evs_optimizer *optimizer, evs_param_record *record,
+                     const evs_tensor *grad) {
     const evs_extent extent = evs_tensor_extent(grad);
     const evs_extent gap = evs_gap_around(optimizer, extent);
-    entry->grad_alignment = (uint8_t)evs_dtype_size(grad->dtype);
-    entry->safe_starts = (evs_extent){0, 0};
-    if (gap.end && !evs_strides_of(entry, EVS_SLOT_GRAD))
-        entry->safe_starts = (evs_extent){gap.begin, gap.end - (extent.end - extent.begin) + 1};
+    record->grad_alignment = (uint8_t)evs_dtype_size(grad->dtype);
+    record->safe_starts = (evs_extent){0, 0};
+    if (gap.end && !evs_strides_of(record, EVS_SLOT_GRAD))
+        record->safe_starts = (evs_extent){gap.begin, gap.end - (extent.end - extent.begin) + 1};
 }
 
 __attribute__((noinline)) static evs_status check_and_bind(evs_optimizer *optimizer, int64_t param,
                                                            const evs_tensor *grad) {
-    evs_entry *entry = &optimizer->entries[param];
+    evs_param_record *record = &optimizer->records[param];
     const evs_dtypes allowed =
-        entry->dtypes[EVS_SLOT_WEIGHT] == EVS_F64 ? EVS_FLOATS : EVS_HALVES | EVS_ONLY(EVS_F32);
-    EVS_TRY_AT(evs_check_companion(optimizer, entry, grad, allowed),
+        record->dtypes[EVS_SLOT_WEIGHT] == EVS_F64 ? EVS_FLOATS : EVS_HALVES | EVS_ONLY(EVS_F32);
+    EVS_TRY_AT(evs_check_companion(optimizer, record, grad, allowed),
                "%s: ", evs_path_of(optimizer, param, EVS_SLOT_GRAD).text);
     EVS_TRY(evs_check_grad_apart(optimizer, param, grad));
-    if (!is_as_planned(entry, grad)) {
-        EVS_TRY(evs_bind_slot(entry, EVS_SLOT_GRAD, grad));
-        optimizer->plan_current = false;
+    if (!is_as_planned(record, grad)) {
+        EVS_TRY(evs_bind_slot(record, EVS_SLOT_GRAD, grad));
+        optimizer->tables_current = false;
         bind(optimizer, param, NULL); /* a new gradient, even at the old address */
     }
-    remember(optimizer, entry, grad);
+    remember(optimizer, record, grad);
     /* An empty gradient may have no address, but it is present, and so its step counts. */
-    bind(optimizer, param, entry->count ? grad->data : entry);
+    bind(optimizer, param, record->count ? grad->data : record);
     return EVS_OK;
 }
 
@@ -71,7 +73,7 @@ evs_status evs_optimizer_set_grad(evs_optimizer *optimizer, int64_t param, const
     EVS_REQUIRE(param >= 0 && param < optimizer->num_params,
                 "param: is %" PRId64 ", but there are %" PRId64 " parameters", param,
                 optimizer->num_params);
-    if (grad && !is_familiar(optimizer, &optimizer->entries[param], grad))
+    if (grad && !is_familiar(optimizer, &optimizer->records[param], grad))
         return check_and_bind(optimizer, param, grad);
     bind(optimizer, param, grad ? grad->data : NULL);
     return EVS_OK;

@@ -2,12 +2,13 @@
 #ifndef EVS_CORE_OPTIMIZER_OPTIMIZER_H
 #define EVS_CORE_OPTIMIZER_OPTIMIZER_H
 
-#include "core/backend.h"
-#include "core/error.h"
-#include "core/optimizer/matrices.h"
+#include "base/error.h"
+#include "core/optimizer/muon/matrices.h"
 #include "core/order.h"
 #include "core/overlap.h"
 #include "core/tensor.h"
+#include "math/rules/rule.h"
+#include "tasks/backend.h"
 
 /* Few slots have strides of their own, so they are kept in a list. */
 typedef struct evs_slot_strides {
@@ -22,7 +23,7 @@ typedef struct evs_outputs {
 } evs_outputs;
 
 /* One parameter. What binding a gradient reads comes first, in few cache lines. */
-typedef struct evs_entry {
+typedef struct evs_param_record {
     /* A dense gradient of the planned type may start at any of these addresses: it then lies in a
      * gap between the regions. Empty until one has been checked, and for a strided one. */
     evs_extent safe_starts;
@@ -41,7 +42,7 @@ typedef struct evs_entry {
     evs_outputs *outputs; /* NULL if it has none */
     evs_slot_strides *strided;
     char *name;
-} evs_entry;
+} evs_param_record;
 
 /* The bytes of one slot, in a list that is sorted by `extent.begin`. */
 typedef struct evs_region {
@@ -53,21 +54,21 @@ typedef struct evs_region {
 } evs_region;
 
 /* The device's tables. They depend on the gradients' types and strides, never their addresses. */
-typedef struct evs_plan {
-    struct evs_plan *earlier; /* kept, because a graph may still replay it */
+typedef struct evs_step_tables {
+    struct evs_step_tables *earlier; /* kept, because a graph may still replay it */
     bool captured;
     void *memory;
     void *bindings; /* where the optimizer's are sent before each step */
     evs_sum_task sum;
     evs_fold_task fold;
     evs_prepare_task prepare;
-    evs_update_task updates[EVS_PATHS];
-} evs_plan;
+    evs_update_task updates[EVS_VARIANTS];
+} evs_step_tables;
 
 struct evs_optimizer {
     evs_context *context;
     int64_t num_params, num_groups;
-    evs_entry *entries;
+    evs_param_record *records;
 
     /* The bindings: all that changes from step to step, in one block. */
     evs_group *groups;
@@ -83,8 +84,8 @@ struct evs_optimizer {
     evs_region *grad_regions;
 
     evs_matrices matrices;
-    evs_plan *plan;
-    bool plan_current;   /* no gradient's type or strides have changed since */
+    evs_step_tables *plan;
+    bool tables_current; /* no gradient's type or strides have changed since */
     bool measured;       /* "sum_squares" is that of the gradients bound now */
     bool grads_writable; /* those bound now were found safe to zero */
 };
@@ -96,11 +97,11 @@ bool evs_has_device_lr(const evs_optimizer *optimizer);
 
 /* entry.c */
 evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot);
-const int64_t *evs_strides_of(const evs_entry *entry, int slot); /* NULL: dense */
-evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_entry *entry,
+const int64_t *evs_strides_of(const evs_param_record *record, int slot); /* NULL: dense */
+evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_param_record *record,
                                const evs_tensor *tensor, evs_dtypes allowed);
-evs_status evs_bind_slot(evs_entry *entry, int slot, const evs_tensor *tensor);
-void evs_release_entry(evs_entry *entry);
+evs_status evs_bind_slot(evs_param_record *record, int slot, const evs_tensor *tensor);
+void evs_release_record(evs_param_record *record);
 evs_moment_names evs_moment_names_of(const evs_optimizer *optimizer, int64_t param, int moment);
 const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot);
 
@@ -112,7 +113,8 @@ typedef struct evs_slot_path {
 evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot);
 
 /* format.c */
-evs_status evs_choose_formats(evs_entry *entry, const evs_param *param, const evs_group *group);
+evs_status evs_choose_formats(evs_param_record *record, const evs_param *param,
+                              const evs_group *group);
 
 /* param.c */
 evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param *param);
@@ -131,8 +133,8 @@ evs_extent evs_gap_around(const evs_optimizer *optimizer, evs_extent extent);
 evs_status evs_check_grads_writable(evs_optimizer *optimizer);
 
 /* matrix_shapes.c. Admitting a parameter may change its order. */
-evs_status evs_admit_matrices(evs_entry *entry, const evs_group *group);
-evs_status evs_check_matrix_groups(const evs_entry *entry, const evs_group *group);
+evs_status evs_admit_matrices(evs_param_record *record, const evs_group *group);
+evs_status evs_check_matrix_groups(const evs_param_record *record, const evs_group *group);
 evs_status evs_sort_matrices(evs_optimizer *optimizer);
 
 /* matrix_plan.c and matrix_step.c */
@@ -141,7 +143,7 @@ void evs_free_matrices(evs_optimizer *optimizer);
 evs_status evs_step_matrices(evs_optimizer *optimizer);
 
 /* plan.c */
-evs_status evs_ensure_plan(evs_optimizer *optimizer);
-void evs_free_plans(evs_optimizer *optimizer);
+evs_status evs_ensure_tables(evs_optimizer *optimizer);
+void evs_free_step_tables(evs_optimizer *optimizer);
 
 #endif

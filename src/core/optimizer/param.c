@@ -3,7 +3,8 @@
 
 #include "core/optimizer/optimizer.h"
 
-static evs_status read_fields(evs_optimizer *optimizer, evs_entry *entry, const evs_param *param) {
+static evs_status read_fields(evs_optimizer *optimizer, evs_param_record *record,
+                              const evs_param *param) {
     const evs_tensor *weight = &param->weight;
     EVS_TRY_AT(evs_check_tensor(optimizer->context->device, weight, EVS_FLOATS), "weight: ");
     EVS_REQUIRE(param->group >= 0 && param->group < optimizer->num_groups,
@@ -13,48 +14,48 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_entry *entry, const 
                 "offset: %" PRId64 " is negative or too large", param->offset);
     EVS_REQUIRE(param->row_length >= 0, "row_length: %" PRId64 " is negative", param->row_length);
 
-    entry->count = evs_count(weight);
-    entry->ndim = weight->ndim;
-    memcpy(entry->shape, weight->shape, (size_t)weight->ndim * sizeof *entry->shape);
-    entry->order = evs_memory_order(weight);
+    record->count = evs_count(weight);
+    record->ndim = weight->ndim;
+    memcpy(record->shape, weight->shape, (size_t)weight->ndim * sizeof *record->shape);
+    record->order = evs_memory_order(weight);
     const evs_group *group = &optimizer->groups[param->group];
     EVS_REQUIRE(!param->direction || group->rule == EVS_MUON, "direction: is for Muon alone");
-    entry->by_matrices = group->rule == EVS_MUON;
-    const bool whole_matrices = entry->by_matrices && !param->direction;
+    record->by_matrices = group->rule == EVS_MUON;
+    const bool whole_matrices = record->by_matrices && !param->direction;
     if (whole_matrices)
-        EVS_TRY_AT(evs_admit_matrices(entry, group), "weight: ");
-    entry->group = param->group;
-    entry->in_norm = param->in_norm;
-    entry->offset = param->offset;
-    entry->dtypes[EVS_SLOT_GRAD] = (uint8_t)weight->dtype;
-    EVS_TRY(evs_bind_slot(entry, EVS_SLOT_WEIGHT, weight));
-    EVS_TRY(evs_choose_formats(entry, param, group));
+        EVS_TRY_AT(evs_admit_matrices(record, group), "weight: ");
+    record->group = param->group;
+    record->in_norm = param->in_norm;
+    record->offset = param->offset;
+    record->dtypes[EVS_SLOT_GRAD] = (uint8_t)weight->dtype;
+    EVS_TRY(evs_bind_slot(record, EVS_SLOT_WEIGHT, weight));
+    EVS_TRY(evs_choose_formats(record, param, group));
     if (whole_matrices)
-        EVS_TRY_AT(evs_check_matrix_groups(entry, group), "moment_format: ");
+        EVS_TRY_AT(evs_check_matrix_groups(record, group), "moment_format: ");
     return EVS_OK;
 }
 
 /* Codes mean nothing without their scales. */
 static evs_status check_code_outputs(const evs_optimizer *optimizer, int64_t index) {
-    const evs_entry *entry = &optimizer->entries[index];
-    for (int i = 0; entry->moments == EVS_MOMENTS_INT8 && entry->count && i < EVS_MAX_MOMENTS;
+    const evs_param_record *record = &optimizer->records[index];
+    for (int i = 0; record->moments == EVS_MOMENTS_INT8 && record->count && i < EVS_MAX_MOMENTS;
          i++) {
         const int codes = EVS_SLOT_OUT + EVS_SLOT_MOMENT + i;
         const int scales = EVS_SLOT_OUT + EVS_SLOT_SCALES + i;
-        EVS_REQUIRE(!entry->dtypes[codes] == !entry->dtypes[scales],
+        EVS_REQUIRE(!record->dtypes[codes] == !record->dtypes[scales],
                     "%s: is missing; codes and their scales both have an output, or neither",
-                    evs_path_of(optimizer, index, entry->dtypes[codes] ? scales : codes).text);
+                    evs_path_of(optimizer, index, record->dtypes[codes] ? scales : codes).text);
     }
     return EVS_OK;
 }
 
-static evs_status read_direction(const evs_optimizer *optimizer, evs_entry *entry,
+static evs_status read_direction(const evs_optimizer *optimizer, evs_param_record *record,
                                  const evs_tensor *direction) {
-    EVS_TRY(evs_check_companion(optimizer, entry, direction, EVS_ONLY(EVS_F32)));
-    EVS_REQUIRE(evs_is_dense(direction, entry->order),
+    EVS_TRY(evs_check_companion(optimizer, record, direction, EVS_ONLY(EVS_F32)));
+    EVS_REQUIRE(evs_is_dense(direction, record->order),
                 "has the strides %s, but must be dense, in the weight's memory order",
                 evs_format_shape(direction->ndim, direction->strides).text);
-    return evs_bind_slot(entry, EVS_SLOT_DIRECTION, direction);
+    return evs_bind_slot(record, EVS_SLOT_DIRECTION, direction);
 }
 
 static evs_status check_size(const evs_param *param) {
@@ -63,23 +64,24 @@ static evs_status check_size(const evs_param *param) {
 }
 
 evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param *param) {
-    evs_entry *entry = &optimizer->entries[index];
+    evs_param_record *record = &optimizer->records[index];
     EVS_TRY_AT(check_size(param), "params[%" PRId64 "].", index);
     if (param->name) {
-        EVS_HOST_ALLOC(entry->name, strlen(param->name) + 1);
-        memcpy(entry->name, param->name, strlen(param->name));
+        EVS_HOST_ALLOC(record->name, strlen(param->name) + 1);
+        memcpy(record->name, param->name, strlen(param->name));
     }
-    entry->id = param->id < 0 ? 0 : param->id;
-    EVS_TRY_AT(read_fields(optimizer, entry, param), "%s.", evs_path_of(optimizer, index, -1).text);
+    record->id = param->id < 0 ? 0 : param->id;
+    EVS_TRY_AT(read_fields(optimizer, record, param), "%s.",
+               evs_path_of(optimizer, index, -1).text);
     EVS_TRY(evs_lend_state(optimizer, index, param->state, param->num_state, false));
     EVS_TRY(evs_lend_state(optimizer, index, param->outputs, param->num_outputs, true));
     EVS_TRY(check_code_outputs(optimizer, index));
     if (param->direction)
-        EVS_TRY_AT(read_direction(optimizer, entry, param->direction),
+        EVS_TRY_AT(read_direction(optimizer, record, param->direction),
                    "%s: ", evs_path_of(optimizer, index, EVS_SLOT_DIRECTION).text);
     if (!param->half_copy)
         return EVS_OK;
-    EVS_TRY_AT(evs_check_companion(optimizer, entry, param->half_copy, EVS_HALVES),
+    EVS_TRY_AT(evs_check_companion(optimizer, record, param->half_copy, EVS_HALVES),
                "%s: ", evs_path_of(optimizer, index, EVS_SLOT_COPY).text);
-    return evs_bind_slot(entry, EVS_SLOT_COPY, param->half_copy);
+    return evs_bind_slot(record, EVS_SLOT_COPY, param->half_copy);
 }

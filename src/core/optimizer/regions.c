@@ -79,7 +79,7 @@ static evs_status list_regions(evs_optimizer *optimizer) {
     for (int slot = 0; slot < EVS_TOTALS; slot++)
         EVS_TRY(add_region(optimizer, EVS_WHOLE_OPTIMIZER, slot, true, regions, count));
     for (int64_t i = 0; i < optimizer->num_params; i++) {
-        const uint8_t *dtypes = optimizer->entries[i].dtypes;
+        const uint8_t *dtypes = optimizer->records[i].dtypes;
         for (int slot = 0; slot < EVS_SLOT_GRAD; slot++) {
             const bool written = slot >= EVS_SLOT_OUT || !dtypes[EVS_SLOT_OUT + slot];
             if (dtypes[slot])

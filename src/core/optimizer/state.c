@@ -42,17 +42,17 @@ static evs_status check_like(const evs_tensor *tensor, const evs_tensor *model, 
     return EVS_OK;
 }
 
-static evs_status check_lent(const evs_entry *entry, int slot, bool output,
+static evs_status check_lent(const evs_param_record *record, int slot, bool output,
                              const evs_tensor *tensor, const evs_tensor *model) {
     if (slot == EVS_SLOT_STEP)
         return check_like(tensor, model, true,
                           EVS_ONLY(model->dtype) |
                               (output ? 0 : EVS_ONLY(EVS_I32) | EVS_ONLY(EVS_F64)));
     if (slot >= EVS_SLOT_SCALES)
-        return evs_check_scales(model->device, tensor, entry->count);
+        return evs_check_scales(model->device, tensor, record->count);
     EVS_TRY(check_like(tensor, model, false, EVS_ONLY(model->dtype)));
     const bool codes = slot != EVS_SLOT_EXTRA && evs_is(model->dtype, EVS_CODES);
-    return codes ? evs_check_codes(tensor, entry->order) : EVS_OK;
+    return codes ? evs_check_codes(tensor, record->order) : EVS_OK;
 }
 
 static evs_status lend_slot(evs_optimizer *optimizer, int64_t param, int slot, bool output,
@@ -63,13 +63,13 @@ static evs_status lend_slot(evs_optimizer *optimizer, int64_t param, int slot, b
         optimizer->totals[slot] = tensor->data;
         return EVS_OK;
     }
-    evs_entry *entry = &optimizer->entries[param];
-    EVS_TRY(check_lent(entry, slot, output, tensor, &model));
+    evs_param_record *record = &optimizer->records[param];
+    EVS_TRY(check_lent(record, slot, output, tensor, &model));
     if (!output)
-        entry->owned &= ~(1U << slot);
+        record->owned &= ~(1U << slot);
     else if (is_elementwise(slot) ? evs_same_elements(tensor, &model) : tensor->data == model.data)
         return EVS_OK; /* in place after all */
-    return evs_bind_slot(entry, output ? EVS_SLOT_OUT + slot : slot, tensor);
+    return evs_bind_slot(record, output ? EVS_SLOT_OUT + slot : slot, tensor);
 }
 
 evs_status evs_lend_state(evs_optimizer *optimizer, int64_t param, const evs_named_tensor *list,
@@ -114,9 +114,9 @@ static size_t place_state(evs_optimizer *optimizer, char *base) {
     /* Slot by slot, which keeps the step counts together. */
     for (int slot = 0; slot < EVS_SLOT_OUT; slot++)
         for (int64_t i = 0; i < optimizer->num_params; i++)
-            if (optimizer->entries[i].owned >> slot & 1) {
+            if (optimizer->records[i].owned >> slot & 1) {
                 const evs_tensor tensor = evs_slot_tensor(optimizer, i, slot);
-                optimizer->entries[i].data[slot] = place(base, &used, &tensor);
+                optimizer->records[i].data[slot] = place(base, &used, &tensor);
             }
     return used;
 }
@@ -138,8 +138,8 @@ evs_status evs_allocate_state(evs_optimizer *optimizer) {
         EVS_TRY(evs_fill(context, &scale, optimizer->loss_scale.initial));
     }
     for (int64_t i = 0; i < optimizer->num_params; i++) {
-        const evs_entry *entry = &optimizer->entries[i];
-        if (entry->weights != EVS_WEIGHTS_MASTER || !(entry->owned >> EVS_SLOT_EXTRA & 1))
+        const evs_param_record *record = &optimizer->records[i];
+        if (record->weights != EVS_WEIGHTS_MASTER || !(record->owned >> EVS_SLOT_EXTRA & 1))
             continue;
         const evs_storage master = {.values = evs_slot_tensor(optimizer, i, EVS_SLOT_EXTRA)};
         const evs_storage weight = {.values = evs_slot_tensor(optimizer, i, EVS_SLOT_WEIGHT)};

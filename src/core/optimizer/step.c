@@ -58,7 +58,7 @@ static evs_status check_step(evs_optimizer *optimizer, const evs_step_options **
 }
 
 static evs_status send_bindings(evs_optimizer *optimizer) {
-    EVS_TRY(evs_ensure_plan(optimizer));
+    EVS_TRY(evs_ensure_tables(optimizer));
     evs_context *context = optimizer->context;
     if (optimizer->bindings_bytes == 0)
         return EVS_OK;
@@ -68,7 +68,7 @@ static evs_status send_bindings(evs_optimizer *optimizer) {
 
 static evs_status measure(evs_optimizer *optimizer, const evs_step_options *options) {
     evs_context *context = optimizer->context;
-    evs_plan *plan = optimizer->plan;
+    evs_step_tables *plan = optimizer->plan;
     if (plan->sum.tiling.tiles > 0)
         EVS_TRY(context->backend->sum(context, &plan->sum));
     plan->fold.found_inf = options->found_inf;
@@ -79,7 +79,7 @@ static evs_status measure(evs_optimizer *optimizer, const evs_step_options *opti
 
 static evs_status apply(evs_optimizer *optimizer, const evs_step_options *options) {
     evs_context *context = optimizer->context;
-    evs_plan *plan = optimizer->plan;
+    evs_step_tables *plan = optimizer->plan;
     plan->prepare.options = *options;
     if (plan->fold.loss_scale)
         plan->prepare.options.grad_scale =
@@ -88,9 +88,9 @@ static evs_status apply(evs_optimizer *optimizer, const evs_step_options *option
     plan->prepare.groups_to_check = evs_has_device_lr(optimizer) ? optimizer->num_groups : 0;
     optimizer->measured = false;
     EVS_TRY(context->backend->prepare(context, &plan->prepare));
-    for (int path = 0; path < EVS_PATHS; path++)
-        if (plan->updates[path].tiling.tiles > 0)
-            EVS_TRY(context->backend->update(context, &plan->updates[path]));
+    for (int variant = 0; variant < EVS_VARIANTS; variant++)
+        if (plan->updates[variant].tiling.tiles > 0)
+            EVS_TRY(context->backend->update(context, &plan->updates[variant]));
     return evs_step_matrices(optimizer);
 }
 

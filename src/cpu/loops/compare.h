@@ -1,9 +1,9 @@
-/* The stages of math/compare_task.h. */
+/* The stages of tasks/compare_task.h. */
 #ifndef EVS_CPU_LOOPS_COMPARE_H
 #define EVS_CPU_LOOPS_COMPARE_H
 
 #include "cpu/loops/sum.h"
-#include "math/tally.h"
+#include "math/primitives/tally.h"
 
 EVS_INLINE double screen_as(const evs_compare_task *shared, evs_dtype actual, evs_dtype expected,
                             int64_t tile, evs_tally *tally) {

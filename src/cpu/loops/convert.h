@@ -2,7 +2,7 @@
 #define EVS_CPU_LOOPS_CONVERT_H
 
 #include "cpu/kernels.h"
-#include "math/convert.h"
+#include "math/storage/convert.h"
 
 static void cast_range(evs_operand to, evs_operand from, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += LANES)

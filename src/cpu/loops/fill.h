@@ -2,7 +2,7 @@
 #define EVS_CPU_LOOPS_FILL_H
 
 #include "cpu/kernels.h"
-#include "math/fill.h"
+#include "math/primitives/fill.h"
 #include "simd/simd.h"
 
 /* Past this, the data would not stay in a cache, so its lines are written without being read. */

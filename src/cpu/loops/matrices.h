@@ -3,22 +3,22 @@
 #define EVS_CPU_LOOPS_MATRICES_H
 
 #include "cpu/kernels.h"
-#include "math/matrix_update.h"
+#include "math/step/matrix_update.h"
 
 static void matrix_tile(const void *argument, int64_t index) {
     const evs_matrix_task *task = argument;
     const evs_tile tile = find_tile(&task->update.tiling, task->first_tile + index);
     const evs_piece *piece = &task->pieces[tile.item];
-    const evs_work work = piece_work(task, EVS_PATH_STRIDED, tile.item);
+    const evs_param_view view = piece_view(task, EVS_VARIANT_STRIDED, tile.item);
     const int64_t begin = piece->begin + tile.begin;
     const int64_t end = min_i64(begin + task->update.tiling.tile_size, piece->end);
     for (int64_t i = begin; i < end;)
-        i += run_stage(task, task->stage, work, tile.item, edge_place(i, end));
+        i += run_stage(task, task->stage, view, tile.item, edge_place(i, end));
 }
 
 #if EVS_REAL_BITS == 32
 
-#include "math/rescale.h"
+#include "math/step/rescale.h"
 
 static void rescale_tile(const void *argument, int64_t index) {
     const evs_rescale_task *task = argument;

@@ -2,7 +2,7 @@
 #ifndef EVS_CPU_LOOPS_PREFETCH_H
 #define EVS_CPU_LOOPS_PREFETCH_H
 
-#include "math/access.h"
+#include "math/storage/access.h"
 
 enum { LINE_ELEMENTS = 64 / sizeof(real), PREFETCH_BYTES = 1024 };
 

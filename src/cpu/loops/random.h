@@ -2,7 +2,7 @@
 #define EVS_CPU_LOOPS_RANDOM_H
 
 #include "cpu/kernels.h"
-#include "math/random.h"
+#include "math/primitives/random.h"
 
 static void random_tile(const void *argument, int64_t index) {
     enum { BATCH = 2048, AT_ONCE = CHAINS * LANES * DRAWS_PER_BLOCK };

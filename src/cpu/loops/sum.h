@@ -1,9 +1,9 @@
-/* Sums of squares, in the order that math/sum_task.h lays down. */
+/* Sums of squares, in the order that tasks/sum_task.h lays down. */
 #ifndef EVS_CPU_LOOPS_SUM_H
 #define EVS_CPU_LOOPS_SUM_H
 
 #include "cpu/loops/prefetch.h"
-#include "math/sum.h"
+#include "math/primitives/sum.h"
 
 static double fold_columns(double *columns) {
     for (int half = EVS_SUM_COLUMNS / 2; half >= LANES; half /= 2)

@@ -2,11 +2,11 @@
 #define EVS_CPU_LOOPS_UPDATE_H
 
 #include "cpu/loops/prefetch.h"
-#include "math/update.h"
+#include "math/step/update.h"
 
 /* In a tuned loop the sizes are constant; the job's own would have to be multiplied. */
-EVS_INLINE void prefetch_inputs(evs_work work, int64_t index, int count) {
-    const evs_format format = work.format;
+EVS_INLINE void prefetch_inputs(evs_param_view view, int64_t index, int count) {
+    const evs_format format = view.format;
     const int moment_size = format.moments == EVS_MOMENTS_INT8   ? 1
                             : format.moments == EVS_MOMENTS_BF16 ? 2
                                                                  : (int)sizeof(real);
@@ -14,23 +14,24 @@ EVS_INLINE void prefetch_inputs(evs_work work, int64_t index, int count) {
                            : format.weights == EVS_WEIGHTS_SPLIT16
                                ? 2
                                : format.weights == EVS_WEIGHTS_SPLIT8;
-    prefetch_range(work.job->data[EVS_SLOT_WEIGHT], index, count, float_size(format.weight));
-    prefetch_range(work.turn->grad, index, count, float_size(format.grad));
-    prefetch_range(work.job->data[EVS_SLOT_EXTRA], index, count, extra_size);
+    prefetch_range(view.desc->data[EVS_SLOT_WEIGHT], index, count, float_size(format.weight));
+    prefetch_range(view.step->grad, index, count, float_size(format.grad));
+    prefetch_range(view.desc->data[EVS_SLOT_EXTRA], index, count, extra_size);
     EVS_UNROLL
     for (int i = 0; i < EVS_MAX_MOMENTS; i++)
-        if (i < work.moments)
-            prefetch_range(work.job->data[EVS_SLOT_MOMENT + i], index, count, moment_size);
+        if (i < view.moments)
+            prefetch_range(view.desc->data[EVS_SLOT_MOMENT + i], index, count, moment_size);
 }
 
 /* Dense data, a group at a time. Returns where it stopped. */
-EVS_INLINE int64_t update_groups(evs_work work, evs_path path, evs_rule formula, int moments,
-                                 int64_t begin, int64_t end) {
+EVS_INLINE int64_t update_groups(evs_param_view view, evs_variant variant, evs_rule formula,
+                                 int moments, int64_t begin, int64_t end) {
     /* Copies that no store can alias, and that can therefore stay in registers. */
-    const evs_job job = *work.job;
-    const evs_turn turn = *work.turn;
-    const evs_work local = {&job,    &turn,   NULL,  turn.noise, path_format(path, &job),
-                            formula, moments, false, NULL};
+    const evs_param_desc desc = *view.desc;
+    const evs_param_step step = *view.step;
+    const evs_param_view local = {
+        &desc,   &step, NULL, step.noise_key, variant_format(variant, &desc), formula,
+        moments, false, NULL};
     for (; begin + EVS_INT8_GROUP_SIZE <= end; begin += EVS_INT8_GROUP_SIZE) {
         prefetch_inputs(local, begin, EVS_INT8_GROUP_SIZE);
         update_vectors(local, plain_place(begin), GROUP_VECTORS);
@@ -44,18 +45,20 @@ EVS_INLINE int64_t update_groups(evs_work work, evs_path path, evs_rule formula,
 #define LOOPS_OF_THEIR_OWN(X)
 #endif
 
-EVS_INLINE bool can_take(evs_rule_traits traits, evs_path path) {
-    return !(traits.options & EVS_HAS_MATRICES) && (path != EVS_PATH_F32_BARE || !traits.moments);
+EVS_INLINE bool can_take(evs_rule_traits traits, evs_variant variant) {
+    return !(traits.options & EVS_HAS_MATRICES) &&
+           (variant != EVS_VARIANT_F32_BARE || !traits.moments);
 }
 
 /* A loop for each rule. With a few cores, its branches would be the limit before memory is. */
-EVS_INLINE int64_t update_tuned(evs_work work, evs_path path, int64_t begin, int64_t end) {
+EVS_INLINE int64_t update_tuned(evs_param_view view, evs_variant variant, int64_t begin,
+                                int64_t end) {
 #define EVS_CASE(value, name)                                                                      \
-    if (work.formula == (value) && can_take(name##_traits(), path)) {                              \
+    if (view.formula == (value) && can_take(name##_traits(), variant)) {                           \
         const evs_rule_traits traits = name##_traits();                                            \
-        return (traits.options & EVS_ADDING_A_MOMENT) && work.moments > traits.moments             \
-                   ? update_groups(work, path, value, traits.moments + 1, begin, end)              \
-                   : update_groups(work, path, value, traits.moments, begin, end);                 \
+        return (traits.options & EVS_ADDING_A_MOMENT) && view.moments > traits.moments             \
+                   ? update_groups(view, variant, value, traits.moments + 1, begin, end)           \
+                   : update_groups(view, variant, value, traits.moments, begin, end);              \
     }
     EVS_FORMULAS(EVS_CASE)
 #undef EVS_CASE
@@ -64,37 +67,37 @@ EVS_INLINE int64_t update_tuned(evs_work work, evs_path path, int64_t begin, int
 
 /* One function for all formats would take the compiler several times as long. */
 #define EVS_FUNCTION(tuned, dtype, weights, moments)                                               \
-    EVS_CALLED int64_t update_##tuned(evs_work work, int64_t begin, int64_t end) {                 \
-        return update_tuned(work, tuned, begin, end);                                              \
+    EVS_CALLED int64_t update_##tuned(evs_param_view view, int64_t begin, int64_t end) {           \
+        return update_tuned(view, tuned, begin, end);                                              \
     }
 LOOPS_OF_THEIR_OWN(EVS_FUNCTION)
 #undef EVS_FUNCTION
 
-static int64_t update_by_path(const evs_update_task *task, evs_work work, int64_t begin,
-                              int64_t end) {
+static int64_t update_by_variant(const evs_update_task *task, evs_param_view view, int64_t begin,
+                                 int64_t end) {
 #define EVS_CASE(tuned, dtype, weights, moments)                                                   \
-    if (task->path == (tuned))                                                                     \
-        return update_##tuned(work, begin, end);
+    if (task->variant == (tuned))                                                                  \
+        return update_##tuned(view, begin, end);
     LOOPS_OF_THEIR_OWN(EVS_CASE)
 #undef EVS_CASE
     (void)task;
-    return work.format.strided
+    return view.format.strided
                ? begin
-               : update_groups(work, EVS_PATH_DENSE, work.formula, work.moments, begin, end);
+               : update_groups(view, EVS_VARIANT_DENSE, view.formula, view.moments, begin, end);
 }
 
 static void update_tile(const void *argument, int64_t index) {
     const evs_update_task *task = argument;
     const evs_tile tile = find_tile(&task->tiling, index);
-    const evs_work work = work_of(task, task->path, tile.item);
-    const int64_t end = min_i64(tile.begin + task->tiling.tile_size, work.job->count);
-    if (work.turn->update) {
-        int64_t i = work.turn->plain ? update_by_path(task, work, tile.begin, end) : tile.begin;
-        for (; i < end; i += span_of(work.format))
-            update_span(work, edge_place(i, end));
-    } else if (passes_through(work)) {
+    const evs_param_view view = view_of(task, task->variant, tile.item);
+    const int64_t end = min_i64(tile.begin + task->tiling.tile_size, view.desc->count);
+    if (view.step->update) {
+        int64_t i = view.step->plain ? update_by_variant(task, view, tile.begin, end) : tile.begin;
+        for (; i < end; i += span_of(view.format))
+            update_span(view, edge_place(i, end));
+    } else if (passes_through(view)) {
         for (int64_t i = tile.begin; i < end; i += LANES)
-            pass_vector(work, edge_place(i, end));
+            pass_vector(view, edge_place(i, end));
     }
 }
 

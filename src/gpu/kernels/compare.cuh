@@ -1,9 +1,9 @@
-/* The stages of math/compare_task.h. */
+/* The stages of tasks/compare_task.h. */
 #ifndef EVS_GPU_KERNELS_COMPARE_CUH
 #define EVS_GPU_KERNELS_COMPARE_CUH
 
 #include "gpu/kernels/sum.cuh"
-#include "math/tally.h"
+#include "math/primitives/tally.h"
 
 struct compare_memory {
     __align__(16) double columns[EVS_SUM_COLUMNS];

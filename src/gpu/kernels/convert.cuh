@@ -2,7 +2,7 @@
 #define EVS_GPU_KERNELS_CONVERT_CUH
 
 #include "gpu/gpu.h"
-#include "math/convert.h"
+#include "math/storage/convert.h"
 
 static __global__ void convert_kernel(EVS_ARGUMENT evs_convert_task task) {
     const int64_t index = int64_t{blockIdx.x} * EVS_BLOCK_ELEMENTS + threadIdx.x * LANES;

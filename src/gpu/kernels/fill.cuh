@@ -2,7 +2,7 @@
 #define EVS_GPU_KERNELS_FILL_CUH
 
 #include "gpu/gpu.h"
-#include "math/fill.h"
+#include "math/primitives/fill.h"
 
 enum { FILL_PIECES = 2, FILL_BLOCK_BYTES = FILL_PIECES * EVS_BLOCK_THREADS * EVS_PATTERN_BYTES };
 

@@ -2,11 +2,11 @@
 #define EVS_GPU_KERNELS_MATRICES_CUH
 
 #include "gpu/gpu.h"
-#include "math/matrix_update.h"
+#include "math/step/matrix_update.h"
 
 template <evs_matrix_stage STAGE>
 EVS_CALLED void matrix_edge(const evs_matrix_task *task, int64_t piece, int64_t index) {
-    run_stage(task, STAGE, piece_work(task, EVS_PATH_STRIDED, piece), piece,
+    run_stage(task, STAGE, piece_view(task, EVS_VARIANT_STRIDED, piece), piece,
               edge_place(index, task->pieces[piece].end));
 }
 
@@ -20,12 +20,12 @@ static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, EVS_REAL_BITS == 32 
     if (index >= piece->end)
         return;
 #if EVS_REAL_BITS == 32
-    const evs_turn *turn = &task.update.turns[piece->param];
-    const evs_path path = task.update.jobs[piece->param].path;
-    if (turn->plain & (index % LANES == 0) & (index + LANES <= piece->end)) {
+    const evs_param_step *step = &task.update.steps[piece->param];
+    const evs_variant variant = task.update.descs[piece->param].variant;
+    if (step->plain & (index % LANES == 0) & (index + LANES <= piece->end)) {
 #define EVS_CASE(tuned, dtype, weights, moments)                                                   \
-    if (path == (tuned))                                                                           \
-        return (void)run_stage(&task, STAGE, piece_work(&task, tuned, tile.item), tile.item,       \
+    if (variant == (tuned))                                                                        \
+        return (void)run_stage(&task, STAGE, piece_view(&task, tuned, tile.item), tile.item,       \
                                plain_place(index));
         EVS_TUNED_FORMATS(EVS_CASE)
 #undef EVS_CASE

@@ -2,7 +2,7 @@
 #define EVS_GPU_KERNELS_PREPARE_CUH
 
 #include "gpu/gpu.h"
-#include "math/prepare.h"
+#include "math/step/prepare.h"
 
 /* The time is all latency, so the work is spread over many multiprocessors. */
 enum { PREPARE_THREADS = 32 };
@@ -13,14 +13,14 @@ static __global__ void __launch_bounds__(PREPARE_THREADS)
     let_next_start();
     const int64_t param = (int64_t{blockIdx.x} - 1) * PREPARE_THREADS + threadIdx.x;
     const bool has_param = param >= 0 && param < task.num_params;
-    evs_job job;
+    evs_param_desc desc;
     if (has_param)
-        job = task.jobs[param];
+        desc = task.descs[param];
     wait_for_previous();
     const bool bad_lr =
         task.groups_to_check && __syncthreads_or(has_bad_lr(&task, threadIdx.x, PREPARE_THREADS));
     if (has_param)
-        prepare_turn(&task, decide_step(&task, bad_lr), param, &job);
+        prepare_param(&task, decide_step(&task, bad_lr), param, &desc);
     else if (param == -1)
         record_step(&task, decide_step(&task, bad_lr));
 }

@@ -4,7 +4,7 @@
 #define EVS_GPU_KERNELS_RANDOM_CUH
 
 #include "gpu/gpu.h"
-#include "math/random.h"
+#include "math/primitives/random.h"
 
 /* An offset inside a Philox block skips up to three numbers; giving up 32 keeps tiles aligned. */
 enum { RANDOM_NUMBERS = EVS_BLOCK_ELEMENTS * DRAWS_PER_BLOCK, RANDOM_TILE = RANDOM_NUMBERS - 32 };

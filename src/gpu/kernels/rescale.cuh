@@ -2,7 +2,7 @@
 #define EVS_GPU_KERNELS_RESCALE_CUH
 
 #include "gpu/gpu.h"
-#include "math/rescale.h"
+#include "math/step/rescale.h"
 
 /* Several vectors a thread keep enough f16 loads in flight, and share the work in f64. */
 enum { RESCALE_VECTORS = 4, RESCALE_TILE = RESCALE_VECTORS * EVS_BLOCK_ELEMENTS };

@@ -1,9 +1,9 @@
-/* Sums of squares, in the order that math/sum_task.h lays down. */
+/* Sums of squares, in the order that tasks/sum_task.h lays down. */
 #ifndef EVS_GPU_KERNELS_SUM_CUH
 #define EVS_GPU_KERNELS_SUM_CUH
 
 #include "gpu/gpu.h"
-#include "math/sum.h"
+#include "math/primitives/sum.h"
 
 static_assert(int{EVS_SUM_COLUMNS} == EVS_BLOCK_THREADS * LANES, "a block holds one row");
 

@@ -2,7 +2,7 @@
 #ifndef EVS_MATH_RULES_DESCENT_H
 #define EVS_MATH_RULES_DESCENT_H
 
-#include "math/rule.h"
+#include "math/rules/rule.h"
 #include "simd/simd.h"
 
 /* A kernel makes the count constant where it can, so a rule asks it rather than a coefficient. */

@@ -1,0 +1,143 @@
+/* The slots of a parameter, and of the optimizer as a whole, as tensors with names. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/optimizer/optimizer.h"
+#include "math/rules/list.h"
+
+static const struct {
+    const char *name;
+    evs_dtype dtype;
+} TOTALS[EVS_TOTALS] = {
+    [EVS_TOTAL_SUM_SQUARES] = {"sum_squares", EVS_F64},
+    [EVS_TOTAL_GRAD_NORM] = {"grad_norm", EVS_F64},
+    [EVS_TOTAL_SKIPPED_STEPS] = {"skipped_steps", EVS_I64},
+    [EVS_TOTAL_SKIP_STREAK] = {"skip_streak", EVS_I64},
+    [EVS_TOTAL_LOSS_SCALE] = {"loss_scale", EVS_F32},
+    [EVS_TOTAL_GOOD_STEPS] = {"good_steps", EVS_I64},
+};
+
+const int64_t *evs_strides_of(const evs_param_record *record, int slot) {
+    for (const evs_slot_strides *link = record->strided; link; link = link->next)
+        if (link->slot == slot)
+            return link->strides;
+    return NULL;
+}
+
+/* Its dtype is 0 if there is no such tensor. */
+evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot) {
+    evs_tensor tensor = {.device = optimizer->context->device};
+    if (param == EVS_WHOLE_OPTIMIZER) {
+        if (slot < (optimizer->loss_scale.struct_size ? EVS_TOTALS : EVS_TOTAL_LOSS_SCALE)) {
+            tensor.data = optimizer->totals[slot];
+            tensor.dtype = TOTALS[slot].dtype;
+        }
+        return tensor;
+    }
+    const evs_param_record *record = &optimizer->records[param];
+    tensor.data = slot == EVS_SLOT_GRAD ? optimizer->grads[param]
+                  : slot < EVS_SLOT_OUT ? record->data[slot]
+                  : record->outputs     ? record->outputs->data[slot - EVS_SLOT_OUT]
+                                        : NULL;
+    tensor.dtype = (evs_dtype)record->dtypes[slot];
+    if (slot == EVS_SLOT_STEP || slot == EVS_SLOT_OUT + EVS_SLOT_STEP)
+        return tensor;
+    if (!is_elementwise(slot)) {
+        const int64_t groups = record->count / EVS_INT8_GROUP_SIZE;
+        return evs_tensor_view(tensor.device, tensor.data, tensor.dtype, 1, &groups);
+    }
+    tensor.ndim = record->ndim;
+    memcpy(tensor.shape, record->shape, sizeof tensor.shape);
+    const int64_t *strides = evs_strides_of(record, slot);
+    if (strides)
+        memcpy(tensor.strides, strides, sizeof tensor.strides);
+    else
+        evs_set_dense_strides(&tensor, record->order);
+    return tensor;
+}
+
+evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_param_record *record,
+                               const evs_tensor *tensor, evs_dtypes allowed) {
+    EVS_TRY(evs_check_tensor(optimizer->context->device, tensor, allowed));
+    return evs_check_same_shape(tensor, record->ndim, record->shape, "the weight");
+}
+
+evs_status evs_bind_slot(evs_param_record *record, int slot, const evs_tensor *tensor) {
+    evs_slot_strides **link = &record->strided;
+    while (*link && (*link)->slot != slot)
+        link = &(*link)->next;
+    if (is_elementwise(slot) && evs_count(tensor) > 1 && !evs_is_dense(tensor, record->order)) {
+        if (!*link)
+            EVS_HOST_ALLOC(*link, 1);
+        (*link)->slot = slot;
+        memcpy((*link)->strides, tensor->strides, (size_t)tensor->ndim * sizeof(int64_t));
+    } else if (*link) {
+        evs_slot_strides *unused = *link;
+        *link = unused->next;
+        free(unused);
+    }
+    if (slot < EVS_SLOT_OUT) {
+        record->data[slot] = tensor->data;
+    } else if (slot != EVS_SLOT_GRAD) {
+        if (!record->outputs)
+            EVS_HOST_ALLOC(record->outputs, 1);
+        record->outputs->data[slot - EVS_SLOT_OUT] = tensor->data;
+    }
+    record->dtypes[slot] = (uint8_t)tensor->dtype;
+    return EVS_OK;
+}
+
+void evs_release_record(evs_param_record *record) {
+    while (record->strided) {
+        evs_slot_strides *link = record->strided;
+        record->strided = link->next;
+        free(link);
+    }
+    free(record->outputs);
+    free(record->name);
+}
+
+evs_moment_names evs_moment_names_of(const evs_optimizer *optimizer, int64_t param, int moment) {
+    return rule_traits(optimizer->groups[optimizer->records[param].group].rule)
+        .moment_names[moment];
+}
+
+const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot) {
+    if (param == EVS_WHOLE_OPTIMIZER)
+        return TOTALS[slot].name;
+    if (slot >= EVS_SLOT_COPY)
+        return slot == EVS_SLOT_COPY ? "half_copy" : slot == EVS_SLOT_GRAD ? "grad" : "direction";
+    const evs_param_record *record = &optimizer->records[param];
+    slot %= EVS_SLOT_OUT;
+    if (slot < EVS_SLOT_MOMENT)
+        return slot == EVS_SLOT_WEIGHT ? "weight" : "step";
+    if (slot == EVS_SLOT_EXTRA)
+        return record->weights == EVS_WEIGHTS_MASTER ? "master" : "remainder";
+    if (slot >= EVS_SLOT_SCALES)
+        return evs_moment_names_of(optimizer, param, slot - EVS_SLOT_SCALES).scales;
+    const evs_moment_names names = evs_moment_names_of(optimizer, param, slot - EVS_SLOT_MOMENT);
+    return record->moments == EVS_MOMENTS_INT8 ? names.codes : names.values;
+}
+
+evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot) {
+    evs_slot_path path = {"options"};
+    const bool whole = param == EVS_WHOLE_OPTIMIZER;
+    if (!whole && optimizer->records[param].name)
+        snprintf(path.text, sizeof path.text, "params[%" PRId64 "] (\"%.200s\")", param,
+                 optimizer->records[param].name);
+    else if (!whole)
+        snprintf(path.text, sizeof path.text, "params[%" PRId64 "]", param);
+    if (slot < 0)
+        return path;
+
+    char *end = path.text + strlen(path.text);
+    const size_t room = sizeof path.text - strlen(path.text);
+    const char *name = evs_slot_name(optimizer, param, slot);
+    if (!whole && (slot == EVS_SLOT_WEIGHT || slot >= EVS_SLOT_COPY))
+        snprintf(end, room, ".%s", name);
+    else
+        snprintf(end, room, ".%s[\"%s\"]", whole || slot < EVS_SLOT_OUT ? "state" : "outputs",
+                 name);
+    return path;
+}

@@ -1,0 +1,173 @@
+/* A parameter as a kernel sees it, and its weight and moments in whatever format. */
+#ifndef EVS_MATH_STEP_PARAM_VIEW_H
+#define EVS_MATH_STEP_PARAM_VIEW_H
+
+#include "math/rules/rule.h"
+#include "math/storage/access.h"
+#include "math/storage/noise_key.h"
+#include "tasks/step_task.h"
+
+/* It travels by value. A kernel makes constant what it can of the format and what follows it. */
+typedef struct evs_param_view {
+    const evs_param_desc *desc;
+    const evs_param_step *step;
+    const evs_layout *layouts;
+    evs_noise_key noise; /* the turn's, where no store can seem to change it */
+    evs_format format;
+    evs_rule formula;
+    int moments;
+    bool packs;      /* the formula's result is no weight, and goes to the next */
+    void *direction; /* dense */
+} evs_param_view;
+
+/* The job's format, with all that the path implies made constant. */
+EVS_INLINE evs_format variant_format(evs_variant variant, const evs_param_desc *desc) {
+#define EVS_CASE(tuned, dtype, weights, moments)                                                   \
+    if (variant == (tuned)) {                                                                      \
+        const evs_format constant = {dtype, dtype, weights, moments, false, false};                \
+        return constant;                                                                           \
+    }
+    EVS_TUNED_FORMATS(EVS_CASE)
+#undef EVS_CASE
+    evs_format format = desc->format;
+    format.strided = variant == EVS_VARIANT_STRIDED || variant == EVS_VARIANT_STRIDED_F64;
+#if EVS_REAL_BITS == 64
+    format.weight = EVS_F64;
+    format.weights = EVS_WEIGHTS_NEAREST;
+    format.moments = EVS_MOMENTS_F32;
+#endif
+    return format;
+}
+
+EVS_INLINE evs_param_view make_view(const evs_param_desc *desc, const evs_param_step *step,
+                                    const evs_layout *layouts, evs_variant variant) {
+    const evs_format format = variant_format(variant, desc);
+    const int moments = variant == EVS_VARIANT_F32_BARE ? 0 : step->moments;
+    const evs_param_view view = {desc,    step,  layouts, step->noise_key, format, step->formula,
+                                 moments, false, NULL};
+    return view;
+}
+
+EVS_INLINE evs_param_view view_of(const evs_update_task *task, evs_variant variant, int64_t param) {
+    return make_view(&task->descs[param], &task->steps[param], task->layouts, variant);
+}
+
+EVS_INLINE evs_operand slot_operand(evs_param_view view, int slot, const void *data,
+                                    evs_dtype dtype) {
+    const int32_t layout = view.format.strided ? view.desc->layouts[slot] : EVS_DENSE;
+    return make_operand(
+        data, layout == EVS_DENSE ? NULL : view.layouts + view.desc->first_layout + layout, dtype);
+}
+
+EVS_INLINE evs_operand input(evs_param_view view, int slot, evs_dtype dtype) {
+    return slot_operand(view, slot, view.desc->data[slot], dtype);
+}
+
+EVS_INLINE evs_operand output(evs_param_view view, int slot, evs_dtype dtype) {
+    return input(view, view.format.outputs ? EVS_SLOT_OUT + slot : slot, dtype);
+}
+
+EVS_INLINE evs_operand gradient(evs_param_view view) {
+    return slot_operand(view, EVS_SLOT_GRAD, view.step->grad, view.format.grad);
+}
+
+EVS_INLINE const real *coefficients(evs_param_view view) {
+#if EVS_REAL_BITS == 32
+    return view.step->coefficients.f32;
+#else
+    return view.step->coefficients.f64;
+#endif
+}
+
+/* What lies below it is stored as 0. math/storage/underflow.h says why. */
+EVS_INLINE real least_moment(evs_param_view view, int moment) {
+    return moment == 0 ? REAL_MIN : coefficients(view)[EVS_LEAST_SQUARE];
+}
+
+EVS_INLINE vreal flush_below(real least, vreal x) {
+    return vselect(vabs(x) < least, vsplat(0), x);
+}
+
+#if EVS_REAL_BITS == 32
+
+#include "math/storage/codes.h"
+#include "math/storage/weights.h"
+
+EVS_INLINE vreal load_weight(evs_param_view view, evs_place at) {
+    const evs_weight from = {view.format.weights, input(view, EVS_SLOT_WEIGHT, view.format.weight),
+                             input(view, EVS_SLOT_EXTRA, EVS_F32)};
+    return load_full_weight(from, at);
+}
+
+/* Returns the number that the format keeps. Here and for the moments, g only varies the noise. */
+EVS_INLINE vreal store_weight(evs_param_view view, evs_place at, vreal p, vreal g) {
+    const evs_weight to = {view.format.weights, output(view, EVS_SLOT_WEIGHT, view.format.weight),
+                           output(view, EVS_SLOT_EXTRA, EVS_F32)};
+    return store_full_weight(to, at, p,
+                             draw_noise(mix_noise(view.noise, at.index, g), NOISE_WEIGHT));
+}
+
+/* These two take as many vectors as update_vectors. */
+EVS_INLINE void load_moment(evs_param_view view, int i, evs_place first, int vectors, vreal *x) {
+    const int slot = EVS_SLOT_MOMENT + i;
+    if (vectors == GROUP_VECTORS && view.format.moments == EVS_MOMENTS_INT8) {
+        const uint32_t offset = load_offset(view.desc->data[EVS_SLOT_SCALES + i], first.index);
+        EVS_EACH_VECTOR (k, vectors)
+            x[k] = load_codes(input(view, slot, code_dtype(i)), offset, place_in_group(first, k));
+        return;
+    }
+    const evs_dtype dtype = view.format.moments == EVS_MOMENTS_BF16 ? EVS_BF16 : EVS_F32;
+    EVS_EACH_VECTOR (k, vectors)
+        x[k] = load(input(view, slot, dtype), place_in_group(first, k));
+}
+
+EVS_INLINE void store_moment(evs_param_view view, int i, evs_place first, int vectors,
+                             const vreal *x, const vreal *g) {
+    const int slot = EVS_SLOT_MOMENT + i;
+    vbits noise[GROUP_VECTORS];
+    EVS_EACH_VECTOR (k, vectors)
+        noise[k] = draw_noise(mix_noise(view.noise, place_in_group(first, k).index, g[k]),
+                              moment_noise(i));
+    if (vectors == GROUP_VECTORS && view.format.moments == EVS_MOMENTS_INT8) {
+        store_codes(output(view, slot, code_dtype(i)),
+                    output(view, EVS_SLOT_SCALES + i, EVS_I16).data, first, x, noise,
+                    least_moment(view, i));
+        return;
+    }
+    EVS_EACH_VECTOR (k, vectors) {
+        const vreal kept = flush_below(least_moment(view, i), x[k]);
+        if (view.format.moments == EVS_MOMENTS_BF16)
+            store_bits(output(view, slot, EVS_BF16), place_in_group(first, k),
+                       round_to_bf16(kept, noise[k]));
+        else
+            store(output(view, slot, EVS_F32), place_in_group(first, k), kept);
+    }
+}
+
+#else
+
+EVS_INLINE vreal load_weight(evs_param_view view, evs_place at) {
+    return load(input(view, EVS_SLOT_WEIGHT, EVS_F64), at);
+}
+
+EVS_INLINE vreal store_weight(evs_param_view view, evs_place at, vreal p, vreal g) {
+    (void)g;
+    store(output(view, EVS_SLOT_WEIGHT, EVS_F64), at, p);
+    return p;
+}
+
+EVS_INLINE void load_moment(evs_param_view view, int i, evs_place first, int vectors, vreal *x) {
+    EVS_EACH_VECTOR (k, vectors)
+        x[k] = load(input(view, EVS_SLOT_MOMENT + i, EVS_F64), place_in_group(first, k));
+}
+
+EVS_INLINE void store_moment(evs_param_view view, int i, evs_place first, int vectors,
+                             const vreal *x, const vreal *g) {
+    (void)g;
+    EVS_EACH_VECTOR (k, vectors)
+        store(output(view, EVS_SLOT_MOMENT + i, EVS_F64), place_in_group(first, k),
+              flush_below(least_moment(view, i), x[k]));
+}
+
+#endif
+#endif

@@ -1,0 +1,139 @@
+/* The tables through which the core tells a back end about an optimizer step. */
+#ifndef EVS_TASKS_STEP_TASK_H
+#define EVS_TASKS_STEP_TASK_H
+
+#include "tasks/layout.h"
+
+enum { EVS_MAX_MOMENTS = 3, EVS_MAX_COEFFICIENTS = 12 };
+
+/* The tensors of one parameter. The output of a slot below EVS_SLOT_OUT is EVS_SLOT_OUT + slot. */
+enum {
+    EVS_SLOT_WEIGHT,
+    EVS_SLOT_STEP,
+    EVS_SLOT_MOMENT,
+    EVS_SLOT_EXTRA = EVS_SLOT_MOMENT + EVS_MAX_MOMENTS, /* the master or remainder */
+    EVS_SLOT_SCALES,                                    /* of each moment */
+    EVS_SLOT_OUT = EVS_SLOT_SCALES + EVS_MAX_MOMENTS,
+    EVS_SLOT_COPY = 2 * EVS_SLOT_OUT,
+    EVS_SLOT_DIRECTION,
+    EVS_SLOT_GRAD,
+    EVS_SLOTS
+};
+
+/* Whether a slot has the weight's shape. */
+EVS_INLINE bool is_elementwise(int slot) {
+    return slot >= EVS_SLOT_COPY ||
+           (slot % EVS_SLOT_OUT != EVS_SLOT_STEP && slot % EVS_SLOT_OUT < EVS_SLOT_SCALES);
+}
+
+#define EVS_NO_MOMENTS EVS_MOMENTS_AUTO /* which is resolved by now */
+
+/* How a parameter is stored. Kernels take it by value: where it is constant, its branches go. */
+typedef struct evs_format {
+    evs_dtype weight, grad;
+    evs_weight_format weights;
+    evs_moment_format moments;
+    bool outputs; /* it may have a copy or separate outputs */
+    bool strided; /* some slot may not be dense */
+} evs_format;
+
+/* The formats that have a loop of their own, in f32: the type of weight and gradient, and the
+ * formats of weight and moments. All others share two loops for each precision that switch on the
+ * format, so code grows as a sum. The narrow ones have no f32 tensor. */
+#define EVS_WIDE_FORMATS(X)                                                                        \
+    X(EVS_VARIANT_F32, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_F32)                              \
+    X(EVS_VARIANT_F32_BARE, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_NO_MOMENTS)                          \
+    X(EVS_VARIANT_F32_BF16, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_BF16)                        \
+    X(EVS_VARIANT_F32_INT8, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_INT8)                        \
+    X(EVS_VARIANT_BF16_MASTER, EVS_BF16, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32)                      \
+    X(EVS_VARIANT_F16_MASTER, EVS_F16, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32)                        \
+    X(EVS_VARIANT_SPLIT16, EVS_BF16, EVS_WEIGHTS_SPLIT16, EVS_MOMENTS_F32)
+#define EVS_NARROW_FORMATS(X)                                                                      \
+    X(EVS_VARIANT_STOCHASTIC_BF16, EVS_BF16, EVS_WEIGHTS_STOCHASTIC, EVS_MOMENTS_BF16)             \
+    X(EVS_VARIANT_SPLIT8_BF16, EVS_BF16, EVS_WEIGHTS_SPLIT8, EVS_MOMENTS_BF16)                     \
+    X(EVS_VARIANT_STOCHASTIC_INT8, EVS_BF16, EVS_WEIGHTS_STOCHASTIC, EVS_MOMENTS_INT8)             \
+    X(EVS_VARIANT_SPLIT8_INT8, EVS_BF16, EVS_WEIGHTS_SPLIT8, EVS_MOMENTS_INT8)
+#define EVS_TUNED_FORMATS(X) EVS_WIDE_FORMATS(X) EVS_NARROW_FORMATS(X)
+
+typedef enum evs_variant {
+#define EVS_ENUMERATOR(variant, dtype, weights, moments) variant,
+    EVS_TUNED_FORMATS(EVS_ENUMERATOR)
+#undef EVS_ENUMERATOR
+        EVS_VARIANT_DENSE,
+    EVS_VARIANT_STRIDED,
+    EVS_VARIANT_DENSE_F64,
+    EVS_VARIANT_STRIDED_F64,
+    EVS_VARIANTS
+} evs_variant;
+
+/* What stays the same for a parameter from step to step. */
+typedef struct __attribute__((aligned(16))) evs_param_desc {
+    int64_t count, id, offset;
+    void *data[EVS_SLOT_GRAD]; /* NULL where there is no such tensor; outputs default to inputs */
+    int32_t first_layout;
+    int8_t layouts[EVS_SLOTS];   /* counted from the first, or EVS_DENSE */
+    uint8_t sizes[EVS_SLOT_OUT]; /* of an element */
+    evs_format format;
+    evs_variant variant;
+    evs_dtype copy_dtype, step_dtype;
+    int32_t group;
+} evs_param_desc;
+
+/* The coefficients that follow the rule's. */
+enum { EVS_GRAD_SHIFT = EVS_MAX_COEFFICIENTS, EVS_GRAD_FACTOR, EVS_LEAST_SQUARE, EVS_COEFFICIENTS };
+
+/* What is worked out for a parameter in each step, once, so that no tile repeats it. */
+typedef struct __attribute__((aligned(16))) evs_param_step {
+    union {
+        float f32[EVS_COEFFICIENTS];
+        double f64[EVS_COEFFICIENTS];
+    } coefficients;
+    void *grad; /* NULL if absent */
+    uint32_t noise_key;
+    evs_rule formula;
+    uint8_t moments;
+    bool update; /* false: skipped, or no gradient */
+    bool zero_grad;
+    /* It is updated, and plain places may be used: dense tensors start at multiples of 16 bytes,
+     * where the device needs that, and the gradient's shift is 1. */
+    bool plain;
+} evs_param_step;
+
+/* The state of the optimizer as a whole. */
+enum {
+    EVS_TOTAL_SUM_SQUARES,
+    EVS_TOTAL_GRAD_NORM,
+    EVS_TOTAL_SKIPPED_STEPS,
+    EVS_TOTAL_SKIP_STREAK,
+    EVS_TOTAL_LOSS_SCALE, /* this and the next are NULL without a dynamic loss scale */
+    EVS_TOTAL_GOOD_STEPS,
+    EVS_TOTALS
+};
+
+/* Decides whether to skip, and fills `turns`. */
+typedef struct evs_prepare_task {
+    const evs_param_desc *descs;
+    const evs_group *groups;
+    void *const *grads;
+    evs_param_step *steps;
+    int64_t num_params;
+    int64_t groups_to_check; /* all if a learning rate lies on the device, else 0 */
+    double largest_grad;     /* that the parameters' type holds */
+    bool squares;            /* some rule keeps squares of the gradient */
+    void *totals[EVS_TOTALS];
+    evs_step_options options; /* a dynamic loss scale comes as its grad_scale */
+    evs_loss_scale loss_scale;
+    bool measured;
+} evs_prepare_task;
+
+/* Updates the parameters that take one path. */
+typedef struct evs_update_task {
+    const evs_param_desc *descs;
+    const evs_param_step *steps;
+    const evs_layout *layouts;
+    evs_tiling tiling;
+    evs_variant variant;
+    bool follows_update; /* of another path, in the same step */
+} evs_update_task;
+
+#endif

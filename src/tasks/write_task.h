@@ -1,0 +1,37 @@
+/* The tasks that write one tensor: fill, convert and random numbers. */
+#ifndef EVS_TASKS_WRITE_TASK_H
+#define EVS_TASKS_WRITE_TASK_H
+
+#include "tasks/layout.h"
+
+enum { EVS_PATTERN_BYTES = 16 };
+
+typedef struct evs_fill_task {
+    evs_view out;
+    int32_t element_size;
+    /* The value, repeated and rotated so that the byte at address a is pattern[a % 16]. */
+    __attribute__((aligned(16))) uint8_t pattern[EVS_PATTERN_BYTES];
+} evs_fill_task;
+
+/* An evs_storage, with its elements numbered alike on both sides of a conversion. */
+typedef struct evs_storage_view {
+    evs_view values, extra;
+    evs_weight_format format; /* unless the values are codes */
+} evs_storage_view;
+
+typedef struct evs_convert_task {
+    evs_storage_view to, from;
+    bool same_values; /* which stay */
+} evs_convert_task;
+
+typedef struct evs_random_task {
+    evs_view out;
+    uint64_t seed, offset;
+    bool normal;
+    /* A standard number x becomes shift + scale x. A uniform one is then doubled if `halved`
+     * (the range would overflow), and kept within [least, most], which `out` can hold exactly. */
+    double shift, scale, least, most;
+    bool halved;
+} evs_random_task;
+
+#endif
