@@ -12,6 +12,7 @@ const step_rule step_rules[] = {{.name = "adamw", .rule = EVS_ADAMW},
                                 {.name = "sgd", .rule = EVS_SGD},
                                 {.name = "sgd-momentum", .rule = EVS_SGD, .momentum = 0.9},
                                 {.name = "lion", .rule = EVS_LION},
+                                {.name = "ademamix", .rule = EVS_ADEMAMIX},
                                 {0}};
 
 #define FORMAT(label, weight_type, grad_type, weight_format, moment_format)                        \
@@ -43,8 +44,8 @@ static int64_t size_of(evs_dtype dtype) {
 int64_t step_most_stored_bytes(const step_rule *rule, const step_format *format) {
     int64_t moment = size_of(format->weight == EVS_F64 ? EVS_F64 : EVS_F32);
     int64_t master = format->weights == EVS_WEIGHTS_NEAREST ? 0 : size_of(EVS_F32);
-    return moment * (rule->amsgrad ? 3 : 2) + master + size_of(format->weight) +
-           size_of(format->grad) + size_of(format->copy);
+    return moment * (rule->amsgrad || rule->rule == EVS_ADEMAMIX ? 3 : 2) + master +
+           size_of(format->weight) + size_of(format->grad) + size_of(format->copy);
 }
 
 static int64_t bytes_of(const evs_tensor *tensor) {

@@ -180,7 +180,8 @@ typedef enum evs_rule {
     EVS_RADAM = 3,
     EVS_SGD = 4,
     EVS_LION = 5,
-    EVS_MUON = 6 /* docs/muon.md; it needs the BLAS of evs_matmul */
+    EVS_MUON = 6, /* docs/muon.md; it needs the BLAS of evs_matmul */
+    EVS_ADEMAMIX = 7
 } evs_rule;
 
 /* What Muon multiplies the update of an r x c matrix by. */
@@ -207,15 +208,20 @@ typedef struct evs_group {
     double momentum;  /* SGD, Muon: >= 0. With 0 there is no buffer */
     double dampening; /* SGD: in [0, 1] */
     bool nesterov;    /* SGD, with a momentum and no dampening; Muon */
-    /* The rest is Muon's. A weight of three dimensions is a stack of matrices, unless `flatten`
+    /* Muon's follow. A weight of three dimensions is a stack of matrices, unless `flatten`
      * makes it one matrix of shape[0] rows, as those with more dimensions always are. */
     bool flatten;
     evs_lr_adjustment lr_adjustment;
     int32_t ns_steps;          /* Newton-Schulz iterations: 0 to 99 */
     double ns_coefficients[3]; /* X = a X + b (X X^T) X + c (X X^T)^2 X; each within +-64 */
+    /* These are AdEMAMix's. */
+    double beta3;            /* of the slow mean; in [0, 1) */
+    double alpha;            /* >= 0: its weight in the update */
+    double t_alpha, t_beta3; /* the steps over which each of those warms up; 0: none */
 } evs_group;
 
-/* The defaults of torch.optim; for their rules, those of transformers.AdamW and of Lion's paper. */
+/* The defaults of torch.optim; for their rules, those of transformers.AdamW, of Lion's paper and of
+ * bitsandbytes' AdEMAMix. */
 /* clang-format off */
 #define EVS_GROUP_INIT(rule) {                                                                     \
     sizeof(evs_group), (rule),                                                                     \
@@ -223,12 +229,17 @@ typedef struct evs_group {
     /* lr */ EVS_HOST_SCALAR((rule) == EVS_LION ? 1e-4 : 1e-3),                                    \
     /* beta1, beta2 */ 0.9, (rule) == EVS_LION ? 0.99 : 0.999,                                     \
     /* eps */ (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6 : (rule) == EVS_MUON ? 1e-7 : 1e-8,          \
-    /* weight_decay */ (rule) == EVS_ADAMW ? 1e-2 : (rule) == EVS_MUON ? 0.1 : 0.0,                \
+    /* weight_decay */ (rule) == EVS_ADAMW || (rule) == EVS_ADEMAMIX ? 1e-2                        \
+                       : (rule) == EVS_MUON ? 0.1 : 0.0,                                           \
     /* step_size, seed */ -1.0, 0,                                                                 \
     /* momentum, dampening, nesterov */ (rule) == EVS_MUON ? 0.95 : 0.0, 0.0, (rule) == EVS_MUON,  \
     /* flatten, lr_adjustment */ false, EVS_LR_ADJUSTMENT_ORIGINAL,                                \
-    /* ns_steps, ns_coefficients */ 5, {3.4445, -4.7750, 2.0315}}
+    /* ns_steps, ns_coefficients */ 5, {3.4445, -4.7750, 2.0315},                                  \
+    /* beta3, alpha, t_alpha, t_beta3 */ 0.9999, 5.0, 0.0, 0.0}
 /* clang-format on */
+
+/* Refuses what evs_optimizer_create would; if `scheduled`, what evs_optimizer_set_group would. */
+EVS_API evs_status evs_check_group(const evs_group *group, bool scheduled);
 
 /* docs/formats.md describes the formats, and says which to choose. */
 typedef enum evs_weight_format {
@@ -258,14 +269,15 @@ typedef struct evs_named_tensor {
 
 /* A parameter's state, by name. All but the count and the scales have the weight's shape.
  *   "step"            one i64 (or a lent i32 or f64): completed steps
- *   "exp_avg"         a moment, in f32, bf16 or f64: of Adam's family and Lion
- *   "exp_avg_sq"      a moment of Adam's family
+ *   "exp_avg"         a moment, in f32, bf16 or f64: of Adam's family, Lion and AdEMAMix
+ *   "exp_avg_sq"      a moment of Adam's family and AdEMAMix
+ *   "exp_avg_slow"    AdEMAMix's slow moment. It stays bf16 with EVS_MOMENTS_INT8
  *   "max_exp_avg_sq"  a moment, with amsgrad
  *   "momentum_buffer" the moment of SGD and Muon
  *   "master"          f32, with EVS_WEIGHTS_MASTER
  *   "remainder"       i8 with EVS_WEIGHTS_SPLIT8, i16 with EVS_WEIGHTS_SPLIT16
  * With EVS_MOMENTS_INT8, two tensors stand for each moment:
- *   NAME "_codes"     i8 for the first moment and u8 for the others; dense, in the weight's order
+ *   NAME "_codes"     u8 for a mean of squares, else i8; dense, in the weight's order
  *   NAME "_scales"    i16, one for each group; contiguous, of any shape
  * What is lent is used as it stands. The library allocates the rest, in the weight's memory order:
  * zeros, and a master equal to the weight. */
@@ -335,14 +347,15 @@ typedef struct evs_optimizer_options {
     const evs_named_tensor *state;    /* lent state, used as it stands: any of the names above */
     int64_t num_state;
     size_t workspace_limit; /* bytes for Muon, which takes more if one matrix needs it */
+    bool workspace_lent;    /* each step brings that memory, and the optimizer holds none */
 } evs_optimizer_options;
 
 #define EVS_OPTIMIZER_OPTIONS_INIT                                                                 \
-    { sizeof(evs_optimizer_options), NULL, 0, NULL, 0, NULL, NULL, 0, 1000000000 }
+    { sizeof(evs_optimizer_options), NULL, 0, NULL, 0, NULL, NULL, 0, 1000000000, false }
 
 typedef struct evs_optimizer evs_optimizer;
 
-/* Checks everything and plans the step. A tensor that is written may overlap no other. */
+/* Checks everything. A tensor that is written may overlap no other. */
 EVS_API evs_status evs_optimizer_create(evs_context *context, const evs_optimizer_options *options,
                                         evs_optimizer **optimizer);
 
@@ -354,6 +367,12 @@ EVS_API void evs_optimizer_destroy(evs_optimizer *optimizer);
  * and weight_decay, beta1, momentum and dampening above -0.01. */
 EVS_API evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
                                            const evs_group *group);
+
+/* Puts params[i] in the place indices[i], all of them or none, and takes every gradient away. It
+ * allocates no state, so all of theirs must be lent. To keep a place free for later, create the
+ * optimizer with an empty weight there. A graph that was captured before may not be replayed. */
+EVS_API evs_status evs_optimizer_set_params(evs_optimizer *optimizer, const int64_t *indices,
+                                            const evs_param *params, int64_t count);
 
 /* Binds a gradient until the next such call: f16, bf16 or f32, or f64 for an f64 weight, with the
  * weight's shape and any strides. A parameter starts with none, and NULL takes it away: steps then
@@ -371,6 +390,76 @@ EVS_API evs_status evs_optimizer_list_state(const evs_optimizer *optimizer, int6
                                             int64_t *count);
 EVS_API evs_status evs_optimizer_get_state(const evs_optimizer *optimizer, int64_t param,
                                            const char *name, evs_tensor *tensor);
+
+/* ---- Asking the library ------------------------------------------------------------------- */
+
+/* For bindings and tools. Nothing here needs a device, and the strings last forever. */
+
+typedef struct evs_rule_info {
+    size_t struct_size;
+    const char *name; /* "adamw", "transformers_adamw", ... */
+    evs_rule family;  /* rules of one family can go on from each other's state */
+    bool matrices;    /* it takes only those, and needs a workspace */
+} evs_rule_info;
+
+#define EVS_RULE_INFO_INIT                                                                         \
+    { sizeof(evs_rule_info), NULL, EVS_ADAMW, false }
+
+/* The rules are numbered from 0 without a gap. */
+EVS_API int32_t evs_rule_count(void);
+EVS_API evs_status evs_describe_rule(evs_rule rule, evs_rule_info *info);
+
+/* A field of evs_group. */
+typedef struct evs_option_info {
+    size_t struct_size;
+    const char *name;   /* "beta1", "ns_coefficients[0]", ... */
+    const char *range;  /* completes "it must ..."; NULL if any value will do */
+    size_t offset;      /* within evs_group */
+    uint64_t rules;     /* bit r is set if rule r has it */
+    evs_dtype dtype;    /* EVS_F64, EVS_BOOL, EVS_I32 or EVS_U64; 0 for an evs_scalar */
+    bool decides_state; /* whether it is 0 can't change in an optimizer's life */
+} evs_option_info;
+
+#define EVS_OPTION_INFO_INIT                                                                       \
+    { sizeof(evs_option_info), NULL, NULL, 0, 0, EVS_F64, false }
+
+EVS_API int32_t evs_option_count(void);
+EVS_API evs_status evs_describe_option(int32_t index, evs_option_info *info);
+
+/* A name such as "split8" or "int8", and NULL past the last format. */
+EVS_API const char *evs_weight_format_name(evs_weight_format format);
+EVS_API const char *evs_moment_format_name(evs_moment_format format);
+
+typedef struct evs_state_info {
+    const char *name;    /* under which it is lent: "exp_avg_codes" */
+    const char *part_of; /* what it stores: "step", "weight", or a moment such as "exp_avg" */
+    const char *option;  /* that adds it, or NULL if the rule always has it */
+    bool idle;           /* that option is off, so it is not to be lent */
+    /* With no data. Scales keep the dimensions that they can, to be sharded as their weight is. */
+    evs_tensor tensor;
+} evs_state_info;
+
+typedef struct evs_param_info {
+    size_t struct_size;
+    evs_weight_format weight_format; /* these two are never AUTO */
+    evs_moment_format moment_format;
+    int32_t order[EVS_MAX_DIMS]; /* of the state's dimensions in memory, from the outermost */
+    bool reordered; /* that isn't the weight's own order, in which Muon would find no matrices */
+    int64_t matrices[3]; /* how many Muon finds in it, their rows and their columns; else zeros */
+    int32_t num_state;
+    evs_state_info state[EVS_MAX_STATE_TENSORS];
+} evs_param_info;
+
+/* clang-format off */
+#define EVS_PARAM_INFO_INIT {                                                                      \
+    sizeof(evs_param_info), EVS_WEIGHTS_AUTO, EVS_MOMENTS_AUTO, {0}, false, {0}, 0,                \
+    {{NULL, NULL, NULL, false, {NULL, EVS_F32, 0, {EVS_CPU, 0}, {0}, {0}}}}}
+/* clang-format on */
+
+/* The formats that the parameter would get in this group, and the state to allocate for it, which
+ * starts as evs_param says. The weight needs no data. */
+EVS_API evs_status evs_describe_param(const evs_group *group, const evs_param *param,
+                                      evs_param_info *info);
 
 /* ---- Between storage formats -------------------------------------------------------------- */
 
@@ -398,6 +487,15 @@ EVS_API evs_status evs_convert(evs_context *context, const evs_storage *to,
 
 /* ---- The optimizer: one step -------------------------------------------------------------- */
 
+/* Memory of the device, at a multiple of 16, that a call's queued work may overwrite. */
+typedef struct evs_workspace {
+    void *data;
+    size_t bytes;
+} evs_workspace;
+
+/* What each step must bring if the workspace is lent; 0 without Muon. New parameters change it. */
+EVS_API evs_status evs_optimizer_workspace_bytes(const evs_optimizer *optimizer, size_t *bytes);
+
 typedef struct evs_step_options {
     size_t struct_size;
     double max_grad_norm; /* > 0: clips the global L2 norm. INFINITY: no clip */
@@ -412,12 +510,15 @@ typedef struct evs_step_options {
     /* Apply takes "sum_squares" as it finds it, with no measure before: another optimizer measured,
      * say on another device. Not for evs_optimizer_step, nor with a dynamic loss scale. */
     bool sum_squares_given;
+    evs_workspace workspace; /* if the optimizer was created with workspace_lent */
 } evs_step_options;
 
 #define EVS_STEP_OPTIONS_INIT                                                                      \
     {                                                                                              \
         sizeof(evs_step_options), __builtin_inf(), EVS_HOST_SCALAR(1.0), EVS_HOST_SCALAR(0.0),     \
-            false, false, 0, false                                                                 \
+            false, false, 0, false, {                                                              \
+            NULL, 0                                                                                \
+        }                                                                                          \
     }
 
 /* One step; NULL options mean the defaults. With a clip, a scale or skip_nonfinite it is measure
@@ -439,6 +540,40 @@ EVS_API evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_
 /* Ends a step of parameters that have a `direction`: p = p (1 - lr wd) - lr direction, unless it
  * was skipped. Until then the optimizer refuses another. With none begun it does nothing. */
 EVS_API evs_status evs_optimizer_apply_directions(evs_optimizer *optimizer);
+
+/* ---- The optimizer: a step in buckets ----------------------------------------------------- */
+
+/* For gradients that aren't all there at once. The order of calls is
+ *
+ *   evs_step_begin
+ *   evs_step_measure   for each bucket, in any order     these three only if the step needs a norm:
+ *   evs_step_fold      writes "sum_squares"              with a clip, a scale or skip_nonfinite,
+ *   (the caller may all-reduce "sum_squares")            unless sum_squares_given is set
+ *   evs_step_decide    the skip, the clip, the loss scale and the totals: once, on the device
+ *   evs_step_apply     for each bucket, in any order; they needn't be those that were measured
+ *   evs_step_end
+ *
+ * A bucket lists parameters by index, each at most once, and a call costs in proportion to it.
+ * Neighbouring indices take the fewest launches. However a step is cut, it gives the bits of
+ * evs_optimizer_step, except where a GPU's BLAS multiplies Muon's batches of another size.
+ *
+ * A call reads the gradients that are bound at that moment, of its bucket alone. So a gradient may
+ * be taken away after it is measured, and be bound again, anywhere, with the same values. Measuring
+ * a parameter again replaces its sum, and one that is never measured counts as 0.
+ *
+ * Refused, with the step left open, are: a call out of order; a gradient that is bound but not
+ * measured, at the fold or when it is applied; a parameter that is applied twice; and the end while
+ * a gradient is bound that was not applied. Until the end, so are another step and any change of
+ * the groups or parameters. */
+EVS_API evs_status evs_step_begin(evs_optimizer *optimizer, const evs_step_options *options);
+EVS_API evs_status evs_step_measure(evs_optimizer *optimizer, const int64_t *bucket, int64_t count);
+EVS_API evs_status evs_step_fold(evs_optimizer *optimizer);
+EVS_API evs_status evs_step_decide(evs_optimizer *optimizer);
+EVS_API evs_status evs_step_apply(evs_optimizer *optimizer, const int64_t *bucket, int64_t count);
+EVS_API evs_status evs_step_end(evs_optimizer *optimizer);
+
+/* Gives up an open step, if there is one. What it has decided and applied stays. */
+EVS_API evs_status evs_step_cancel(evs_optimizer *optimizer);
 
 /* ---- Primitives --------------------------------------------------------------------------- */
 
@@ -493,6 +628,20 @@ EVS_API evs_status evs_matmul(evs_context *context, const evs_tensor *a, const e
 
 /* Loads the context's BLAS and describes it. The text lives as long as the context. */
 EVS_API evs_status evs_blas_name(evs_context *context, const char **name);
+
+/* Muon's direction: a matrix, or each of a stack, orthogonalised by the group's iterations and
+ * multiplied by its lr_adjustment. The tensors have one shape, and are f16, bf16 or f32; `out` is
+ * `in` itself, or lies apart. A NULL group means Muon's defaults.
+ *
+ * It takes as many matrices at a time as the workspace holds. With no data there, it allocates
+ * that many bytes, or what one matrix needs, and a GPU is then waited for. */
+EVS_API evs_status evs_orthogonalize(evs_context *context, const evs_tensor *out,
+                                     const evs_tensor *in, const evs_group *group,
+                                     evs_workspace workspace);
+
+/* The workspace for each matrix of this shape. */
+EVS_API evs_status evs_orthogonalize_bytes(const evs_context *context, int64_t rows,
+                                           int64_t columns, size_t *bytes);
 
 /* ---- The accuracy check ------------------------------------------------------------------- */
 

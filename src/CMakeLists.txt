@@ -11,21 +11,23 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:C>:-ffp-contract=off;-fno-fast-math;-fno-math-errno>"
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false>")
 
+set(optimizer_sources
+  buckets.c create.c describe.c grad.c open_step.c options.c param.c phases.c regions.c replace.c
+  schema.c slots.c state.c step.c step_tables.c
+  muon/batches.c muon/newton_schulz.c muon/orthogonalize.c muon/sets.c muon/shapes.c muon/step.c)
+list(TRANSFORM optimizer_sources PREPEND core/optimizer/)
 add_library(evs_objects OBJECT
-  core/compare.c core/context.c core/convert.c base/error.c core/fill.c core/matmul.c core/memory.c
-  core/norm.c core/order.c core/overlap.c core/random.c core/report.c core/scratch.c core/tables.c
-  core/tensor.c
-  core/optimizer/create.c core/optimizer/slots.c core/optimizer/schema.c core/optimizer/grad.c
-  core/optimizer/options.c core/optimizer/muon/batches.c core/optimizer/muon/shapes.c
-  core/optimizer/muon/step.c core/optimizer/muon/newton_schulz.c core/optimizer/param.c
-  core/optimizer/step_tables.c core/optimizer/regions.c core/optimizer/state.c core/optimizer/step.c
+  base/error.c
+  core/compare.c core/context.c core/convert.c core/fill.c core/matmul.c core/memory.c core/norm.c
+  core/order.c core/overlap.c core/random.c core/report.c core/scratch.c core/tables.c core/tensor.c
+  ${optimizer_sources}
   cpu/backend.c cpu/blas.c cpu/isa.c cpu/matmul.c cpu/processor.c cpu/threads.c)
 target_link_libraries(evs_objects PRIVATE OpenMP::OpenMP_C)
 set(objects $<TARGET_OBJECTS:evs_objects>)
 set(system_libraries OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
 
-# The core reads the rules' traits, which stand beside their arithmetic.
-set_source_files_properties(core/optimizer/slots.c core/optimizer/schema.c core/optimizer/options.c
+# The rules' schemas stand beside their arithmetic.
+set_source_files_properties(core/optimizer/schema.c
   PROPERTIES COMPILE_DEFINITIONS "EVS_REAL_BITS=32;EVS_SIMD_HEADER=\"simd/scalar.h\"")
 
 function(add_instruction_set isa)

@@ -13,7 +13,9 @@ set(suites
     optimizer/bad_calls.c
     optimizer/bad_plans.c
     optimizer/bad_storage.c
+    optimizer/buckets.c
     optimizer/clipping.c
+    optimizer/descriptions.c
     optimizer/extremes.c
     optimizer/formats.c
     optimizer/given_sum.c
@@ -26,7 +28,9 @@ set(suites
     optimizer/muon_steps.c
     optimizer/muon_storage.c
     optimizer/muon_values.c
+    optimizer/muon_workspace.c
     optimizer/outputs.c
+    optimizer/replacing.c
     optimizer/rounding.c
     optimizer/rules.c
     optimizer/same_bits.c
@@ -103,6 +107,10 @@ endforeach()
 
 add_test(NAME symbols
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compatibility/symbols.sh ${CMAKE_NM} $<TARGET_FILE:evenstep>)
+
+add_executable(evenstep_0_1_program compatibility/0.1/program.c)
+target_link_libraries(evenstep_0_1_program PRIVATE evenstep::evenstep)
+add_test(NAME program_of_0_1 COMMAND evenstep_0_1_program)
 
 # The shared library, and a plugin that holds the static one, are closed by a program that lives on.
 add_executable(evenstep_unload faults/unload.c)

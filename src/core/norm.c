@@ -41,6 +41,7 @@ static evs_status check_request(request *r, evs_device device) {
         r->num_layouts += !evs_is_dense(tensor, evs_memory_order(tensor));
         r->sum.rescale = r->sum.rescale || tensor->dtype == EVS_F64;
     }
+    r->sum.elements = (int64_t)elements;
     r->sum.strided = r->num_layouts > 0;
     EVS_TRY_AT(check_output(r, device, r->outputs->norm, 1), "outputs.norm: ");
     EVS_TRY_AT(check_output(r, device, r->outputs->sum_squares, 1), "outputs.sum_squares: ");
@@ -84,6 +85,7 @@ static double *add_output(const request *r, evs_tables *tables, double *output, 
 static size_t lay_out(request *r, evs_tables *tables) {
     r->sum.tiling =
         evs_add_tiling(tables, r->sizes, r->count, evs_sum_tile_size(r->sizes, r->count));
+    r->sum.tiles = evs_first_ones(r->sum.tiling.tiles);
     add_sources(r, tables);
     const size_t written = tables->bytes;
     r->norm.tiles = r->sum.tiling.tiles;

@@ -39,7 +39,6 @@ evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t ite
     for (int64_t i = 0; i < items; i++) {
         num_spans += counts[i] > 0;
         tiling.tiles += divide_up(counts[i], tile_size);
-        tiling.elements += counts[i];
     }
     const evs_table spans = evs_add_table(tables, num_spans, sizeof *tiling.spans);
     const evs_table hints =
@@ -63,6 +62,26 @@ evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t ite
         span++;
     }
     return tiling;
+}
+
+bool evs_add_range(evs_ranges *all, int64_t first, int64_t end) {
+    if (first == end)
+        return true;
+    const int32_t shift = (int32_t)(first - all->total);
+    if (all->count == 0 || all->ranges[all->count - 1].shift != shift) {
+        if (all->count == EVS_MAX_RANGES)
+            return false;
+        all->ranges[all->count++].shift = shift;
+    }
+    all->total += (int32_t)(end - first);
+    all->ranges[all->count - 1].end = all->total;
+    return true;
+}
+
+evs_ranges evs_first_ones(int64_t count) {
+    evs_ranges ranges = {0};
+    evs_add_range(&ranges, 0, count);
+    return ranges;
 }
 
 evs_status evs_check_tiles(const evs_context *context, int64_t tiles, int64_t tile_size) {

@@ -33,6 +33,10 @@ evs_status evs_build_tables(evs_context *context, evs_lay_out_fn *lay_out, void 
 evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t items,
                           int64_t tile_size);
 
+/* Appends the numbers from `first` to before `end`, unless there is no room for them. */
+bool evs_add_range(evs_ranges *all, int64_t first, int64_t end);
+evs_ranges evs_first_ones(int64_t count);
+
 /* Refuses more tiles than one update or matrix stage takes. Its launch would refuse them too, but
  * only after the step's first writes. */
 evs_status evs_check_tiles(const evs_context *context, int64_t tiles, int64_t tile_size);

@@ -79,8 +79,8 @@ static evs_status run_elements(evs_context *context, evs_tile_fn *run, const voi
 }
 
 static evs_status sum(evs_context *context, const evs_sum_task *task) {
-    evs_cpu_run(context, isa_of(context)->f64->sum_pair, task, (task->tiling.tiles + 1) / 2,
-                task->tiling.elements);
+    evs_cpu_run(context, isa_of(context)->f64->sum_pair, task, (task->tiles.total + 1) / 2,
+                task->elements);
     return EVS_OK;
 }
 
@@ -102,14 +102,14 @@ static evs_status update(evs_context *context, const evs_update_task *task) {
     const evs_isa *isa = isa_of(context);
     evs_cpu_run(context,
                 task->variant >= EVS_VARIANT_DENSE_F64 ? isa->f64->update : isa->f32->update, task,
-                task->tiling.tiles, task->tiling.elements);
+                task->tiles.total, task->elements);
     return EVS_OK;
 }
 
 static evs_status matrix_stage(evs_context *context, const evs_matrix_task *task) {
     const evs_isa *isa = isa_of(context);
     evs_cpu_run(context, task->f64 ? isa->f64->matrix_stage : isa->f32->matrix_stage, task,
-                task->tiles, task->tiles * EVS_CPU_TILE);
+                task->tiles.total, (int64_t)task->tiles.total * EVS_CPU_TILE);
     return EVS_OK;
 }
 

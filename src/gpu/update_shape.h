@@ -1,4 +1,4 @@
-/* How each path's update is spread over a GPU. The numbers were measured on an H100. */
+/* How each variant's update is spread over a GPU. The numbers were measured on an H100. */
 #ifndef EVS_GPU_UPDATE_SHAPE_H
 #define EVS_GPU_UPDATE_SHAPE_H
 

@@ -1,5 +1,6 @@
-/* Logarithm, sine and cosine as plain series on a reduced range. Every libm rounds them its own
- * way; these use IEEE operations alone. Each stops where the next term is below half an ULP. */
+/* Logarithm, exponential, sine and cosine as plain series on a reduced range. Every libm rounds
+ * them its own way; these use IEEE operations alone. Each stops where the next term is below half
+ * an ULP. */
 #ifndef EVS_MATH_ELEMENTARY_H
 #define EVS_MATH_ELEMENTARY_H
 
@@ -22,6 +23,32 @@ EVS_INLINE vreal vlog(vreal x) {
     for (int k = terms - 2; k >= 0; k--)
         series = vfma(series, s * s, vsplat((real)(2.0 / (2 * k + 1))));
     return vfma(e, vsplat((real)0.69314718055994531), s * series);
+}
+
+/* The same for one f64 number, in a source of either precision. */
+EVS_INLINE double portable_log(double x) {
+    const uint64_t least = f64_bits(0.70710678118654752);
+    const uint64_t shifted = f64_bits(x) + (f64_bits(1) - least);
+    const double m = f64_from_bits(shifted % ((uint64_t)1 << 52) + least);
+    const double s = (m - 1) / (m + 1);
+    double series = 0;
+    EVS_UNROLL
+    for (int k = 10; k >= 0; k--)
+        series = fma(series, s * s, 2.0 / (2 * k + 1));
+    return fma((double)(shifted >> 52) - 1023, 0.69314718055994531, s * series);
+}
+
+/* For x <= 0: 2^e (1 + r + r^2/2! + ...), where x = e ln 2 + r. Below 2^-1010 it gives 0. */
+EVS_INLINE double portable_exp(double x) {
+    if (!(x > -700))
+        return 0;
+    const double e = floor(x * 1.4426950408889634 + 0.5);
+    const double r = fma(e, -2.3190468138462996e-17, fma(e, -0.69314718055994531, x));
+    double series = 1;
+    EVS_UNROLL
+    for (int k = 14; k >= 1; k--)
+        series = fma(series * (1.0 / k), r, 1.0);
+    return series * f64_from_bits((uint64_t)(e + 1023) << 52);
 }
 
 EVS_INLINE real inverse_factorial(int n) {

@@ -49,7 +49,7 @@ typedef struct evs_backend {
     evs_status (*fold)(evs_context *context, const evs_fold_task *task);
     evs_status (*prepare)(evs_context *context, const evs_prepare_task *task);
     int64_t (*update_tile)(evs_variant variant, int64_t elements); /* for a launch over so many */
-    int64_t most_tiles; /* in one update or matrix stage. A plan with more is refused */
+    int64_t most_tiles; /* in one update or matrix stage. More are refused beforehand */
     evs_status (*update)(evs_context *context, const evs_update_task *task);
     evs_status (*matrix_stage)(evs_context *context, const evs_matrix_task *task);
     evs_status (*rescale)(evs_context *context, const evs_rescale_task *task);

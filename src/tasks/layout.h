@@ -78,8 +78,30 @@ typedef struct __attribute__((aligned(16))) evs_tile_span {
 typedef struct evs_tiling {
     const evs_tile_span *spans;
     const evs_tile_span *hints; /* a copy of the span of every EVS_TILES_PER_HINT-th tile */
-    int64_t tiles, tile_size, elements;
+    int64_t tiles, tile_size;
 } evs_tiling;
+
+enum { EVS_MAX_RANGES = 16 };
+
+/* The part of a numbered list (of tiles, parameters or matrices) that one launch takes. It travels
+ * as an argument, so no table has to be built for a bucket. */
+typedef struct evs_ranges {
+    int32_t count, total;
+    struct {
+        int32_t end;   /* among the launch's own numbers, which have no gaps */
+        int32_t shift; /* from those to the list's */
+    } ranges[EVS_MAX_RANGES];
+} evs_ranges;
+
+/* The launch's n-th, for n below the total. */
+EVS_INLINE int64_t nth_in(const evs_ranges *all, int64_t n) {
+    if (n < all->ranges[0].end)
+        return n + all->ranges[0].shift;
+    int i = 1;
+    while (n >= all->ranges[i].end)
+        i++;
+    return n + all->ranges[i].shift;
+}
 
 typedef struct evs_tile {
     int64_t item, begin;

@@ -24,11 +24,13 @@ typedef enum evs_matrix_stage {
     EVS_STAGE_APPLY /* moves the weights along the directions, each times its factor */
 } evs_matrix_stage;
 
-/* A stage for consecutive pieces. The tiling is over all pieces of the optimizer. */
+/* A stage for some pieces. The tiling is over all pieces of the optimizer. */
 typedef struct evs_matrix_task {
-    evs_update_task update;
+    evs_param_tables params;
     const evs_piece *pieces;
-    int64_t first_piece, first_tile, tiles;
+    evs_tiling tiling;
+    evs_ranges tiles;
+    int64_t tiles_each;   /* of a batch's matrices */
     evs_batch directions; /* with no data, each parameter has its own, and no factor */
     const float *factors;
     evs_matrix_stage stage;
@@ -48,6 +50,7 @@ typedef struct evs_rescale_task {
     const double *norms;
     double eps, least_norm;
     float *undo;
+    const float *factors; /* if not NULL, `factor` is multiplied by each matrix's own, in f32 */
 } evs_rescale_task;
 
 #endif

@@ -3,7 +3,10 @@
 #define EVS_TASKS_STEP_TASK_H
 
 #include "tasks/layout.h"
+#include "tasks/options.h"
 
+/* The most that any rule has. Raising them widens the tables, but costs no other rule's kernels a
+ * register. */
 enum { EVS_MAX_MOMENTS = 3, EVS_MAX_COEFFICIENTS = 12 };
 
 /* The tensors of one parameter. The output of a slot below EVS_SLOT_OUT is EVS_SLOT_OUT + slot. */
@@ -77,6 +80,7 @@ typedef struct __attribute__((aligned(16))) evs_param_desc {
     evs_variant variant;
     evs_dtype copy_dtype, step_dtype;
     int32_t group;
+    uint8_t moments;
 } evs_param_desc;
 
 /* The coefficients that follow the rule's. */
@@ -91,7 +95,6 @@ typedef struct __attribute__((aligned(16))) evs_param_step {
     void *grad; /* NULL if absent */
     uint32_t noise_key;
     evs_rule formula;
-    uint8_t moments;
     bool update; /* false: skipped, or no gradient */
     bool zero_grad;
     /* It is updated, and plain places may be used: dense tensors start at multiples of 16 bytes,
@@ -110,30 +113,53 @@ enum {
     EVS_TOTALS
 };
 
-/* Decides whether to skip, and fills `turns`. */
+/* What holds for all parameters in one step. */
+typedef struct evs_decision {
+    double norm;
+    double factor; /* of every gradient: the clip over the scale */
+    bool skip;
+} evs_decision;
+
+/* Fills the `steps` of some parameters. */
 typedef struct evs_prepare_task {
     const evs_param_desc *descs;
-    const evs_group *groups;
+    const evs_hyper *hypers;
     void *const *grads;
     evs_param_step *steps;
-    int64_t num_params;
-    int64_t groups_to_check; /* all if a learning rate lies on the device, else 0 */
-    double largest_grad;     /* that the parameters' type holds */
-    bool squares;            /* some rule keeps squares of the gradient */
-    void *totals[EVS_TOTALS];
-    evs_step_options options; /* a dynamic loss scale comes as its grad_scale */
-    evs_loss_scale loss_scale;
+    evs_ranges params;
+    int64_t t; /* 0: each parameter's own count + 1 */
+    bool zero_grads;
+    /* It first makes the decision, from the fields below, and records it. Else it finds it there.
+     */
+    bool decides;
+    evs_decision *decision;
+
     bool measured;
+    bool squares;            /* some rule keeps squares of the gradient */
+    double largest_grad;     /* that the parameters' type holds */
+    int64_t groups_to_check; /* all if a learning rate lies on the device, else 0 */
+    double max_grad_norm;
+    evs_scalar grad_scale, found_inf; /* a dynamic loss scale comes as the former */
+    evs_loss_scale loss_scale;
+    void *totals[EVS_TOTALS];
 } evs_prepare_task;
 
-/* Updates the parameters that take one path. */
-typedef struct evs_update_task {
+/* The parameters, as every kernel that updates them finds them. */
+typedef struct evs_param_tables {
     const evs_param_desc *descs;
     const evs_param_step *steps;
     const evs_layout *layouts;
+} evs_param_tables;
+
+/* Updates parameters of one variant and one family of rules. */
+typedef struct evs_update_task {
+    evs_param_tables params;
     evs_tiling tiling;
+    evs_ranges tiles;
+    int64_t elements; /* as in a sum */
     evs_variant variant;
-    bool follows_update; /* of another path, in the same step */
+    evs_rule family;
+    bool follows_update; /* of other parameters, and of the same prepare task */
 } evs_update_task;
 
 #endif

@@ -30,6 +30,8 @@ typedef struct evs_sum_task {
     const evs_source *sources;
     const evs_layout *layouts;
     evs_tiling tiling;
+    evs_ranges tiles; /* the others keep their sums */
+    int64_t elements; /* that are read: a CPU decides by it whether threads pay */
     double *tile_sums;
     bool strided; /* whether any source is */
     bool rescale;
@@ -41,7 +43,7 @@ typedef struct evs_fold_task {
     int64_t tiles;
     evs_scalar found_inf; /* non-zero makes the result infinite */
     double *result;
-    /* If not NULL, copied: the step goes by the copy while it changes the scale itself. */
+    /* If not NULL, copied: the decision goes by the copy while it changes the scale itself. */
     const float *loss_scale;
     float *loss_scale_copy;
 } evs_fold_task;

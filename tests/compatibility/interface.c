@@ -44,7 +44,8 @@ TEST_ON(ONCE, the_defaults_of_a_group_are_as_recorded) {
                  {EVS_RADAM, 1e-3, 0.999, 1e-8, 0, 0},
                  {EVS_SGD, 1e-3, 0.999, 1e-8, 0, 0},
                  {EVS_LION, 1e-4, 0.99, 1e-8, 0, 0},
-                 {EVS_MUON, 1e-3, 0.999, 1e-7, 0.1, 0.95}};
+                 {EVS_MUON, 1e-3, 0.999, 1e-7, 0.1, 0.95},
+                 {EVS_ADEMAMIX, 1e-3, 0.999, 1e-8, 0.01, 0}};
     for (int i = 0; i < COUNT_OF(rules); i++) {
         name_case("rule %d", rules[i].rule);
         const evs_group g = EVS_GROUP_INIT(rules[i].rule);
@@ -53,6 +54,7 @@ TEST_ON(ONCE, the_defaults_of_a_group_are_as_recorded) {
         assert_true(g.weight_decay == rules[i].weight_decay && g.momentum == rules[i].momentum);
         assert_true(g.correct_bias && g.nesterov == (g.rule == EVS_MUON) && g.step_size == -1);
         assert_false(g.maximize || g.amsgrad || g.decoupled_weight_decay || g.flatten);
+        assert_true(g.beta3 == 0.9999 && g.alpha == 5 && g.t_alpha == 0 && g.t_beta3 == 0);
         assert_true(g.seed == 0 && g.dampening == 0);
         assert_true(g.lr_adjustment == EVS_LR_ADJUSTMENT_ORIGINAL && g.ns_steps == 5);
         assert_memory_equal(g.ns_coefficients, ((double[]){3.4445, -4.7750, 2.0315}), 24);
@@ -71,13 +73,13 @@ TEST_ON(ONCE, the_defaults_of_an_optimizer_are_as_recorded) {
     assert_true(l.growth_factor == 2 && l.backoff_factor == 0.5 && l.growth_interval == 2000);
 
     const evs_optimizer_options o = EVS_OPTIMIZER_OPTIONS_INIT;
-    assert_false(o.num_groups || o.num_params || o.loss_scale || o.num_state);
+    assert_false(o.num_groups || o.num_params || o.loss_scale || o.num_state || o.workspace_lent);
     assert_int_equal(o.workspace_limit, 1000000000);
 
     const evs_step_options s = EVS_STEP_OPTIONS_INIT;
     assert_true(s.max_grad_norm == INFINITY && s.grad_scale.value == 1 && s.found_inf.value == 0);
     assert_false(s.grad_scale.pointer || s.found_inf.pointer || s.step);
-    assert_false(s.skip_nonfinite || s.zero_grads || s.sum_squares_given);
+    assert_false(s.skip_nonfinite || s.zero_grads || s.sum_squares_given || s.workspace.data);
 }
 
 TEST_ON(ONCE, the_other_defaults_are_as_recorded) {

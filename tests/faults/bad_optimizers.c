@@ -24,6 +24,10 @@ static evs_group some_group(trial *t, evs_group g, bool scheduled) {
     g.dampening = some_real(t, "groups[0].dampening", g.dampening, least, 1);
     g.lr_adjustment = (evs_lr_adjustment)some_i32(t, "groups[0].lr_adjustment", 0, 0, 2);
     g.ns_steps = some_i32(t, "groups[0].ns_steps", g.ns_steps, 0, 99);
+    g.beta3 = some_real(t, "groups[0].beta3", g.beta3, 0, below_one);
+    g.alpha = some_real(t, "groups[0].alpha", g.alpha, least, DBL_MAX);
+    g.t_alpha = some_real(t, "groups[0].t_alpha", g.t_alpha, 0, DBL_MAX);
+    g.t_beta3 = some_real(t, "groups[0].t_beta3", g.t_beta3, 0, DBL_MAX);
     for (int i = 0; i < 3; i++)
         g.ns_coefficients[i] = some_real(t, "groups[0].ns_coef", g.ns_coefficients[i], -64, 64);
     return g;
@@ -101,7 +105,8 @@ static evs_status create(trial *t, evs_rule rule) {
 }
 
 static evs_status create_elementwise(trial *t) {
-    return create(t, (evs_rule)roll(&t->dice, EVS_LION + 1));
+    evs_rule rule = next_elementwise((evs_rule)roll(&t->dice, evs_rule_count()));
+    return create(t, (int32_t)rule < evs_rule_count() ? rule : EVS_ADAMW);
 }
 
 static evs_status create_muon(trial *t) {

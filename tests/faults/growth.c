@@ -39,7 +39,7 @@ TEST(ten_times_the_tensors_or_their_size_take_at_most_ten_times_the_memory) {
     }
 }
 
-/* Now and then a gradient of another layout forces a new plan, and a step is refused. */
+/* Now and then a gradient of another layout forces new tables, and a step is refused. */
 TEST(a_hundred_thousand_steps_leak_nothing) {
     int64_t steps = is_quick_run() ? 100 : 100000;
     int64_t period = is_quick_run() ? 10 : 500;

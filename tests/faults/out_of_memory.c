@@ -69,7 +69,7 @@ static void fail_each_allocation(uint64_t (*scenario)(void)) {
     }
 }
 
-/* Names and strides take memory of their own, and a gradient of a new kind takes a new plan. */
+/* Names and strides take memory of their own, and a gradient of a new kind takes new tables. */
 static uint64_t create_and_step(evs_rule rule) {
     dims shape = DIMS(4, 64);
     model *m = new_model(lively_group(rule));
@@ -94,6 +94,14 @@ static uint64_t create_and_step(evs_rule rule) {
     survive(evs_optimizer_measure(m->optimizer, NULL));
     survive(evs_optimizer_apply(m->optimizer, NULL));
     assert_exactly(state_value(m, 1, "step"), 2);
+
+    evs_named_tensor state[EVS_MAX_STATE_TENSORS];
+    m->params[0].state = state;
+    assert_ok(
+        evs_optimizer_list_state(m->optimizer, 0, state, COUNT_OF(state), &m->params[0].num_state));
+    survive(evs_optimizer_set_params(m->optimizer, (int64_t[]){0}, m->params, 1));
+    survive(evs_optimizer_set_grad(m->optimizer, 0, &turned));
+    survive(evs_optimizer_step(m->optimizer, NULL));
     return hash_tensor(hash_params(m), state_of(m, WHOLE, "good_steps"));
 }
 

@@ -18,7 +18,8 @@ const char *const tensor_names[NUM_TENSOR_NAMES] = {"weight",
                                                     "max_exp_avg_sq_scales",
                                                     "momentum_buffer",
                                                     "momentum_buffer_codes",
-                                                    "momentum_buffer_scales"};
+                                                    "momentum_buffer_scales",
+                                                    "exp_avg_slow"};
 
 model *new_model(evs_group group) {
     model *m = scratch(sizeof *m);

@@ -137,7 +137,7 @@ TEST(hyperparameters_out_of_range_or_of_another_rule) {
     assert_refuses(m->group.ns_coefficients[1] = -INFINITY, "groups[0].ns_coefficients[1]", "64");
     assert_refuses(m->group.ns_coefficients[2] = NAN, "groups[0].ns_coefficients[2]", "64");
     assert_refuses(m->group.lr_adjustment = (evs_lr_adjustment)3, "groups[0].lr_adjustment",
-                   "unknown");
+                   "evs_lr_adjustment");
     assert_refuses(m->group.momentum = -0.1, "groups[0].momentum", "-0.1");
     assert_refuses(m->group.eps = -1, "groups[0].eps", "-1");
     assert_refuses(m->group.dampening = 0.5, "groups[0].dampening", "Muon");

@@ -42,17 +42,8 @@ static sharded new_sharded(storage kept, int64_t columns) {
     return s;
 }
 
-/* From a weight of zero, Muon with lr = 1 and nothing else steps to minus the result. */
 static void orthogonalise(evs_tensor direction) {
-    model *m = new_muon_model();
-    m->group.lr.value = 1;
-    m->group.momentum = m->group.weight_decay = 0;
-    add_param(m, new_filled(EVS_F32, shape_of(direction), 0), direction);
-    take_step(m);
-    double *values = read_values(m->params[0].weight);
-    for (int64_t i = 0; i < count_elements(direction); i++)
-        values[i] = -values[i];
-    write_values(direction, values);
+    assert_ok(evs_orthogonalize(test_context(), &direction, &direction, NULL, (evs_workspace){0}));
 }
 
 static void finish(model *m) {

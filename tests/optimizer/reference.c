@@ -68,6 +68,25 @@ static void update_lion(const evs_group *group, reference_element *e, double g) 
     e->exp_avg = group->beta2 * e->exp_avg + (1 - group->beta2) * g;
 }
 
+static void update_ademamix(const evs_group *group, double t, schedule now, reference_element *e,
+                            double g) {
+    double alpha =
+        group->t_alpha ? fmin(t * group->alpha / group->t_alpha, group->alpha) : group->alpha;
+    double beta3 = group->beta3;
+    if (group->t_beta3) {
+        double first = log(group->beta1);
+        double last = log(beta3);
+        double done = t / group->t_beta3;
+        beta3 = fmin(exp(first * last / ((1 - done) * last + done * first)), beta3);
+    }
+    e->exp_avg = group->beta1 * e->exp_avg + (1 - group->beta1) * g;
+    e->exp_avg_slow = beta3 * e->exp_avg_slow + (1 - beta3) * g;
+    e->exp_avg_sq = group->beta2 * e->exp_avg_sq + (1 - group->beta2) * g * g;
+    double mix = e->exp_avg / now.c1 + alpha * e->exp_avg_slow;
+    e->weight -= group->lr.value * (mix / (sqrt(e->exp_avg_sq / now.c2) + group->eps) +
+                                    group->weight_decay * e->weight);
+}
+
 void reference_update(const evs_group *group, int64_t t, reference_element *elements,
                       const double *grads, double factor, int64_t count) {
     schedule now = schedule_at(group, (double)t);
@@ -77,6 +96,8 @@ void reference_update(const evs_group *group, int64_t t, reference_element *elem
             update_sgd(group, t, &elements[i], g);
         else if (group->rule == EVS_LION)
             update_lion(group, &elements[i], g);
+        else if (group->rule == EVS_ADEMAMIX)
+            update_ademamix(group, (double)t, now, &elements[i], g);
         else
             update_like_adam(group, now, &elements[i], g);
     }
@@ -166,5 +187,6 @@ void check_follows(location where, const reference *ref) {
     check_field(where, ref, "exp_avg_sq", offsetof(reference_element, exp_avg_sq));
     check_field(where, ref, "max_exp_avg_sq", offsetof(reference_element, max_exp_avg_sq));
     check_field(where, ref, "momentum_buffer", offsetof(reference_element, momentum_buffer));
+    check_field(where, ref, "exp_avg_slow", offsetof(reference_element, exp_avg_slow));
     check_field(where, ref, "weight", offsetof(reference_element, weight));
 }

@@ -5,7 +5,7 @@
 #include "model.h"
 
 typedef struct reference_element {
-    double weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer;
+    double weight, exp_avg, exp_avg_sq, max_exp_avg_sq, momentum_buffer, exp_avg_slow;
 } reference_element;
 
 /* Step t of the group's rule, on gradients that are multiplied by `factor` first. */

@@ -54,6 +54,34 @@ static void follow_every_variant(double max_grad_norm, double grad_scale) {
     }
 }
 
+TEST_ON(ONCE, every_rule_of_the_library_has_a_variant) {
+    EACH_ELEMENTWISE_RULE (rule) {
+        bool found = false;
+        for (int variant = 0; variant < NUM_VARIANTS; variant++)
+            found = found || variant_group(variant).rule == rule;
+        expect(found, "rule %d is missing from variants.c", (int)rule);
+    }
+}
+
+/* From a weight of 0 and a gradient of 1, the slow mean of the first step is 1 - beta3. */
+TEST(ademamix_warms_beta3_up_as_the_formula_says) {
+    const double betas[][2] = {{0.9, 0.9999}, {0.5, 0.999999}, {1e-9, 0.3}, {0, 0.99}, {0.9, 0.6}};
+    for (int i = 0; i < COUNT_OF(betas); i++)
+        for (int64_t t = 1; t <= 100000; t *= 7) {
+            name_case("betas %g and %g, step %lld", betas[i][0], betas[i][1], (long long)t);
+            model *m = new_model((evs_group)EVS_GROUP_INIT(EVS_ADEMAMIX));
+            add_param(m, new_filled(EVS_F64, DIMS(3), 0), new_filled(EVS_F64, DIMS(3), 1));
+            m->group.beta1 = betas[i][0];
+            m->group.beta3 = betas[i][1];
+            m->group.t_beta3 = 5000;
+            m->step.step = t;
+            take_step(m);
+            double done = fmin((double)t / 5000, 1);
+            double beta3 = exp(1 / ((1 - done) / log(betas[i][0]) + done / log(betas[i][1])));
+            assert_all_near(state_of(m, 0, "exp_avg_slow"), 1 - fmin(beta3, betas[i][1]), 1e-15);
+        }
+}
+
 TEST(a_thousand_steps) {
     follow_every_variant(INFINITY, 1);
 }
@@ -71,7 +99,7 @@ TEST(a_thousand_scaled_and_clipped_steps) {
 }
 
 TEST(a_thousand_steps_with_default_hyperparameters) {
-    for (evs_rule rule = EVS_ADAMW; rule <= EVS_LION; rule++) {
+    EACH_ELEMENTWISE_RULE (rule) {
         name_case("rule %d", (int)rule);
         follow_a_long_run(new_model((evs_group)EVS_GROUP_INIT(rule)), EVS_F32);
     }
@@ -148,7 +176,7 @@ TEST(a_changed_group_takes_effect_on_the_next_step) {
 
 TEST(the_host_may_give_the_step_number) {
     const int64_t numbers[] = {1, 7, 3, 100000, INT64_C(1) << 40};
-    for (evs_rule rule = EVS_ADAMW; rule <= EVS_LION; rule++) {
+    EACH_ELEMENTWISE_RULE (rule) {
         name_case("rule %d", (int)rule);
         model *m = random_model(lively_group(rule), EVS_F32, EVS_F32);
         write_all(state_of(m, 0, "step"), 42);
@@ -165,7 +193,7 @@ TEST(the_host_may_give_the_step_number) {
 }
 
 TEST(a_learning_rate_on_the_device_is_read_at_each_step) {
-    for (evs_rule rule = EVS_ADAMW; rule <= EVS_LION; rule++) {
+    EACH_ELEMENTWISE_RULE (rule) {
         for (evs_dtype dtype = EVS_F32; dtype <= EVS_F64; dtype++) {
             name_case("rule %d, %s", (int)rule, evs_dtype_name(dtype));
             model *m = random_model(lively_group(rule), EVS_F32, EVS_F32);

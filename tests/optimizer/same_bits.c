@@ -20,7 +20,7 @@ static const setup setups[] = {
     {"bf16 nearest with f32 gradient", EVS_BF16, EVS_F32, EVS_WEIGHTS_NEAREST, 0},
 };
 
-enum { NUM_PARAMS = 6, STEPS = 3 };
+enum { NUM_PARAMS = 6, STEPS = 3, ADEMAMIX_SET = 4 };
 
 /* Enough tiles for seven threads, and odd tails. */
 static const dims vectors[NUM_PARAMS] = {{1, {7 * TILE + 13}}, {1, {1}}, {1, {TILE}},
@@ -144,7 +144,7 @@ static uint64_t hash_of_variants(const inputs *in, int stride, int32_t threads) 
 
 static uint64_t hash_of_sgd_and_lion(const inputs *in, int32_t threads) {
     uint64_t hash = 0;
-    for (int set = 1; set < NUM_MOMENT_SETS; set++)
+    for (int set = 1; set < ADEMAMIX_SET; set++)
         hash = scramble(hash) ^ hash_of_run(in, variant_with_moments[set], set % 2, threads);
     return hash;
 }
@@ -158,6 +158,8 @@ static void check_storage(storage kept, int32_t threads) {
     assert_recorded_hash(scramble(adamw) ^ hash_of_variants(&in, 4, threads));
     name_case("storage: %s, sgd and lion", storage_name(kept));
     assert_recorded_hash(hash_of_sgd_and_lion(&in, threads));
+    name_case("storage: %s, ademamix", storage_name(kept));
+    assert_recorded_hash(hash_of_run(&in, variant_with_moments[ADEMAMIX_SET], true, threads));
 }
 
 static void check_every_variant(storage kept, int32_t threads) {

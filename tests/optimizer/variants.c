@@ -4,7 +4,7 @@ static const struct {
     const char *name;
     evs_rule rule;
     bool amsgrad, maximize, biased, decoupled, step_size, nesterov, no_decay;
-    double momentum, dampening;
+    double momentum, dampening, t_alpha, t_beta3;
 } variants[NUM_VARIANTS] = {
     {.name = "adamw", .rule = EVS_ADAMW},
     {.name = "adamw amsgrad", .rule = EVS_ADAMW, .amsgrad = true},
@@ -31,9 +31,23 @@ static const struct {
     {.name = "sgd nesterov", .rule = EVS_SGD, .momentum = 0.9, .nesterov = true},
     {.name = "lion", .rule = EVS_LION},
     {.name = "lion maximize no decay", .rule = EVS_LION, .maximize = true, .no_decay = true},
+    {.name = "ademamix", .rule = EVS_ADEMAMIX},
+    {.name = "ademamix warm-up maximize",
+     .rule = EVS_ADEMAMIX,
+     .maximize = true,
+     .t_alpha = 300,
+     .t_beta3 = 700},
 };
 
-const int variant_with_moments[NUM_MOMENT_SETS] = {1, 11, 14, 16};
+const int variant_with_moments[NUM_MOMENT_SETS] = {1, 11, 14, 16, 19};
+
+evs_rule next_elementwise(evs_rule rule) {
+    evs_rule_info info = EVS_RULE_INFO_INIT;
+    do
+        rule++;
+    while (evs_describe_rule(rule, &info) == EVS_OK && info.matrices);
+    return rule;
+}
 
 evs_group lively_group(evs_rule rule) {
     evs_group group = EVS_GROUP_INIT(rule);
@@ -45,6 +59,8 @@ evs_group lively_group(evs_rule rule) {
         group.beta2 = 0.99;
         group.eps = 1e-3;
     }
+    if (rule == EVS_ADEMAMIX)
+        group.beta3 = 0.997;
     return group;
 }
 
@@ -56,6 +72,8 @@ evs_group variant_group(int variant) {
     group.decoupled_weight_decay = variants[variant].decoupled;
     group.momentum = variants[variant].momentum;
     group.dampening = variants[variant].dampening;
+    group.t_alpha = variants[variant].t_alpha;
+    group.t_beta3 = variants[variant].t_beta3;
     group.nesterov = variants[variant].nesterov;
     if (variants[variant].no_decay)
         group.weight_decay = 0;
@@ -74,6 +92,9 @@ const char *const *moments_of(const evs_group *group) {
     static const char *const lion[] = {"exp_avg", NULL};
     static const char *const adam[] = {"exp_avg", "exp_avg_sq", NULL};
     static const char *const amsgrad[] = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq", NULL};
+    static const char *const mix[] = {"exp_avg", "exp_avg_sq", "exp_avg_slow", NULL};
+    if (group->rule == EVS_ADEMAMIX)
+        return mix;
     if (group->rule == EVS_SGD || group->rule == EVS_MUON)
         return group->momentum > 0 ? buffer : none;
     if (group->rule == EVS_LION)

@@ -4,16 +4,24 @@
 
 #include <evenstep.h>
 
+/* The library's rules, but for those that take matrices. */
+evs_rule next_elementwise(evs_rule rule);
+/* NOLINTBEGIN(bugprone-macro-parentheses): rule is being declared */
+#define EACH_ELEMENTWISE_RULE(rule)                                                                \
+    for (evs_rule rule = EVS_ADAMW; (int32_t)(rule) < evs_rule_count();                            \
+         (rule) = next_elementwise(rule))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 /* Hyperparameters under which every term of the rule shows in the result. */
 evs_group lively_group(evs_rule rule);
 
 /* Every elementwise rule, with each option that changes its formula. Adam's family comes first. */
-enum { NUM_ADAM_VARIANTS = 11, NUM_VARIANTS = 18 };
+enum { NUM_ADAM_VARIANTS = 11, NUM_VARIANTS = 20 };
 evs_group variant_group(int variant);
 const char *variant_name(int variant);
 
-/* A variant for each set of moments: three, none, SGD's buffer, and Lion's one. */
-enum { NUM_MOMENT_SETS = 4 };
+/* A variant for each set of moments: three, none, SGD's buffer, Lion's one, and AdEMAMix's. */
+enum { NUM_MOMENT_SETS = 5 };
 extern const int variant_with_moments[NUM_MOMENT_SETS];
 
 /* The names of the group's moments, and then NULL. */

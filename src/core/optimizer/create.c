@@ -1,8 +1,8 @@
-/* An optimizer's beginning and end. */
+/* An optimizer's beginning and end, and its groups. */
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "core/optimizer/optimizer.h"
+#include "core/optimizer/muon/muon.h"
 
 static evs_status check_loss_scale(const evs_loss_scale *scale) {
     EVS_REQUIRE_SIZE(scale, "", EVS_LOSS_SCALE_INIT);
@@ -28,8 +28,10 @@ static evs_status check_list(const void *list, int64_t count, const char *name) 
     return EVS_OK;
 }
 
-static evs_status check_options(const evs_optimizer_options *options) {
-    EVS_REQUIRE_SIZE(options, "", EVS_OPTIMIZER_OPTIONS_INIT);
+static evs_status read_options(const evs_optimizer_options *given, evs_optimizer_options *options) {
+    *options = (evs_optimizer_options)EVS_OPTIMIZER_OPTIONS_INIT;
+    EVS_TRY(evs_read_struct(options, given, offsetof(evs_optimizer_options, workspace_lent),
+                            "EVS_OPTIMIZER_OPTIONS_INIT"));
     EVS_TRY(check_list(options->groups, options->num_groups, "groups"));
     EVS_TRY(check_list(options->params, options->num_params, "params"));
     if (options->loss_scale)
@@ -37,31 +39,41 @@ static evs_status check_options(const evs_optimizer_options *options) {
     return EVS_OK;
 }
 
-static evs_status set_up(evs_optimizer *optimizer, const evs_optimizer_options *options) {
-    optimizer->bindings_bytes = (size_t)options->num_groups * sizeof(evs_group) +
-                                (size_t)options->num_params * sizeof(void *);
-    optimizer->groups = evs_host_alloc(1, optimizer->bindings_bytes + 1);
-    if (!optimizer->groups)
-        return EVS_OUT_OF_MEMORY;
-    optimizer->grads = (void **)(optimizer->groups + options->num_groups);
-    optimizer->num_groups = options->num_groups;
-    for (int64_t i = 0; i < options->num_groups; i++) {
-        EVS_TRY_AT(evs_check_group(&options->groups[i]), "groups[%" PRId64 "].", i);
-        optimizer->groups[i] = options->groups[i];
+/* The structs of an older program are shorter, and so is the step from one to the next. */
+static evs_status read_groups(evs_optimizer *optimizer, const evs_group *given) {
+    for (int64_t i = 0; i < optimizer->num_groups; i++) {
+        EVS_TRY_AT(evs_read_group(given, false, &optimizer->groups[i]), "groups[%" PRId64 "].", i);
+        optimizer->hypers[i] = evs_hyper_of(&optimizer->groups[i]);
+        given = (const evs_group *)((const char *)given + given->struct_size);
     }
+    return EVS_OK;
+}
+
+static evs_status set_up(evs_optimizer *optimizer, const evs_optimizer_options *options) {
+    optimizer->num_groups = options->num_groups;
+    optimizer->workspace_limit = options->workspace_limit;
+    optimizer->workspace_lent = options->workspace_lent;
+    EVS_HOST_ALLOC(optimizer->groups, options->num_groups);
+    optimizer->hypers = evs_host_alloc(1, evs_bindings_bytes(optimizer, options->num_params) + 1);
+    if (!optimizer->hypers)
+        return EVS_OUT_OF_MEMORY;
+    optimizer->grads = (void **)(optimizer->hypers + options->num_groups);
+    EVS_TRY(read_groups(optimizer, options->groups));
     if (options->loss_scale)
         optimizer->loss_scale = *options->loss_scale;
     EVS_TRY(
         evs_lend_state(optimizer, EVS_WHOLE_OPTIMIZER, options->state, options->num_state, false));
 
     EVS_HOST_ALLOC(optimizer->records, options->num_params);
+    EVS_HOST_ALLOC(optimizer->bucket.runs, options->num_params);
     optimizer->num_params = options->num_params;
     for (int64_t i = 0; i < options->num_params; i++)
         EVS_TRY(evs_read_param(optimizer, i, &options->params[i]));
-    EVS_TRY(evs_sort_matrices(optimizer)); /* it has a limit, so before memory is taken */
+    EVS_TRY(evs_sort_matrices(
+        optimizer, &optimizer->matrices)); /* it has a limit, so before memory is taken */
     EVS_TRY(evs_allocate_state(optimizer));
     EVS_TRY(evs_map_regions(optimizer));
-    return evs_plan_matrices(optimizer, options->workspace_limit);
+    return evs_prepare_batches(optimizer, optimizer->matrices);
 }
 
 evs_status evs_optimizer_create(evs_context *context, const evs_optimizer_options *options,
@@ -69,13 +81,14 @@ evs_status evs_optimizer_create(evs_context *context, const evs_optimizer_option
     EVS_REQUIRE_POINTER(context);
     EVS_REQUIRE_POINTER(options);
     EVS_REQUIRE_POINTER(optimizer);
-    EVS_TRY_AT(check_options(options), "options.");
+    evs_optimizer_options checked;
+    EVS_TRY_AT(read_options(options, &checked), "options.");
     EVS_REQUIRE(!context->backend->capturing(context),
                 "context: an optimizer cannot be created while a graph is being captured");
     evs_optimizer *created = NULL;
     EVS_HOST_ALLOC(created, 1);
     created->context = context;
-    const evs_status status = set_up(created, options);
+    const evs_status status = set_up(created, &checked);
     if (status == EVS_OK)
         *optimizer = created;
     else
@@ -87,13 +100,33 @@ void evs_optimizer_destroy(evs_optimizer *optimizer) {
     if (!optimizer)
         return;
     evs_free_step_tables(optimizer);
-    evs_free_matrices(optimizer);
+    evs_free_matrices(optimizer->context, optimizer->matrices);
     evs_free(optimizer->context, optimizer->owned_state);
     for (int64_t i = 0; i < optimizer->num_params; i++)
         evs_release_record(&optimizer->records[i]);
     free(optimizer->records);
+    free(optimizer->bucket.runs);
     free(optimizer->groups);
+    free(optimizer->hypers);
     free(optimizer->regions);
     free(optimizer->grad_regions);
     free(optimizer);
+}
+
+evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
+                                   const evs_group *group) {
+    EVS_REQUIRE_POINTER(optimizer);
+    EVS_REQUIRE_POINTER(group);
+    EVS_REQUIRE(optimizer->open.phase == EVS_CLOSED,
+                "optimizer: has an open step, in which no group can change");
+    EVS_REQUIRE(index >= 0 && index < optimizer->num_groups,
+                "index: is %" PRId64 ", but there are %" PRId64 " groups", index,
+                optimizer->num_groups);
+    evs_group checked;
+    EVS_TRY_AT(evs_read_group(group, true, &checked), "groups[%" PRId64 "].", index);
+    EVS_TRY_AT(evs_check_same_state(&optimizer->groups[index], &checked), "groups[%" PRId64 "].",
+               index);
+    optimizer->groups[index] = checked;
+    optimizer->hypers[index] = evs_hyper_of(&checked);
+    return EVS_OK;
 }

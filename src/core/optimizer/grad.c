@@ -32,7 +32,7 @@ static bool is_familiar(const evs_optimizer *optimizer, const evs_param_record *
     return true;
 }
 
-static bool is_as_planned(const evs_param_record *record, const evs_tensor *grad) {
+static bool is_as_before(const evs_param_record *record, const evs_tensor *grad) {
     const int64_t *strides = evs_strides_of(record, EVS_SLOT_GRAD);
     return grad->dtype == record->dtypes[EVS_SLOT_GRAD] &&
            (strides ? !memcmp(strides, grad->strides, (size_t)grad->ndim * sizeof *strides)
@@ -57,7 +57,7 @@ __attribute__((noinline)) static evs_status check_and_bind(evs_optimizer *optimi
     EVS_TRY_AT(evs_check_companion(optimizer, record, grad, allowed),
                "%s: ", evs_path_of(optimizer, param, EVS_SLOT_GRAD).text);
     EVS_TRY(evs_check_grad_apart(optimizer, param, grad));
-    if (!is_as_planned(record, grad)) {
+    if (!is_as_before(record, grad)) {
         EVS_TRY(evs_bind_slot(record, EVS_SLOT_GRAD, grad));
         optimizer->tables_current = false;
         bind(optimizer, param, NULL); /* a new gradient, even at the old address */

@@ -2,47 +2,9 @@
 #ifndef EVS_CORE_OPTIMIZER_OPTIMIZER_H
 #define EVS_CORE_OPTIMIZER_OPTIMIZER_H
 
-#include "base/error.h"
-#include "core/optimizer/muon/matrices.h"
-#include "core/order.h"
-#include "core/overlap.h"
-#include "core/tensor.h"
-#include "math/rules/rule.h"
+#include "core/optimizer/buckets.h"
+#include "core/optimizer/record.h"
 #include "tasks/backend.h"
-
-/* Few slots have strides of their own, so they are kept in a list. */
-typedef struct evs_slot_strides {
-    struct evs_slot_strides *next;
-    int slot;
-    int64_t strides[EVS_MAX_DIMS];
-} evs_slot_strides;
-
-/* The addresses of the slots that few parameters have. */
-typedef struct evs_outputs {
-    void *data[EVS_SLOT_GRAD - EVS_SLOT_OUT];
-} evs_outputs;
-
-/* One parameter. What binding a gradient reads comes first, in few cache lines. */
-typedef struct evs_param_record {
-    /* A dense gradient of the planned type may start at any of these addresses: it then lies in a
-     * gap between the regions. Empty until one has been checked, and for a strided one. */
-    evs_extent safe_starts;
-    evs_order order; /* the weight's memory order, in which all slots are numbered */
-    int32_t ndim;
-    uint8_t grad_alignment;
-    bool in_norm, by_matrices;
-    uint8_t dtypes[EVS_SLOTS]; /* 0: no such tensor. An absent gradient keeps its last one */
-    int64_t shape[EVS_MAX_DIMS];
-    int64_t count, id, offset;
-    int32_t group;
-    evs_weight_format weights;
-    evs_moment_format moments;
-    uint32_t owned; /* a bit for each slot that the library allocates */
-    void *data[EVS_SLOT_OUT];
-    evs_outputs *outputs; /* NULL if it has none */
-    evs_slot_strides *strided;
-    char *name;
-} evs_param_record;
 
 /* The bytes of one slot, in a list that is sorted by `extent.begin`. */
 typedef struct evs_region {
@@ -53,27 +15,47 @@ typedef struct evs_region {
     bool written;
 } evs_region;
 
+/* One kind of update launch. */
+typedef struct evs_update_kernel {
+    evs_update_task task;
+    int64_t elements;
+    int32_t *first_tiles; /* of each parameter, and then their number */
+} evs_update_kernel;
+
 /* The device's tables. They depend on the gradients' types and strides, never their addresses. */
 typedef struct evs_step_tables {
-    struct evs_step_tables *earlier; /* kept, because a graph may still replay it */
+    struct evs_step_tables *earlier; /* kept, because a graph may still replay them */
     bool captured;
     void *memory;
-    void *bindings; /* where the optimizer's are sent before each step */
+    char *bindings;    /* where the optimizer's are sent */
+    size_t live_bytes; /* from the `steps` on: all that a step writes */
+    evs_param_tables params;
     evs_sum_task sum;
+    int32_t *first_sum_tiles; /* as `first_tiles` */
     evs_fold_task fold;
     evs_prepare_task prepare;
-    evs_update_task updates[EVS_VARIANTS];
+    evs_update_kernel *kernels;
+    int32_t num_kernels;
 } evs_step_tables;
+
+typedef enum evs_phase { EVS_CLOSED, EVS_BEGUN, EVS_MEASURING, EVS_FOLDED, EVS_DECIDED } evs_phase;
+
+typedef struct evs_open_step {
+    evs_phase phase;
+    uint64_t number;
+    bool folded;
+    evs_step_options options;
+} evs_open_step;
 
 struct evs_optimizer {
     evs_context *context;
     int64_t num_params, num_groups;
     evs_param_record *records;
+    evs_group *groups;
 
     /* The bindings: all that changes from step to step, in one block. */
-    evs_group *groups;
+    evs_hyper *hypers;
     void **grads; /* NULL where absent */
-    size_t bindings_bytes;
 
     evs_loss_scale loss_scale; /* size 0: none */
     void *totals[EVS_TOTALS];
@@ -83,26 +65,26 @@ struct evs_optimizer {
     int64_t num_regions;
     evs_region *grad_regions;
 
-    evs_matrices matrices;
-    evs_step_tables *plan;
-    bool tables_current; /* no gradient's type or strides have changed since */
-    bool measured;       /* "sum_squares" is that of the gradients bound now */
+    struct evs_matrices *matrices; /* NULL unless Muon has any */
+    size_t workspace_limit;
+    bool workspace_lent;
+
+    evs_step_tables *tables;
+    evs_bucket bucket; /* of the call that is running */
+    evs_open_step open;
+    bool tables_current;
+    bool measured;       /* by evs_optimizer_measure, with the gradients bound now */
     bool grads_writable; /* those bound now were found safe to zero */
 };
 
-/* group.c */
-evs_status evs_check_group(const evs_group *group);
-bool evs_keeps_squares(const evs_optimizer *optimizer);
-bool evs_has_device_lr(const evs_optimizer *optimizer);
+static inline size_t evs_bindings_bytes(const evs_optimizer *optimizer, int64_t params) {
+    return (size_t)optimizer->num_groups * sizeof(evs_hyper) + (size_t)params * sizeof(void *);
+}
 
-/* entry.c */
+/* slots.c. A tensor's dtype is 0 if there is none. */
 evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot);
-const int64_t *evs_strides_of(const evs_param_record *record, int slot); /* NULL: dense */
 evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_param_record *record,
                                const evs_tensor *tensor, evs_dtypes allowed);
-evs_status evs_bind_slot(evs_param_record *record, int slot, const evs_tensor *tensor);
-void evs_release_record(evs_param_record *record);
-evs_moment_names evs_moment_names_of(const evs_optimizer *optimizer, int64_t param, int moment);
 const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot);
 
 typedef struct evs_slot_path {
@@ -112,11 +94,7 @@ typedef struct evs_slot_path {
 /* As in `params[3] ("fc.bias").state["exp_avg"]`. A negative slot gives the parameter alone. */
 evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot);
 
-/* format.c */
-evs_status evs_choose_formats(evs_param_record *record, const evs_param *param,
-                              const evs_group *group);
-
-/* param.c */
+/* param.c. The record starts as zeros. */
 evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param *param);
 
 /* state.c */
@@ -126,24 +104,32 @@ evs_status evs_allocate_state(evs_optimizer *optimizer);
 
 /* regions.c */
 evs_status evs_map_regions(evs_optimizer *optimizer);
+/* Makes a new list in which these parameters' regions are replaced, and leaves the old one. */
+evs_status evs_remap_regions(evs_optimizer *optimizer, const int64_t *params, int64_t count);
 evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,
                                 const evs_tensor *grad);
 /* The widest extent around this one that meets no region; empty if this one does. */
 evs_extent evs_gap_around(const evs_optimizer *optimizer, evs_extent extent);
 evs_status evs_check_grads_writable(evs_optimizer *optimizer);
 
-/* matrix_shapes.c. Admitting a parameter may change its order. */
-evs_status evs_admit_matrices(evs_param_record *record, const evs_group *group);
-evs_status evs_check_matrix_groups(const evs_param_record *record, const evs_group *group);
-evs_status evs_sort_matrices(evs_optimizer *optimizer);
-
-/* matrix_plan.c and matrix_step.c */
-evs_status evs_plan_matrices(evs_optimizer *optimizer, size_t workspace_limit);
-void evs_free_matrices(evs_optimizer *optimizer);
-evs_status evs_step_matrices(evs_optimizer *optimizer);
-
-/* plan.c */
+/* step_tables.c */
 evs_status evs_ensure_tables(evs_optimizer *optimizer);
+/* For a parameter of which only addresses and keys have changed. */
+evs_status evs_patch_tables(evs_optimizer *optimizer, int64_t param);
 void evs_free_step_tables(evs_optimizer *optimizer);
+
+/* phases.c: what both kinds of step are made of. The phases take the optimizer's bucket. */
+evs_status evs_check_between_steps(const evs_optimizer *optimizer);
+evs_status evs_read_step_options(const evs_optimizer *optimizer, const evs_step_options *given,
+                                 evs_step_options *options);
+bool evs_needs_norm(const evs_optimizer *optimizer, const evs_step_options *options);
+evs_status evs_check_applying(evs_optimizer *optimizer, const evs_step_options *options);
+evs_status evs_send_bindings(evs_optimizer *optimizer, bool with_groups);
+evs_status evs_measure_phase(evs_optimizer *optimizer, bool first);
+evs_status evs_fold_phase(evs_optimizer *optimizer, const evs_step_options *options);
+
+typedef enum evs_deciding { EVS_DECIDED_BEFORE, EVS_WITH_NORM, EVS_WITHOUT_NORM } evs_deciding;
+evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *options,
+                           evs_deciding deciding);
 
 #endif

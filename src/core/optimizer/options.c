@@ -1,144 +1,163 @@
-/* Hyperparameters. */
-#include <inttypes.h>
+/* A group's options, by the table in tasks/options.h. */
+#include "core/optimizer/record.h"
+#include "tasks/matrix_task.h"
 
-#include "core/optimizer/optimizer.h"
-#include "math/rules/list.h"
+typedef struct range {
+    double least, most;
+    const char *text;
+} range;
 
-static evs_status check_beta(double value) {
-    EVS_REQUIRE(value >= 0 && value < 1, "is %g, but must be at least 0 and below 1", value);
+static const range ANY = {-DBL_MAX, DBL_MAX, NULL};
+static const range FINITE = {-DBL_MAX, DBL_MAX, "be finite"};
+static const range AMOUNT = {0, DBL_MAX, "be finite and not negative"};
+static const range BELOW_ONE = {0, 1 - DBL_EPSILON / 2, "be at least 0 and below 1"};
+static const range FRACTION = {0, 1, "lie between 0 and 1"};
+static const range ADJUSTMENT = {0, EVS_LR_ADJUSTMENTS - 1, "be an evs_lr_adjustment"};
+static const range ITERATIONS = {0, 99, "be 0 to 99"};
+static const range COEFFICIENT = {-64, 64, "lie between -64 and 64"};
+
+#define LARGEST_OVERSHOOT 0.01
+
+typedef struct option {
+    const char *name;
+    size_t offset;
+    const range *range;
+    evs_dtype dtype;
+    unsigned flags;
+} option;
+
+#define DTYPE_OF(type)                                                                             \
+    _Generic((type){0}, double                                                                     \
+             : EVS_F64, bool                                                                       \
+             : EVS_BOOL, int32_t                                                                   \
+             : EVS_I32, uint64_t                                                                   \
+             : EVS_U64, evs_scalar : 0)
+
+static const option OPTIONS[EVS_NUM_OPTIONS] = {
+#define ROW(name, field, type, allowed, flags)                                                     \
+    {#field, offsetof(evs_group, field), &(allowed), (evs_dtype)DTYPE_OF(type), flags},
+    EVS_OPTIONS(ROW)
+#undef ROW
+};
+
+static const void *field_of(const evs_group *group, const option *o) {
+    return (const char *)group + o->offset;
+}
+
+static double value_of(const evs_group *group, const option *o) {
+    const void *field = field_of(group, o);
+    switch (o->dtype) {
+    case EVS_F64:
+        return *(const double *)field;
+    case EVS_BOOL:
+        return *(const bool *)field;
+    case EVS_I32:
+        return *(const int32_t *)field;
+    case EVS_U64:
+        return (double)*(const uint64_t *)field;
+    default:
+        return ((const evs_scalar *)field)->value;
+    }
+}
+
+static bool has_option(evs_options of_rule, const option *o) {
+    return (o->flags & EVS_IN_EVERY_RULE) || (of_rule >> (o - OPTIONS) & 1);
+}
+
+/* A schedule may end just below zero, and PyTorch goes on. The step uses such a value as it is. */
+static bool is_excused(const option *o, double value) {
+    return value < 0 && (o->flags & EVS_MAY_BE_NEGATIVE
+                             ? is_finite(value)
+                             : (o->flags & EVS_MAY_OVERSHOOT) && value > -LARGEST_OVERSHOOT);
+}
+
+static evs_status check_range(const evs_group *group, const option *o, bool scheduled) {
+    const evs_scalar *scalar = o->dtype ? NULL : field_of(group, o);
+    if (scalar && scalar->pointer)
+        return evs_check_pointer(scalar->pointer, scalar->dtype,
+                                 EVS_ONLY(EVS_F32) | EVS_ONLY(EVS_F64));
+    const double value = value_of(group, o);
+    EVS_REQUIRE((value >= o->range->least && value <= o->range->most) ||
+                    (scheduled && is_excused(o, value)),
+                "is %g, but must %s", value, o->range->text);
     return EVS_OK;
 }
 
-static evs_status check_momentum(const evs_group *group) {
-    EVS_TRY_AT(evs_check_amount(group->momentum), "momentum: ");
-    EVS_REQUIRE(group->dampening >= 0 && group->dampening <= 1,
-                "dampening: is %g, but must lie between 0 and 1", group->dampening);
-    EVS_REQUIRE(group->rule != EVS_SGD || !group->nesterov ||
+static bool is_set(const evs_group *group, const evs_group *defaults, const option *o) {
+    return o->flags & EVS_UNSET_IF_NEGATIVE ? value_of(group, o) >= 0
+                                            : value_of(group, o) != value_of(defaults, o);
+}
+
+evs_status evs_read_group(const evs_group *given, bool scheduled, evs_group *group) {
+    const evs_group defaults = EVS_GROUP_INIT(given->rule);
+    *group = defaults;
+    EVS_TRY(evs_read_struct(group, given, offsetof(evs_group, beta3), "EVS_GROUP_INIT"));
+    const evs_schema schema = evs_schema_of(group->rule);
+    EVS_REQUIRE(schema.title, "rule: %d is an unknown rule", (int)group->rule);
+    for (const option *o = OPTIONS; o < OPTIONS + EVS_NUM_OPTIONS; o++) {
+        EVS_TRY_AT(check_range(group, o, scheduled), "%s: ", o->name);
+        EVS_REQUIRE(has_option(schema.options, o) || !is_set(group, &defaults, o),
+                    "%s: the rule %s has no such option; leave it at its default", o->name,
+                    schema.title);
+    }
+    /* A schedule may take the momentum away, and PyTorch goes on. */
+    EVS_REQUIRE(scheduled || group->rule != EVS_SGD || !group->nesterov ||
                     (group->momentum > 0 && group->dampening == 0),
                 "nesterov: needs a momentum above 0 and no dampening");
     return EVS_OK;
 }
 
-static evs_status check_matrix_options(const evs_group *group) {
-    EVS_REQUIRE((unsigned)group->lr_adjustment < EVS_LR_ADJUSTMENTS,
-                "lr_adjustment: %d is an unknown adjustment", (int)group->lr_adjustment);
-    EVS_REQUIRE(group->ns_steps >= 0 && group->ns_steps < 100,
-                "ns_steps: is %d, but must be 0 to 99", group->ns_steps);
-    for (int i = 0; i < 3; i++)
-        EVS_REQUIRE(fabs(group->ns_coefficients[i]) <= 64,
-                    "ns_coefficients[%d]: is %g, but must lie between -64 and 64", i,
-                    group->ns_coefficients[i]);
-    return EVS_OK;
-}
-
-static evs_status check_rule_options(const evs_group *group, evs_rule_traits rule) {
-    const evs_group usual = EVS_GROUP_INIT(group->rule);
-#define OPTION(field, option)                                                                      \
-    { #field, option, group->field != usual.field }
-    const struct {
-        const char *name;
-        unsigned option;
-        bool used;
-    } options[] = {
-        OPTION(beta1, EVS_HAS_BETAS),
-        OPTION(beta2, EVS_HAS_BETAS),
-        OPTION(eps, EVS_HAS_EPS),
-        OPTION(amsgrad, EVS_HAS_AMSGRAD),
-        OPTION(correct_bias, EVS_HAS_CORRECT_BIAS),
-        {"step_size", EVS_HAS_STEP_SIZE, group->step_size >= 0},
-        OPTION(decoupled_weight_decay, EVS_HAS_DECOUPLED_WEIGHT_DECAY),
-        OPTION(momentum, EVS_HAS_MOMENTUM),
-        OPTION(nesterov, EVS_HAS_MOMENTUM),
-        OPTION(dampening, EVS_HAS_DAMPENING),
-        OPTION(flatten, EVS_HAS_MATRICES),
-        OPTION(lr_adjustment, EVS_HAS_MATRICES),
-        OPTION(ns_steps, EVS_HAS_MATRICES),
-        OPTION(ns_coefficients[0], EVS_HAS_MATRICES),
-        OPTION(ns_coefficients[1], EVS_HAS_MATRICES),
-        OPTION(ns_coefficients[2], EVS_HAS_MATRICES),
-    };
-#undef OPTION
-    for (size_t i = 0; i < sizeof options / sizeof *options; i++)
-        EVS_REQUIRE(!options[i].used || (rule.options & options[i].option),
-                    "%s: the rule %s has no such option; leave it at its default", options[i].name,
-                    rule.name);
-    return EVS_OK;
-}
-
-evs_status evs_check_group(const evs_group *group) {
-    EVS_REQUIRE_SIZE(group, "", EVS_GROUP_INIT);
-    const evs_rule_traits rule = rule_traits(group->rule);
-    EVS_REQUIRE(rule.name, "rule: %d is an unknown rule", (int)group->rule);
-    EVS_TRY_AT(group->lr.pointer ? evs_check_pointer(group->lr.pointer, group->lr.dtype,
-                                                     EVS_ONLY(EVS_F32) | EVS_ONLY(EVS_F64))
-                                 : evs_check_amount(group->lr.value),
-               "lr: ");
-    EVS_TRY_AT(check_beta(group->beta1), "beta1: ");
-    EVS_TRY_AT(check_beta(group->beta2), "beta2: ");
-    EVS_TRY_AT(evs_check_amount(group->eps), "eps: ");
-    EVS_TRY_AT(evs_check_amount(group->weight_decay), "weight_decay: ");
-    EVS_REQUIRE(is_finite(group->step_size), "step_size: is %g, but must be finite",
-                group->step_size);
-    EVS_TRY(check_momentum(group));
-    EVS_TRY(check_matrix_options(group));
-    return check_rule_options(group, rule);
-}
-
-static double without_overshoot(double value) {
-    return value < 0 && value > -0.01 ? -value : value;
-}
-
-/* A schedule may end just below zero, or take the momentum from Nesterov's form, and PyTorch goes
- * on. Only such values are excused; the step uses them as they are. */
-static evs_status check_scheduled_group(const evs_group *group) {
-    EVS_REQUIRE_SIZE(group, "", EVS_GROUP_INIT);
-    evs_group excused = *group;
-    excused.lr.value = isfinite(group->lr.value) ? 0 : group->lr.value;
-    excused.weight_decay = without_overshoot(group->weight_decay);
-    excused.beta1 = without_overshoot(group->beta1);
-    excused.momentum = without_overshoot(group->momentum);
-    excused.dampening = without_overshoot(group->dampening);
-    excused.nesterov = group->nesterov && group->rule != EVS_SGD;
-    return evs_check_group(&excused);
-}
-
-bool evs_keeps_squares(const evs_optimizer *optimizer) {
-    bool any = false;
-    for (int64_t i = 0; i < optimizer->num_groups; i++)
-        any = any || count_moments(&optimizer->groups[i]) > 1;
-    return any;
-}
-
-bool evs_has_device_lr(const evs_optimizer *optimizer) {
-    bool any = false;
-    for (int64_t i = 0; i < optimizer->num_groups; i++)
-        any = any || optimizer->groups[i].lr.pointer;
-    return any;
-}
-
-/* The option that would call for another state, or NULL. */
-static const char *changed_state(const evs_group *before, const evs_group *after) {
-    return before->rule != after->rule                     ? "rule"
-           : before->amsgrad != after->amsgrad             ? "amsgrad"
-           : before->flatten != after->flatten             ? "flatten"
-           : count_moments(before) != count_moments(after) ? "momentum (0 or not)"
-                                                           : NULL;
-}
-
-evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
-                                   const evs_group *group) {
-    EVS_REQUIRE_POINTER(optimizer);
+evs_status evs_check_group(const evs_group *group, bool scheduled) {
     EVS_REQUIRE_POINTER(group);
-    EVS_REQUIRE(index >= 0 && index < optimizer->num_groups,
-                "index: is %" PRId64 ", but there are %" PRId64 " groups", index,
-                optimizer->num_groups);
-    EVS_TRY_AT(check_scheduled_group(group), "groups[%" PRId64 "].", index);
-    evs_group *current = &optimizer->groups[index];
-    const char *changed = changed_state(current, group);
-    EVS_REQUIRE(!changed,
-                "groups[%" PRId64 "].%s: decides the state and cannot change; create a new "
-                "optimizer",
-                index, changed);
-    *current = *group;
+    evs_group unused;
+    EVS_TRY_AT(evs_read_group(group, scheduled, &unused), "group.");
+    return EVS_OK;
+}
+
+evs_status evs_check_same_state(const evs_group *before, const evs_group *after) {
+    const char *cure = "decides the state and cannot change; create a new optimizer";
+    EVS_REQUIRE(before->rule == after->rule, "rule: %s", cure);
+    for (const option *o = OPTIONS; o < OPTIONS + EVS_NUM_OPTIONS; o++)
+        EVS_REQUIRE(!(o->flags & EVS_DECIDES_STATE) ||
+                        (value_of(before, o) == 0) == (value_of(after, o) == 0),
+                    "%s%s: %s", o->name, o->dtype == EVS_BOOL ? "" : " (0 or not)", cure);
+    return EVS_OK;
+}
+
+bool evs_is_option_on(const evs_group *group, evs_options one) {
+    return value_of(group, &OPTIONS[__builtin_ctzll(one)]) != 0;
+}
+
+const char *evs_option_name(evs_options one) {
+    return OPTIONS[__builtin_ctzll(one)].name;
+}
+
+evs_hyper evs_hyper_of(const evs_group *group) {
+    evs_hyper hyper = {.rule = group->rule};
+#define COPY(name, field, type, allowed, flags) hyper.name = group->field;
+    EVS_KERNEL_OPTIONS(COPY)
+#undef COPY
+    return hyper;
+}
+
+int32_t evs_option_count(void) {
+    return EVS_NUM_OPTIONS;
+}
+
+evs_status evs_describe_option(int32_t index, evs_option_info *info) {
+    EVS_REQUIRE_POINTER(info);
+    EVS_REQUIRE_SIZE(info, "info.", EVS_OPTION_INFO_INIT);
+    EVS_REQUIRE(index >= 0 && index < EVS_NUM_OPTIONS, "index: is %d, but there are %d options",
+                index, EVS_NUM_OPTIONS);
+    const option *o = &OPTIONS[index];
+    *info = (evs_option_info){sizeof *info,
+                              o->name,
+                              o->range->text,
+                              o->offset,
+                              0,
+                              o->dtype,
+                              (o->flags & EVS_DECIDES_STATE) != 0};
+    for (int32_t rule = 0; rule < evs_rule_count(); rule++)
+        info->rules |= (uint64_t)has_option(evs_schema_of((evs_rule)rule).options, o) << rule;
     return EVS_OK;
 }

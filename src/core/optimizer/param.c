@@ -1,4 +1,4 @@
-/* From the caller's description of a parameter to an entry. */
+/* From the caller's description of a parameter to its record. */
 #include <inttypes.h>
 
 #include "core/optimizer/optimizer.h"
@@ -10,39 +10,20 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_param_record *record
     EVS_REQUIRE(param->group >= 0 && param->group < optimizer->num_groups,
                 "group: is %d, but there are %" PRId64 " groups", param->group,
                 optimizer->num_groups);
-    EVS_REQUIRE((uint64_t)param->offset <= EVS_MAX_BYTES,
-                "offset: %" PRId64 " is negative or too large", param->offset);
-    EVS_REQUIRE(param->row_length >= 0, "row_length: %" PRId64 " is negative", param->row_length);
-
-    record->count = evs_count(weight);
-    record->ndim = weight->ndim;
-    memcpy(record->shape, weight->shape, (size_t)weight->ndim * sizeof *record->shape);
-    record->order = evs_memory_order(weight);
-    const evs_group *group = &optimizer->groups[param->group];
-    EVS_REQUIRE(!param->direction || group->rule == EVS_MUON, "direction: is for Muon alone");
-    record->by_matrices = group->rule == EVS_MUON;
-    const bool whole_matrices = record->by_matrices && !param->direction;
-    if (whole_matrices)
-        EVS_TRY_AT(evs_admit_matrices(record, group), "weight: ");
     record->group = param->group;
     record->in_norm = param->in_norm;
-    record->offset = param->offset;
-    record->dtypes[EVS_SLOT_GRAD] = (uint8_t)weight->dtype;
-    EVS_TRY(evs_bind_slot(record, EVS_SLOT_WEIGHT, weight));
-    EVS_TRY(evs_choose_formats(record, param, group));
-    if (whole_matrices)
-        EVS_TRY_AT(evs_check_matrix_groups(record, group), "moment_format: ");
-    return EVS_OK;
+    EVS_TRY(evs_resolve_param(record, param, &optimizer->groups[param->group]));
+    return evs_bind_slot(record, EVS_SLOT_WEIGHT, weight);
 }
 
 /* Codes mean nothing without their scales. */
 static evs_status check_code_outputs(const evs_optimizer *optimizer, int64_t index) {
     const evs_param_record *record = &optimizer->records[index];
-    for (int i = 0; record->moments == EVS_MOMENTS_INT8 && record->count && i < EVS_MAX_MOMENTS;
-         i++) {
+    for (int i = 0; record->count && i < EVS_MAX_MOMENTS; i++) {
         const int codes = EVS_SLOT_OUT + EVS_SLOT_MOMENT + i;
         const int scales = EVS_SLOT_OUT + EVS_SLOT_SCALES + i;
-        EVS_REQUIRE(!record->dtypes[codes] == !record->dtypes[scales],
+        EVS_REQUIRE(!record->dtypes[EVS_SLOT_SCALES + i] ||
+                        !record->dtypes[codes] == !record->dtypes[scales],
                     "%s: is missing; codes and their scales both have an output, or neither",
                     evs_path_of(optimizer, index, record->dtypes[codes] ? scales : codes).text);
     }

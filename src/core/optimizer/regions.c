@@ -27,7 +27,8 @@ static evs_status check_apart(const evs_optimizer *optimizer, const evs_region *
                               int64_t count, const evs_region *region, const evs_tensor *tensor) {
     for (int64_t i = count - 1; i >= 0 && regions[i].reach > region->extent.begin; i--) {
         const evs_region *other = &regions[i];
-        if (other->extent.end <= region->extent.begin || !(other->written || region->written))
+        if (other == region || other->extent.end <= region->extent.begin ||
+            !(other->written || region->written))
             continue;
         const evs_tensor a =
             tensor ? *tensor : evs_slot_tensor(optimizer, region->param, region->slot);
@@ -72,20 +73,25 @@ static evs_status add_region(const evs_optimizer *optimizer, int64_t param, int 
     return EVS_OK;
 }
 
+static evs_status add_regions_of(const evs_optimizer *optimizer, int64_t param, evs_region *regions,
+                                 int64_t *count) {
+    const uint8_t *dtypes = optimizer->records[param].dtypes;
+    for (int slot = 0; slot < EVS_SLOT_GRAD; slot++) {
+        const bool written = slot >= EVS_SLOT_OUT || !dtypes[EVS_SLOT_OUT + slot];
+        if (dtypes[slot])
+            EVS_TRY(add_region(optimizer, param, slot, written, regions, count));
+    }
+    return EVS_OK;
+}
+
 static evs_status list_regions(evs_optimizer *optimizer) {
     evs_region *regions = optimizer->regions;
     int64_t *count = &optimizer->num_regions;
     *count = 0;
     for (int slot = 0; slot < EVS_TOTALS; slot++)
         EVS_TRY(add_region(optimizer, EVS_WHOLE_OPTIMIZER, slot, true, regions, count));
-    for (int64_t i = 0; i < optimizer->num_params; i++) {
-        const uint8_t *dtypes = optimizer->records[i].dtypes;
-        for (int slot = 0; slot < EVS_SLOT_GRAD; slot++) {
-            const bool written = slot >= EVS_SLOT_OUT || !dtypes[EVS_SLOT_OUT + slot];
-            if (dtypes[slot])
-                EVS_TRY(add_region(optimizer, i, slot, written, regions, count));
-        }
-    }
+    for (int64_t i = 0; i < optimizer->num_params; i++)
+        EVS_TRY(add_regions_of(optimizer, i, regions, count));
     return EVS_OK;
 }
 
@@ -102,6 +108,55 @@ static evs_status check_against_map(const evs_optimizer *optimizer, const evs_re
     const int64_t candidates =
         count_before(optimizer->regions, optimizer->num_regions, region->extent.end);
     return check_apart(optimizer, optimizer->regions, candidates, region, tensor);
+}
+
+/* The fresh regions lie at the end of the new list, which the merged ones never overtake. */
+static evs_status merge(evs_optimizer *optimizer, const evs_region *old, int64_t num_old,
+                        int64_t num_fresh, const bool *replaced) {
+    evs_region *all = optimizer->regions;
+    evs_region *fresh = all + num_old;
+    qsort(fresh, (size_t)num_fresh, sizeof *fresh, by_begin);
+    int64_t count = 0;
+    for (int64_t i = 0, k = 0; i < num_old || k < num_fresh;) {
+        if (i < num_old && old[i].param >= 0 && replaced[old[i].param]) {
+            i++;
+            continue;
+        }
+        const uintptr_t reach = count ? all[count - 1].reach : 0;
+        const bool older = k == num_fresh || (i < num_old && by_begin(&old[i], &fresh[k]) < 0);
+        all[count] = older ? old[i++] : fresh[k++];
+        all[count].reach = all[count].extent.end > reach ? all[count].extent.end : reach;
+        count++;
+    }
+    optimizer->num_regions = count;
+    for (int64_t i = 0; i < count; i++)
+        if (all[i].param >= 0 && replaced[all[i].param])
+            EVS_TRY(check_against_map(optimizer, &all[i], NULL));
+    return EVS_OK;
+}
+
+static evs_status remap(evs_optimizer *optimizer, const int64_t *params, int64_t count,
+                        bool *replaced) {
+    const evs_region *old = optimizer->regions;
+    const int64_t num_old = optimizer->num_regions;
+    int64_t num_fresh = 0;
+    for (int64_t i = 0; i < count; i++)
+        EVS_TRY(add_regions_of(optimizer, params[i], NULL, &num_fresh));
+    EVS_HOST_ALLOC(optimizer->regions, num_old + num_fresh);
+    num_fresh = 0;
+    for (int64_t i = 0; i < count; i++) {
+        replaced[params[i]] = true;
+        EVS_TRY(add_regions_of(optimizer, params[i], optimizer->regions + num_old, &num_fresh));
+    }
+    return merge(optimizer, old, num_old, num_fresh, replaced);
+}
+
+evs_status evs_remap_regions(evs_optimizer *optimizer, const int64_t *params, int64_t count) {
+    bool *replaced = NULL;
+    EVS_HOST_ALLOC(replaced, optimizer->num_params);
+    const evs_status status = remap(optimizer, params, count, replaced);
+    free(replaced);
+    return status;
 }
 
 evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,

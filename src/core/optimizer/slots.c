@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "core/optimizer/optimizer.h"
-#include "math/rules/list.h"
 
 static const struct {
     const char *name;
@@ -25,21 +24,12 @@ const int64_t *evs_strides_of(const evs_param_record *record, int slot) {
     return NULL;
 }
 
-/* Its dtype is 0 if there is no such tensor. */
-evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot) {
-    evs_tensor tensor = {.device = optimizer->context->device};
-    if (param == EVS_WHOLE_OPTIMIZER) {
-        if (slot < (optimizer->loss_scale.struct_size ? EVS_TOTALS : EVS_TOTAL_LOSS_SCALE)) {
-            tensor.data = optimizer->totals[slot];
-            tensor.dtype = TOTALS[slot].dtype;
-        }
-        return tensor;
-    }
-    const evs_param_record *record = &optimizer->records[param];
-    tensor.data = slot == EVS_SLOT_GRAD ? optimizer->grads[param]
-                  : slot < EVS_SLOT_OUT ? record->data[slot]
-                  : record->outputs     ? record->outputs->data[slot - EVS_SLOT_OUT]
-                                        : NULL;
+evs_tensor evs_record_tensor(const evs_param_record *record, int slot) {
+    evs_tensor tensor = {0};
+    if (slot < EVS_SLOT_OUT)
+        tensor.data = record->data[slot];
+    else if (record->outputs && slot != EVS_SLOT_GRAD)
+        tensor.data = record->outputs->data[slot - EVS_SLOT_OUT];
     tensor.dtype = (evs_dtype)record->dtypes[slot];
     if (slot == EVS_SLOT_STEP || slot == EVS_SLOT_OUT + EVS_SLOT_STEP)
         return tensor;
@@ -54,6 +44,19 @@ evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int sl
         memcpy(tensor.strides, strides, sizeof tensor.strides);
     else
         evs_set_dense_strides(&tensor, record->order);
+    return tensor;
+}
+
+evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot) {
+    evs_tensor tensor = {0};
+    if (param != EVS_WHOLE_OPTIMIZER) {
+        tensor = evs_record_tensor(&optimizer->records[param], slot);
+        tensor.data = slot == EVS_SLOT_GRAD ? optimizer->grads[param] : tensor.data;
+    } else if (slot < (optimizer->loss_scale.struct_size ? EVS_TOTALS : EVS_TOTAL_LOSS_SCALE)) {
+        tensor.data = optimizer->totals[slot];
+        tensor.dtype = TOTALS[slot].dtype;
+    }
+    tensor.device = optimizer->context->device;
     return tensor;
 }
 
@@ -98,26 +101,25 @@ void evs_release_record(evs_param_record *record) {
     free(record->name);
 }
 
-evs_moment_names evs_moment_names_of(const evs_optimizer *optimizer, int64_t param, int moment) {
-    return rule_traits(optimizer->groups[optimizer->records[param].group].rule)
-        .moment_names[moment];
-}
-
-const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot) {
-    if (param == EVS_WHOLE_OPTIMIZER)
-        return TOTALS[slot].name;
+const char *evs_record_slot_name(const evs_param_record *record, int slot) {
     if (slot >= EVS_SLOT_COPY)
         return slot == EVS_SLOT_COPY ? "half_copy" : slot == EVS_SLOT_GRAD ? "grad" : "direction";
-    const evs_param_record *record = &optimizer->records[param];
     slot %= EVS_SLOT_OUT;
     if (slot < EVS_SLOT_MOMENT)
         return slot == EVS_SLOT_WEIGHT ? "weight" : "step";
     if (slot == EVS_SLOT_EXTRA)
         return record->weights == EVS_WEIGHTS_MASTER ? "master" : "remainder";
+    const evs_schema schema = evs_schema_of(record->rule);
     if (slot >= EVS_SLOT_SCALES)
-        return evs_moment_names_of(optimizer, param, slot - EVS_SLOT_SCALES).scales;
-    const evs_moment_names names = evs_moment_names_of(optimizer, param, slot - EVS_SLOT_MOMENT);
-    return record->moments == EVS_MOMENTS_INT8 ? names.codes : names.values;
+        return schema.moments[slot - EVS_SLOT_SCALES].scales;
+    const int moment = slot - EVS_SLOT_MOMENT;
+    return record->dtypes[EVS_SLOT_SCALES + moment] ? schema.moments[moment].codes
+                                                    : schema.moments[moment].name;
+}
+
+const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot) {
+    return param == EVS_WHOLE_OPTIMIZER ? TOTALS[slot].name
+                                        : evs_record_slot_name(&optimizer->records[param], slot);
 }
 
 evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot) {

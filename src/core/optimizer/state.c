@@ -199,7 +199,7 @@ evs_status evs_optimizer_get_storage(const evs_optimizer *optimizer, int64_t par
         return EVS_OK;
     }
     for (int i = 0; i < EVS_MAX_MOMENTS && has_slot(optimizer, param, EVS_SLOT_MOMENT + i); i++)
-        if (strcmp(name, evs_moment_names_of(optimizer, param, i).values) == 0) {
+        if (strcmp(name, evs_schema_of(optimizer->records[param].rule).moments[i].name) == 0) {
             *storage = storage_in(optimizer, param, EVS_SLOT_MOMENT + i, EVS_SLOT_SCALES + i);
             return EVS_OK;
         }

@@ -1,4 +1,4 @@
-/* From the entries to the tables that kernels read. */
+/* From the records to the tables that kernels read. */
 #include <stdlib.h>
 
 #include "core/optimizer/optimizer.h"
@@ -8,10 +8,10 @@ static evs_format record_format(const evs_param_record *record) {
     evs_format format = {(evs_dtype)record->dtypes[EVS_SLOT_WEIGHT],
                          (evs_dtype)record->dtypes[EVS_SLOT_GRAD],
                          record->weights,
-                         record->moments,
+                         evs_moments_in_use(record),
                          false,
                          record->strided != NULL};
-    for (int slot = EVS_SLOT_OUT; slot <= EVS_SLOT_COPY; slot++)
+    for (int slot = EVS_SLOT_OUT; record->outputs && slot <= EVS_SLOT_COPY; slot++)
         format.outputs = format.outputs || record->dtypes[slot];
     return format;
 }
@@ -41,14 +41,14 @@ static evs_param_desc make_desc(const evs_optimizer *optimizer, int64_t param, e
                            .variant = choose_variant(record_format(record)),
                            .copy_dtype = (evs_dtype)record->dtypes[EVS_SLOT_COPY],
                            .step_dtype = (evs_dtype)record->dtypes[EVS_SLOT_STEP],
-                           .group = record->group};
+                           .group = record->group,
+                           .moments = (uint8_t)record->num_moments};
     memcpy(desc.data, record->data, sizeof record->data);
     if (record->outputs)
         memcpy(desc.data + EVS_SLOT_OUT, record->outputs->data, sizeof record->outputs->data);
-    for (int slot = 0; slot < EVS_SLOTS; slot++) {
-        desc.layouts[slot] = EVS_DENSE;
-        if (!evs_strides_of(record, slot))
-            continue;
+    memset(desc.layouts, EVS_DENSE, sizeof desc.layouts);
+    for (const evs_slot_strides *link = record->strided; link; link = link->next) {
+        const int slot = link->slot;
         const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
         layouts[*num_layouts] = evs_make_view(&tensor, record->order).layout;
         desc.layouts[slot] = (int8_t)((*num_layouts)++ - desc.first_layout);
@@ -63,7 +63,15 @@ static evs_param_desc make_desc(const evs_optimizer *optimizer, int64_t param, e
     return desc;
 }
 
-static void add_descs(const evs_optimizer *optimizer, evs_step_tables *plan, evs_tables *tables) {
+typedef struct draft {
+    const evs_optimizer *optimizer;
+    evs_step_tables *result;
+    int64_t *counts;    /* room for a number per parameter */
+    int32_t *kernel_of; /* each parameter's, or -1 */
+} draft;
+
+static void add_descs(const draft *d, evs_tables *tables) {
+    const evs_optimizer *optimizer = d->optimizer;
     int32_t num_layouts = 0;
     for (int64_t i = 0; i < optimizer->num_params; i++)
         for (const evs_slot_strides *link = optimizer->records[i].strided; link; link = link->next)
@@ -71,9 +79,10 @@ static void add_descs(const evs_optimizer *optimizer, evs_step_tables *plan, evs
     const evs_table descs = evs_add_table(tables, optimizer->num_params, sizeof(evs_param_desc));
     const evs_table sources = evs_add_table(tables, optimizer->num_params, sizeof(evs_source));
     const evs_table layouts = evs_add_table(tables, num_layouts, sizeof(evs_layout));
-    plan->prepare.descs = descs.device;
-    plan->sum.sources = sources.device;
-    plan->sum.layouts = layouts.device;
+    evs_sum_task *sum = &d->result->sum;
+    d->result->params.descs = descs.device;
+    d->result->params.layouts = sum->layouts = layouts.device;
+    sum->sources = sources.device;
 
     num_layouts = 0;
     for (int64_t i = 0; tables->host && i < optimizer->num_params; i++) {
@@ -83,121 +92,164 @@ static void add_descs(const evs_optimizer *optimizer, evs_step_tables *plan, evs
         ((evs_source *)sources.host)[i] = (evs_source){
             desc.count, strided ? desc.first_layout + desc.layouts[EVS_SLOT_GRAD] : EVS_DENSE,
             desc.format.grad, optimizer->records[i].in_norm};
-        plan->sum.strided = plan->sum.strided || strided;
+        sum->strided = sum->strided || strided;
     }
 }
 
-/* `counts` is room for a number per parameter. */
-static void add_tilings(const evs_optimizer *optimizer, evs_step_tables *plan, evs_tables *tables,
-                        int64_t *counts) {
-    const int64_t num_params = optimizer->num_params;
-    for (int64_t i = 0; i < num_params; i++)
-        counts[i] = optimizer->records[i].count;
-    plan->sum.tiling =
-        evs_add_tiling(tables, counts, num_params, evs_sum_tile_size(counts, num_params));
-    for (int variant = 0; variant < EVS_VARIANTS; variant++) {
-        int64_t elements = 0;
-        for (int64_t i = 0; i < num_params; i++) {
-            const evs_param_record *record = &optimizer->records[i];
-            const bool takes = !record->by_matrices &&
-                               choose_variant(record_format(record)) == (evs_variant)variant;
-            counts[i] = takes ? record->count : 0;
-            elements += counts[i];
-        }
-        plan->updates[variant].tiling = evs_add_tiling(
-            tables, counts, num_params,
-            optimizer->context->backend->update_tile((evs_variant)variant, elements));
+static evs_tiling add_tiling(const draft *d, evs_tables *tables, int64_t tile_size,
+                             int32_t *firsts) {
+    const int64_t num_params = d->optimizer->num_params;
+    for (int64_t i = 0; tables->host && i < num_params; i++)
+        firsts[i + 1] = (int32_t)(firsts[i] + divide_up(d->counts[i], tile_size));
+    return evs_add_tiling(tables, d->counts, num_params, tile_size);
+}
+
+static void add_tilings(const draft *d, evs_tables *tables) {
+    const evs_optimizer *optimizer = d->optimizer;
+    for (int64_t i = 0; i < optimizer->num_params; i++)
+        d->counts[i] = optimizer->records[i].count;
+    d->result->sum.tiling = add_tiling(
+        d, tables, evs_sum_tile_size(d->counts, optimizer->num_params), d->result->first_sum_tiles);
+    for (int32_t k = 0; k < d->result->num_kernels; k++) {
+        evs_update_kernel *kernel = &d->result->kernels[k];
+        for (int64_t i = 0; i < optimizer->num_params; i++)
+            d->counts[i] = d->kernel_of[i] == k ? optimizer->records[i].count : 0;
+        kernel->task.tiling = add_tiling(
+            d, tables,
+            optimizer->context->backend->update_tile(kernel->task.variant, kernel->elements),
+            kernel->first_tiles);
     }
 }
-
-static void add_scratch(const evs_optimizer *optimizer, evs_step_tables *plan, evs_tables *tables) {
-    plan->bindings = evs_add_scratch(tables, 1, optimizer->bindings_bytes);
-    plan->sum.tile_sums = evs_add_scratch(tables, plan->sum.tiling.tiles, sizeof(double));
-    plan->fold.loss_scale_copy = evs_add_scratch(tables, 1, sizeof(float));
-}
-
-static double largest_grad(const evs_optimizer *optimizer) {
-    bool all_f64 = optimizer->num_params > 0;
-    for (int64_t i = 0; all_f64 && i < optimizer->num_params; i++)
-        all_f64 = optimizer->records[i].dtypes[EVS_SLOT_WEIGHT] == EVS_F64;
-    return all_f64 ? DBL_MAX : FLT_MAX;
-}
-
-/* Hands each task the tables that it shares with the others. */
-static void connect_tasks(const evs_optimizer *optimizer, evs_step_tables *plan) {
-    evs_prepare_task *prepare = &plan->prepare;
-    plan->fold.tile_sums = plan->sum.tile_sums;
-    plan->fold.tiles = plan->sum.tiling.tiles;
-    plan->fold.result = optimizer->totals[EVS_TOTAL_SUM_SQUARES];
-    plan->fold.loss_scale = optimizer->totals[EVS_TOTAL_LOSS_SCALE];
-    prepare->groups = plan->bindings;
-    prepare->grads = plan->sum.data = (void *const *)(prepare->groups + optimizer->num_groups);
-    prepare->num_params = optimizer->num_params;
-    prepare->largest_grad = largest_grad(optimizer);
-    prepare->squares = evs_keeps_squares(optimizer);
-    prepare->loss_scale = optimizer->loss_scale;
-    memcpy(prepare->totals, optimizer->totals, sizeof prepare->totals);
-    bool any = false;
-    for (int variant = 0; variant < EVS_VARIANTS; variant++) {
-        evs_update_task *update = &plan->updates[variant];
-        update->descs = prepare->descs;
-        update->steps = prepare->steps;
-        update->layouts = plan->sum.layouts;
-        update->variant = (evs_variant)variant;
-        update->follows_update = any;
-        any = any || update->tiling.tiles > 0;
-    }
-}
-
-typedef struct draft {
-    const evs_optimizer *optimizer;
-    evs_step_tables *plan;
-    int64_t *counts;
-} draft;
 
 static size_t lay_out(void *what, evs_tables *tables) {
     const draft *d = what;
-    add_descs(d->optimizer, d->plan, tables);
-    add_tilings(d->optimizer, d->plan, tables, d->counts);
-    /* They start as zeros: a block copies a turn whole, with the bytes that no step writes. */
-    d->plan->prepare.steps =
-        evs_add_table(tables, d->optimizer->num_params, sizeof(evs_param_step)).device;
+    const evs_optimizer *optimizer = d->optimizer;
+    evs_step_tables *result = d->result;
+    add_descs(d, tables);
+    add_tilings(d, tables);
+    const size_t fixed = tables->bytes;
+    /* They start as zeros: a block copies one whole, with the bytes that no step writes. */
+    result->params.steps = result->prepare.steps =
+        evs_add_table(tables, optimizer->num_params, sizeof(evs_param_step)).device;
     const size_t written = tables->bytes;
-    add_scratch(d->optimizer, d->plan, tables);
+    result->bindings =
+        evs_add_scratch(tables, 1, evs_bindings_bytes(optimizer, optimizer->num_params));
+    result->sum.tile_sums = evs_add_scratch(tables, result->sum.tiling.tiles, sizeof(double));
+    result->fold.loss_scale_copy = evs_add_scratch(tables, 1, sizeof(float));
+    result->prepare.decision = evs_add_scratch(tables, 1, sizeof(evs_decision));
+    result->live_bytes = tables->bytes - fixed;
     return written;
 }
 
-static evs_status build_plan(const evs_optimizer *optimizer, evs_step_tables *plan,
-                             int64_t *counts) {
-    EVS_TRY(evs_build_tables(optimizer->context, lay_out, &(draft){optimizer, plan, counts},
-                             &plan->memory));
-    for (int variant = 0; variant < EVS_VARIANTS; variant++) {
-        const evs_tiling *tiling = &plan->updates[variant].tiling;
-        EVS_TRY_AT(evs_check_tiles(optimizer->context, tiling->tiles, tiling->tile_size),
-                   "optimizer: its parameters of one format are ");
+/* One for each variant and family that is in use. */
+static evs_status find_kernels(const draft *d) {
+    const evs_optimizer *optimizer = d->optimizer;
+    evs_step_tables *result = d->result;
+    EVS_HOST_ALLOC(result->kernels,
+                   min_i64(optimizer->num_params, (int64_t)EVS_VARIANTS * evs_rule_count()));
+    for (int64_t i = 0; i < optimizer->num_params; i++) {
+        const evs_param_record *record = &optimizer->records[i];
+        d->kernel_of[i] = -1;
+        if (record->count == 0 || record->rule == EVS_MUON)
+            continue;
+        const evs_variant variant = choose_variant(record_format(record));
+        evs_update_kernel *kernel = result->kernels;
+        while (kernel->elements &&
+               (kernel->task.variant != variant || kernel->task.family != record->family))
+            kernel++;
+        result->num_kernels += kernel->elements == 0;
+        kernel->task.variant = variant;
+        kernel->task.family = record->family;
+        kernel->elements += record->count;
+        d->kernel_of[i] = (int32_t)(kernel - result->kernels);
     }
-    connect_tasks(optimizer, plan);
+    const int64_t each = optimizer->num_params + 1;
+    EVS_HOST_ALLOC(result->first_sum_tiles, (1 + result->num_kernels) * each);
+    for (int32_t k = 0; k < result->num_kernels; k++)
+        result->kernels[k].first_tiles = result->first_sum_tiles + (1 + k) * each;
     return EVS_OK;
 }
 
-static evs_step_tables *free_plan(evs_context *context, evs_step_tables *plan) {
-    evs_step_tables *earlier = plan->earlier;
-    evs_free(context, plan->memory);
-    free(plan);
+static double largest_grad(const evs_optimizer *optimizer) {
+    bool any = false;
+    for (int64_t i = 0; i < optimizer->num_params; i++) {
+        const evs_param_record *record = &optimizer->records[i];
+        if (record->count && record->dtypes[EVS_SLOT_WEIGHT] != EVS_F64)
+            return FLT_MAX;
+        any = any || record->count;
+    }
+    return any ? DBL_MAX : FLT_MAX;
+}
+
+static bool keeps_squares(const evs_optimizer *optimizer) {
+    bool any = false;
+    for (int64_t i = 0; i < optimizer->num_groups; i++)
+        for (int moment = 0; moment < EVS_MAX_MOMENTS; moment++)
+            any = any || evs_schema_of(optimizer->groups[i].rule).moments[moment].kind ==
+                             EVS_MEAN_OF_SQUARES;
+    return any;
+}
+
+/* Hands each task the tables that it shares with the others. */
+static void connect_tasks(const evs_optimizer *optimizer, evs_step_tables *tables) {
+    evs_prepare_task *prepare = &tables->prepare;
+    tables->fold.tile_sums = tables->sum.tile_sums;
+    tables->fold.tiles = tables->sum.tiling.tiles;
+    tables->fold.result = optimizer->totals[EVS_TOTAL_SUM_SQUARES];
+    tables->fold.loss_scale = optimizer->totals[EVS_TOTAL_LOSS_SCALE];
+    prepare->descs = tables->params.descs;
+    prepare->hypers = (const evs_hyper *)tables->bindings;
+    prepare->grads = tables->sum.data = (void *const *)(prepare->hypers + optimizer->num_groups);
+    prepare->largest_grad = largest_grad(optimizer);
+    prepare->squares = keeps_squares(optimizer);
+    prepare->loss_scale = optimizer->loss_scale;
+    memcpy(prepare->totals, optimizer->totals, sizeof prepare->totals);
+    for (int32_t k = 0; k < tables->num_kernels; k++)
+        tables->kernels[k].task.params = tables->params;
+}
+
+static evs_status build(draft *d) {
+    const evs_optimizer *optimizer = d->optimizer;
+    evs_step_tables *result = d->result;
+    EVS_HOST_ALLOC(d->counts, optimizer->num_params);
+    EVS_HOST_ALLOC(d->kernel_of, optimizer->num_params);
+    EVS_TRY(find_kernels(d));
+    EVS_TRY(evs_build_tables(optimizer->context, lay_out, d, &result->memory));
+    for (int32_t k = 0; k < result->num_kernels; k++) {
+        const evs_tiling *tiling = &result->kernels[k].task.tiling;
+        EVS_TRY_AT(evs_check_tiles(optimizer->context, tiling->tiles, tiling->tile_size),
+                   "optimizer: its parameters of one format are ");
+    }
+    connect_tasks(optimizer, result);
+    if (optimizer->open.phase == EVS_CLOSED)
+        return EVS_OK;
+    /* Only a gradient has changed, so all that the step has written keeps its place. */
+    return evs_copy(optimizer->context, result->prepare.steps, optimizer->tables->prepare.steps,
+                    result->live_bytes);
+}
+
+static evs_step_tables *free_tables(evs_context *context, evs_step_tables *tables) {
+    evs_step_tables *earlier = tables->earlier;
+    evs_free(context, tables->memory);
+    free(tables->kernels);
+    free(tables->first_sum_tiles);
+    free(tables);
     return earlier;
 }
 
-static evs_status replan(evs_optimizer *optimizer, int64_t *counts) {
-    evs_step_tables *plan = NULL;
-    EVS_HOST_ALLOC(plan, 1);
-    const evs_status status = build_plan(optimizer, plan, counts);
+static evs_status rebuild(evs_optimizer *optimizer) {
+    draft d = {.optimizer = optimizer};
+    EVS_HOST_ALLOC(d.result, 1);
+    const evs_status status = build(&d);
+    free(d.counts);
+    free(d.kernel_of);
     if (status != EVS_OK) {
-        free_plan(optimizer->context, plan);
+        free_tables(optimizer->context, d.result);
         return status;
     }
-    evs_step_tables *old = optimizer->plan;
-    plan->earlier = !old || old->captured ? old : free_plan(optimizer->context, old);
-    optimizer->plan = plan;
+    evs_step_tables *old = optimizer->tables;
+    d.result->earlier = !old || old->captured ? old : free_tables(optimizer->context, old);
+    optimizer->tables = d.result;
     optimizer->tables_current = true;
     return EVS_OK;
 }
@@ -205,19 +257,22 @@ static evs_status replan(evs_optimizer *optimizer, int64_t *counts) {
 evs_status evs_ensure_tables(evs_optimizer *optimizer) {
     const bool capturing = optimizer->context->backend->capturing(optimizer->context);
     if (optimizer->tables_current) {
-        optimizer->plan->captured = optimizer->plan->captured || capturing;
+        optimizer->tables->captured = optimizer->tables->captured || capturing;
         return EVS_OK;
     }
     EVS_REQUIRE(!capturing, "optimizer: this step cannot be captured in a graph; first run one "
                             "warm-up step with gradients of the same types and strides");
-    int64_t *counts = NULL;
-    EVS_HOST_ALLOC(counts, optimizer->num_params);
-    const evs_status status = replan(optimizer, counts);
-    free(counts);
-    return status;
+    return rebuild(optimizer);
+}
+
+evs_status evs_patch_tables(evs_optimizer *optimizer, int64_t param) {
+    evs_layout none;
+    const evs_param_desc desc = make_desc(optimizer, param, &none, &(int32_t){0});
+    return optimizer->context->backend->send(
+        optimizer->context, (void *)&optimizer->tables->params.descs[param], &desc, sizeof desc);
 }
 
 void evs_free_step_tables(evs_optimizer *optimizer) {
-    while (optimizer->plan)
-        optimizer->plan = free_plan(optimizer->context, optimizer->plan);
+    while (optimizer->tables)
+        optimizer->tables = free_tables(optimizer->context, optimizer->tables);
 }

@@ -7,13 +7,11 @@
 
 static void matrix_tile(const void *argument, int64_t index) {
     const evs_matrix_task *task = argument;
-    const evs_tile tile = find_tile(&task->update.tiling, task->first_tile + index);
-    const evs_piece *piece = &task->pieces[tile.item];
-    const evs_param_view view = piece_view(task, EVS_VARIANT_STRIDED, tile.item);
-    const int64_t begin = piece->begin + tile.begin;
-    const int64_t end = min_i64(begin + task->update.tiling.tile_size, piece->end);
-    for (int64_t i = begin; i < end;)
-        i += run_stage(task, task->stage, view, tile.item, edge_place(i, end));
+    const evs_matrix_tile tile = find_matrix_tile(task, index);
+    const evs_param_view view = piece_view(task, tile, EVS_VARIANT_STRIDED);
+    const int64_t end = min_i64(tile.begin + task->tiling.tile_size, tile.piece->end);
+    for (int64_t i = tile.begin; i < end;)
+        i += run_stage(task, task->stage, tile, view, edge_place(i, end));
 }
 
 #if EVS_REAL_BITS == 32

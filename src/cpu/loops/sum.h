@@ -91,18 +91,25 @@ static void finish_tile(const evs_sum_task *task, int64_t tile, stream *s) {
 
 /* A tile of the list's first half, and its partner in the second: a core reads two distant streams
  * a tenth faster than one. */
-static void sum_tile_pair(const void *argument, int64_t first) {
+static void sum_tile_pair(const void *argument, int64_t n) {
     const evs_sum_task *task = argument;
-    const int64_t second = first + (task->tiling.tiles + 1) / 2;
     stream streams[2];
-    start_stream(&streams[0], task, first);
-    if (second < task->tiling.tiles) {
-        start_stream(&streams[1], task, second);
-        if (streams[0].rest.from.dtype == streams[1].rest.from.dtype)
-            add_rows(streams, 2, min_i64(plain_rows(&streams[0]), plain_rows(&streams[1])));
-        finish_tile(task, second, &streams[1]);
+    int64_t tiles[2];
+    int count = 0;
+    for (; n < task->tiles.total; n += (task->tiles.total + 1) / 2) {
+        tiles[count] = nth_in(&task->tiles, n);
+        const evs_sum_tile tile = find_sum_tile(task, tiles[count]);
+        if (tile.begin < tile.end) {
+            start_stream(&streams[count], task, tiles[count]);
+            count++;
+        } else {
+            task->tile_sums[tiles[count]] = 0; /* it has no data */
+        }
     }
-    finish_tile(task, first, &streams[0]);
+    if (count == 2 && streams[0].rest.from.dtype == streams[1].rest.from.dtype)
+        add_rows(streams, 2, min_i64(plain_rows(&streams[0]), plain_rows(&streams[1])));
+    while (count-- > 0)
+        finish_tile(task, tiles[count], &streams[count]);
 }
 
 static double fold_sums(const double *sums, int64_t count) {

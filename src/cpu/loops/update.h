@@ -4,12 +4,13 @@
 #include "cpu/loops/prefetch.h"
 #include "math/step/update.h"
 
-/* In a tuned loop the sizes are constant; the job's own would have to be multiplied. */
+EVS_INLINE int moment_size(evs_moment_format format) {
+    return format == EVS_MOMENTS_INT8 ? 1 : format == EVS_MOMENTS_BF16 ? 2 : (int)sizeof(real);
+}
+
+/* In a tuned loop the sizes are constant; the description's would have to be multiplied. */
 EVS_INLINE void prefetch_inputs(evs_param_view view, int64_t index, int count) {
     const evs_format format = view.format;
-    const int moment_size = format.moments == EVS_MOMENTS_INT8   ? 1
-                            : format.moments == EVS_MOMENTS_BF16 ? 2
-                                                                 : (int)sizeof(real);
     const int extra_size = format.weights == EVS_WEIGHTS_MASTER ? 4
                            : format.weights == EVS_WEIGHTS_SPLIT16
                                ? 2
@@ -19,8 +20,9 @@ EVS_INLINE void prefetch_inputs(evs_param_view view, int64_t index, int count) {
     prefetch_range(view.desc->data[EVS_SLOT_EXTRA], index, count, extra_size);
     EVS_UNROLL
     for (int i = 0; i < EVS_MAX_MOMENTS; i++)
-        if (i < view.moments)
-            prefetch_range(view.desc->data[EVS_SLOT_MOMENT + i], index, count, moment_size);
+        if (has_moment(view, i))
+            prefetch_range(view.desc->data[EVS_SLOT_MOMENT + i], index, count,
+                           moment_size(moment_format(view, i)));
 }
 
 /* Dense data, a group at a time. Returns where it stopped. */
@@ -29,9 +31,15 @@ EVS_INLINE int64_t update_groups(evs_param_view view, evs_variant variant, evs_r
     /* Copies that no store can alias, and that can therefore stay in registers. */
     const evs_param_desc desc = *view.desc;
     const evs_param_step step = *view.step;
-    const evs_param_view local = {
-        &desc,   &step, NULL, step.noise_key, variant_format(variant, &desc), formula,
-        moments, false, NULL};
+    const evs_param_view local = {&desc,
+                                  &step,
+                                  NULL,
+                                  step.noise_key,
+                                  variant_format(variant, &desc),
+                                  family_of(formula),
+                                  formula,
+                                  kinds_of(family_of(formula)),
+                                  moments};
     for (; begin + EVS_INT8_GROUP_SIZE <= end; begin += EVS_INT8_GROUP_SIZE) {
         prefetch_inputs(local, begin, EVS_INT8_GROUP_SIZE);
         update_vectors(local, plain_place(begin), GROUP_VECTORS);
@@ -45,20 +53,18 @@ EVS_INLINE int64_t update_groups(evs_param_view view, evs_variant variant, evs_r
 #define LOOPS_OF_THEIR_OWN(X)
 #endif
 
-EVS_INLINE bool can_take(evs_rule_traits traits, evs_variant variant) {
-    return !(traits.options & EVS_HAS_MATRICES) &&
-           (variant != EVS_VARIANT_F32_BARE || !traits.moments);
-}
-
 /* A loop for each rule. With a few cores, its branches would be the limit before memory is. */
 EVS_INLINE int64_t update_tuned(evs_param_view view, evs_variant variant, int64_t begin,
                                 int64_t end) {
-#define EVS_CASE(value, name)                                                                      \
-    if (view.formula == (value) && can_take(name##_traits(), variant)) {                           \
-        const evs_rule_traits traits = name##_traits();                                            \
-        return (traits.options & EVS_ADDING_A_MOMENT) && view.moments > traits.moments             \
-                   ? update_groups(view, variant, value, traits.moments + 1, begin, end)           \
-                   : update_groups(view, variant, value, traits.moments, begin, end);              \
+#define EVS_CASE(value, name, family)                                                              \
+    if (view.formula == (value)) {                                                                 \
+        const int least = count_moments(name##_schema(), false);                                   \
+        const int most =                                                                           \
+            variant == EVS_VARIANT_F32_BARE ? 0 : count_moments(name##_schema(), true);            \
+        if (least < most && view.moments == most)                                                  \
+            return update_groups(view, variant, value, most, begin, end);                          \
+        if (least <= most && view.moments == least)                                                \
+            return update_groups(view, variant, value, least, begin, end);                         \
     }
     EVS_FORMULAS(EVS_CASE)
 #undef EVS_CASE
@@ -88,8 +94,8 @@ static int64_t update_by_variant(const evs_update_task *task, evs_param_view vie
 
 static void update_tile(const void *argument, int64_t index) {
     const evs_update_task *task = argument;
-    const evs_tile tile = find_tile(&task->tiling, index);
-    const evs_param_view view = view_of(task, task->variant, tile.item);
+    const evs_tile tile = find_tile(&task->tiling, nth_in(&task->tiles, index));
+    const evs_param_view view = view_of(&task->params, tile.item, task->variant, task->family);
     const int64_t end = min_i64(tile.begin + task->tiling.tile_size, view.desc->count);
     if (view.step->update) {
         int64_t i = view.step->plain ? update_by_variant(task, view, tile.begin, end) : tile.begin;

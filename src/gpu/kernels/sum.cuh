@@ -55,7 +55,7 @@ static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, GENERAL ? 4 : 6)
     sum_kernel(EVS_ARGUMENT evs_sum_task task) {
     __shared__ __align__(16) double columns[EVS_SUM_COLUMNS];
     /* Backward, so that the gradients which the update needs first are still in the L2 cache. */
-    const int64_t index = task.tiling.tiles - 1 - blockIdx.x;
+    const int64_t index = nth_in(&task.tiles, gridDim.x - 1 - blockIdx.x);
     let_next_start();
     wait_for_previous();
     evs_sum_tile tile = find_sum_tile(&task, index);
@@ -110,7 +110,7 @@ static __global__ void __launch_bounds__(EVS_SUM_COLUMNS)
 
 evs_status evs_gpu_sum(evs_context *context, const evs_sum_task *task) {
     return launch(context, task->strided || task->rescale ? sum_kernel<true> : sum_kernel<false>,
-                  {task->tiling.tiles, EVS_BLOCK_THREADS, true}, *task);
+                  {task->tiles.total, EVS_BLOCK_THREADS, true}, *task);
 }
 
 evs_status evs_gpu_norm(evs_context *context, const evs_norm_task *task) {

@@ -14,27 +14,29 @@ constexpr int blocks_in_flight(evs_variant variant) {
 
 /* Tails, misalignment, strides and skipped steps. As a call, it leaves the registers of the common
  * case alone. */
-template <evs_variant VARIANT>
+template <evs_variant VARIANT, evs_rule FAMILY>
 EVS_CALLED void update_edge(const evs_update_task *task, int64_t item, int64_t index) {
-    const evs_param_view view = view_of(task, VARIANT, item);
+    const evs_param_view view = view_of(&task->params, item, VARIANT, FAMILY);
     if (view.step->update)
         update_span(view, edge_place(index, view.desc->count));
     else if (passes_through(view))
         pass_vector(view, edge_place(index, view.desc->count));
 }
 
-/* With Adam's two moments a constant, no branch lies between a thread's loads. */
-template <evs_variant VARIANT>
+/* With the usual number of moments a constant, no branch lies between a thread's loads. */
+template <evs_variant VARIANT, evs_rule FAMILY>
 EVS_INLINE void update_plain(evs_param_view view, int64_t index) {
-    if (VARIANT < EVS_VARIANT_DENSE && view.moments == 2) {
-        view.moments = 2;
+    const int usual = count_moments(schema_of(FAMILY), false);
+    const bool fixed = usual == count_moments(schema_of(FAMILY), true);
+    if (fixed || (VARIANT < EVS_VARIANT_DENSE && usual > 0 && view.moments == usual)) {
+        view.moments = usual;
         update_span(view, plain_place(index));
     } else {
         update_span(view, plain_place(index));
     }
 }
 
-/* Another path's update lets this one start once the turns are there, and shares no tensor with it.
+/* Another update lets this one start once the prepare kernel is done, and shares no tensor with it.
  * One block waits for it all the same, so that the end of this kernel is the end of both. */
 EVS_INLINE void wait_for_prepare(const evs_update_task *task) {
     if (!task->follows_update || blockIdx.x == gridDim.x - 1)
@@ -56,10 +58,11 @@ EVS_INLINE void fetch_tables(const evs_update_task *task, block_tables *block) {
         STEP = sizeof(evs_param_step) / sizeof(int4)
     };
     if (threadIdx.x < DESC + STEP) {
-        const evs_tile tile = find_tile(&task->tiling, blockIdx.x);
-        const int4 *from = threadIdx.x < DESC
-                               ? reinterpret_cast<const int4 *>(&task->descs[tile.item])
-                               : reinterpret_cast<const int4 *>(&task->steps[tile.item]) - DESC;
+        const evs_tile tile = find_tile(&task->tiling, nth_in(&task->tiles, blockIdx.x));
+        const int4 *from =
+            threadIdx.x < DESC
+                ? reinterpret_cast<const int4 *>(&task->params.descs[tile.item])
+                : reinterpret_cast<const int4 *>(&task->params.steps[tile.item]) - DESC;
         wait_for_prepare(task);
         reinterpret_cast<int4 *>(block)[threadIdx.x] = from[threadIdx.x];
         if (threadIdx.x == 0)
@@ -69,36 +72,45 @@ EVS_INLINE void fetch_tables(const evs_update_task *task, block_tables *block) {
     __syncthreads();
 }
 
-template <evs_variant VARIANT>
+template <evs_variant VARIANT, evs_rule FAMILY>
 static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, blocks_in_flight(VARIANT))
     update_kernel(EVS_ARGUMENT evs_update_task task) {
     constexpr int ROUND = LANES * EVS_BLOCK_THREADS;
     __shared__ block_tables block;
     fetch_tables(&task, &block);
     let_next_start();
-    const evs_param_view view = make_view(&block.desc, &block.step, task.layouts, VARIANT);
+    const evs_param_view view =
+        make_view(&block.desc, &block.step, task.params.layouts, VARIANT, FAMILY);
     const bool plain = !view.format.strided & view.step->plain;
     int64_t index = block.tile.begin + threadIdx.x * LANES;
     if constexpr (most_rounds(VARIANT) > 1) {
         const int64_t end = min_i64(block.tile.begin + task.tiling.tile_size, view.desc->count);
 #pragma unroll 1
         for (; plain & (index + LANES <= end); index += ROUND)
-            update_plain<VARIANT>(view, index);
+            update_plain<VARIANT, FAMILY>(view, index);
 #pragma unroll 1
         for (; index < end; index += ROUND)
-            update_edge<VARIANT>(&task, block.tile.item, index);
+            update_edge<VARIANT, FAMILY>(&task, block.tile.item, index);
     } else if (plain & (index + LANES <= view.desc->count)) {
-        update_plain<VARIANT>(view, index);
+        update_plain<VARIANT, FAMILY>(view, index);
     } else if (index < view.desc->count) {
-        update_edge<VARIANT>(&task, block.tile.item, index);
+        update_edge<VARIANT, FAMILY>(&task, block.tile.item, index);
     }
 }
 
 template <evs_variant VARIANT>
 static evs_status launch_update(evs_context *context, const evs_update_task *task) {
     static_assert(LANES == update_lanes(VARIANT), "the tiles are cut for another source");
-    return launch(context, update_kernel<VARIANT>, {task->tiling.tiles, EVS_BLOCK_THREADS, true},
-                  *task);
+    /* Only SGD can be without a moment. */
+#define EVS_CASE(value, name, of_family)                                                           \
+    if constexpr ((value) == (of_family) &&                                                        \
+                  (VARIANT != EVS_VARIANT_F32_BARE || (value) == EVS_SGD))                         \
+        if (task->family == (value))                                                               \
+            return launch(context, update_kernel<VARIANT, value>,                                  \
+                          {task->tiles.total, EVS_BLOCK_THREADS, true}, *task);
+    EVS_FORMULAS(EVS_CASE)
+#undef EVS_CASE
+    return EVS_FAIL(EVS_DEVICE_ERROR, "no kernel updates the rule %d in this format", task->family);
 }
 
 #endif

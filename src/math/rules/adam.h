@@ -7,18 +7,18 @@
 
 enum { ADAM_RSQRT_C2 = ADAM_COEFFICIENTS };
 
-EVS_INLINE evs_rule_traits adam_traits(void) {
-    return adam_family_traits("Adam", EVS_HAS_AMSGRAD);
+EVS_INLINE evs_schema adam_schema(void) {
+    return adam_family_schema("Adam", EVS_OPTION(amsgrad));
 }
 
-EVS_INLINE void adam_prepare_with(const evs_group *group, int64_t t, bool decoupled, double *c) {
-    adam_family_prepare(group, decoupled, c);
-    c[ADAM_STEP_SIZE] = group->lr.value / bias_correction(group->beta1, t);
-    c[ADAM_RSQRT_C2] = 1 / sqrt(bias_correction(group->beta2, t));
+EVS_INLINE void adam_prepare_with(const evs_hyper *hyper, int64_t t, bool decoupled, double *c) {
+    adam_family_prepare(hyper, decoupled, c);
+    c[ADAM_STEP_SIZE] = hyper->lr.value / bias_correction(hyper->beta1, t);
+    c[ADAM_RSQRT_C2] = 1 / sqrt(bias_correction(hyper->beta2, t));
 }
 
-EVS_INLINE void adam_prepare(const evs_group *group, int64_t t, double *c) {
-    adam_prepare_with(group, t, false, c);
+EVS_INLINE void adam_prepare(const evs_hyper *hyper, int64_t t, double *c) {
+    adam_prepare_with(hyper, t, false, c);
 }
 
 EVS_INLINE vreal adam_update(const real *c, vreal p, vreal g, evs_moments *moments) {

@@ -19,23 +19,25 @@ enum {
 
 enum { ADAM_M, ADAM_V, ADAM_MAX_V };
 
-EVS_INLINE evs_rule_traits adam_family_traits(const char *name, unsigned options) {
-    const evs_rule_traits traits = {
-        name,
-        EVS_HAS_BETAS | EVS_HAS_EPS | options,
-        2,
-        {EVS_MOMENT("exp_avg"), EVS_MOMENT("exp_avg_sq"), EVS_MOMENT("max_exp_avg_sq")}};
-    return traits;
+#define ADAM_OPTIONS (EVS_OPTION(beta1) | EVS_OPTION(beta2) | EVS_OPTION(eps))
+
+EVS_INLINE evs_schema adam_family_schema(const char *title, evs_options options) {
+    const evs_schema schema = {
+        title,
+        ADAM_OPTIONS | options,
+        {EVS_MOMENT("exp_avg", EVS_SIGNED_MEAN), EVS_MOMENT("exp_avg_sq", EVS_MEAN_OF_SQUARES),
+         EVS_MOMENT_IF(EVS_OPTION(amsgrad), "max_exp_avg_sq", EVS_MEAN_OF_SQUARES)}};
+    return schema;
 }
 
-EVS_INLINE void adam_family_prepare(const evs_group *group, bool decoupled, double *c) {
-    c[ADAM_BETA1] = group->beta1;
-    c[ADAM_ONE_MINUS_BETA1] = 1 - group->beta1;
-    c[ADAM_BETA2] = group->beta2;
-    c[ADAM_ONE_MINUS_BETA2] = 1 - group->beta2;
-    c[ADAM_EPS] = group->eps;
-    c[ADAM_L2] = decoupled ? 0 : group->weight_decay;
-    c[ADAM_DECAY] = decoupled ? group->lr.value * group->weight_decay : 0;
+EVS_INLINE void adam_family_prepare(const evs_hyper *hyper, bool decoupled, double *c) {
+    c[ADAM_BETA1] = hyper->beta1;
+    c[ADAM_ONE_MINUS_BETA1] = 1 - hyper->beta1;
+    c[ADAM_BETA2] = hyper->beta2;
+    c[ADAM_ONE_MINUS_BETA2] = 1 - hyper->beta2;
+    c[ADAM_EPS] = hyper->eps;
+    c[ADAM_L2] = decoupled ? 0 : hyper->weight_decay;
+    c[ADAM_DECAY] = decoupled ? hyper->lr.value * hyper->weight_decay : 0;
 }
 
 /* m = b1 m + (1 - b1) g and v = b2 v + (1 - b2) g^2 */

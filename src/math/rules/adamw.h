@@ -6,12 +6,12 @@
 
 #include "math/rules/adam.h"
 
-EVS_INLINE evs_rule_traits adamw_traits(void) {
-    return adam_family_traits("AdamW", EVS_HAS_AMSGRAD);
+EVS_INLINE evs_schema adamw_schema(void) {
+    return adam_family_schema("AdamW", EVS_OPTION(amsgrad));
 }
 
-EVS_INLINE void adamw_prepare(const evs_group *group, int64_t t, double *c) {
-    adam_prepare_with(group, t, true, c);
+EVS_INLINE void adamw_prepare(const evs_hyper *hyper, int64_t t, double *c) {
+    adam_prepare_with(hyper, t, true, c);
 }
 
 #endif

@@ -7,19 +7,20 @@
 
 enum { LION_LR, LION_DECAY, LION_BETA1, LION_ONE_MINUS_BETA1, LION_BETA2, LION_ONE_MINUS_BETA2 };
 
-EVS_INLINE evs_rule_traits lion_traits(void) {
-    const evs_rule_traits traits = {"Lion", EVS_HAS_BETAS, 1, {EVS_MOMENT("exp_avg")}};
-    return traits;
+EVS_INLINE evs_schema lion_schema(void) {
+    const evs_schema schema = {
+        "Lion", EVS_OPTION(beta1) | EVS_OPTION(beta2), {EVS_MOMENT("exp_avg", EVS_SIGNED_MEAN)}};
+    return schema;
 }
 
-EVS_INLINE void lion_prepare(const evs_group *group, int64_t t, double *c) {
+EVS_INLINE void lion_prepare(const evs_hyper *hyper, int64_t t, double *c) {
     (void)t;
-    c[LION_LR] = group->lr.value;
-    c[LION_DECAY] = group->lr.value * group->weight_decay;
-    c[LION_BETA1] = group->beta1;
-    c[LION_ONE_MINUS_BETA1] = 1 - group->beta1;
-    c[LION_BETA2] = group->beta2;
-    c[LION_ONE_MINUS_BETA2] = 1 - group->beta2;
+    c[LION_LR] = hyper->lr.value;
+    c[LION_DECAY] = hyper->lr.value * hyper->weight_decay;
+    c[LION_BETA1] = hyper->beta1;
+    c[LION_ONE_MINUS_BETA1] = 1 - hyper->beta1;
+    c[LION_BETA2] = hyper->beta2;
+    c[LION_ONE_MINUS_BETA2] = 1 - hyper->beta2;
 }
 
 EVS_INLINE vreal lion_update(const real *c, vreal p, vreal g, evs_moments *moments) {

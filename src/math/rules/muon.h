@@ -8,28 +8,28 @@
 
 enum { MUON_LR, MUON_DECAY, MUON_MOMENTUM, MUON_GAIN, MUON_NESTEROV, MUON_ADJUSTMENT };
 
-EVS_INLINE evs_rule_traits muon_traits(void) {
-    const evs_rule_traits traits = {"Muon",
-                                    EVS_HAS_MOMENTUM | EVS_HAS_EPS | EVS_HAS_MATRICES,
-                                    0,
-                                    {EVS_MOMENT("momentum_buffer")}};
-    return traits;
+EVS_INLINE evs_schema muon_schema(void) {
+    const evs_schema schema = {
+        "Muon",
+        EVS_OPTION(momentum) | EVS_OPTION(nesterov) | EVS_OPTION(eps) | EVS_OPTION(flatten) |
+            EVS_OPTION(lr_adjustment) | EVS_OPTION(ns_steps) | EVS_OPTION(ns_a) | EVS_OPTION(ns_b) |
+            EVS_OPTION(ns_c),
+        {EVS_MOMENT_IF(EVS_OPTION(momentum), "momentum_buffer", EVS_SIGNED_MEAN)}};
+    return schema;
 }
 
-EVS_INLINE void muon_prepare(const evs_group *group, int64_t t, double *c) {
+EVS_INLINE void muon_prepare(const evs_hyper *hyper, int64_t t, double *c) {
     (void)t;
-    c[MUON_LR] = group->lr.value;
-    c[MUON_DECAY] = group->lr.value * group->weight_decay;
-    c[MUON_MOMENTUM] = group->momentum;
-    c[MUON_GAIN] = 1 - group->momentum;
-    c[MUON_NESTEROV] = group->nesterov;
-    c[MUON_ADJUSTMENT] = group->lr_adjustment;
+    c[MUON_LR] = hyper->lr.value;
+    c[MUON_DECAY] = hyper->lr.value * hyper->weight_decay;
+    c[MUON_MOMENTUM] = hyper->momentum;
+    c[MUON_GAIN] = 1 - hyper->momentum;
+    c[MUON_NESTEROV] = hyper->nesterov;
+    c[MUON_ADJUSTMENT] = hyper->lr_adjustment;
 }
 
-/* Returns U, not a weight. */
-EVS_INLINE vreal muon_update(const real *c, vreal p, vreal g, evs_moments *moments) {
-    vreal *buffer = moments->values;
-    (void)p;
+/* Returns U. Its orthogonalising is no formula over a vector, so the update has two halves. */
+EVS_INLINE vreal muon_direction(const real *c, vreal g, vreal *buffer) {
     const vreal fresh = c[MUON_GAIN] * g;
     *buffer = vfma(vsplat(c[MUON_MOMENTUM]), *buffer, fresh);
     return c[MUON_NESTEROV] != 0 ? vfma(vsplat(c[MUON_MOMENTUM]), *buffer, fresh) : *buffer;

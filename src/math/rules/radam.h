@@ -8,17 +8,17 @@
 
 enum { RADAM_RECTIFIED = ADAM_COEFFICIENTS };
 
-EVS_INLINE evs_rule_traits radam_traits(void) {
-    return adam_family_traits("RAdam", EVS_HAS_DECOUPLED_WEIGHT_DECAY);
+EVS_INLINE evs_schema radam_schema(void) {
+    return adam_family_schema("RAdam", EVS_OPTION(decoupled_weight_decay));
 }
 
-EVS_INLINE void radam_prepare(const evs_group *group, int64_t t, double *c) {
-    adam_family_prepare(group, group->decoupled_weight_decay, c);
-    const double c2 = bias_correction(group->beta2, t);
-    const double limit = 2 / (1 - group->beta2) - 1;
+EVS_INLINE void radam_prepare(const evs_hyper *hyper, int64_t t, double *c) {
+    adam_family_prepare(hyper, hyper->decoupled_weight_decay, c);
+    const double c2 = bias_correction(hyper->beta2, t);
+    const double limit = 2 / (1 - hyper->beta2) - 1;
     const double r = limit - 2 * (double)t * (1 - c2) / c2;
     c[RADAM_RECTIFIED] = r > 5;
-    c[ADAM_STEP_SIZE] = group->lr.value / bias_correction(group->beta1, t);
+    c[ADAM_STEP_SIZE] = hyper->lr.value / bias_correction(hyper->beta1, t);
     if (r > 5)
         c[ADAM_STEP_SIZE] *= sqrt(c2 * (r - 4) * (r - 2) * limit / ((limit - 4) * (limit - 2) * r));
 }

@@ -1,47 +1,71 @@
-/* What an update rule is. Each file in math/rules/ defines, for its own NAME:
+/* What an update rule is. Each file here defines, for its own NAME:
  *
- *   NAME_traits()                       its name, state and options
- *   NAME_prepare(group, t, c)           once a parameter and step: coefficients, in f64
+ *   NAME_schema()                       its options and its state
+ *   NAME_prepare(hyper, t, c)           once a parameter and step: coefficients, in f64
  *   NAME_update(c, p, g, moments)       the formula over a vector; returns the new weight
  *
- * and has a line in math/rules/list.h. Loads, stores, formats, clipping and skipping aren't its
- * job. */
+ * and has a line in list.h. Loads, stores, formats, clipping and skipping aren't its job. */
 #ifndef EVS_MATH_RULES_RULE_H
 #define EVS_MATH_RULES_RULE_H
 
 #include "tasks/step_task.h"
 
-/* The options of evs_group that only some rules have. */
-enum {
-    EVS_HAS_BETAS = 1,
-    EVS_HAS_EPS = 2,
-    EVS_HAS_AMSGRAD = 4, /* which adds a moment */
-    EVS_HAS_CORRECT_BIAS = 8,
-    EVS_HAS_STEP_SIZE = 16,
-    EVS_HAS_DECOUPLED_WEIGHT_DECAY = 32,
-    EVS_HAS_MOMENTUM = 64, /* and nesterov. It adds a moment unless it is 0 */
-    EVS_HAS_DAMPENING = 128,
-    EVS_HAS_MATRICES = 256, /* Muon's: the update is a direction, yet to be orthogonalised */
-    EVS_ADDING_A_MOMENT = EVS_HAS_AMSGRAD | EVS_HAS_MOMENTUM
-};
+/* It decides how a moment is rounded and encoded. */
+typedef enum evs_moment_kind {
+    EVS_NO_MOMENT,
+    EVS_SIGNED_MEAN,
+    EVS_MEAN_OF_SQUARES, /* never negative, and divided by */
+    EVS_SLOW_MEAN        /* signed, over so many steps that the noise of 8 bits would drown it */
+} evs_moment_kind;
 
-typedef struct evs_moment_names {
-    const char *values, *codes, *scales;
-} evs_moment_names;
+/* It has the weight's shape, and starts as zeros. */
+typedef struct evs_moment_spec {
+    const char *name, *codes, *scales;
+    evs_moment_kind kind;
+    evs_options added_by; /* one option, unless that is 0. With none, it is always there */
+} evs_moment_spec;
 
-#define EVS_MOMENT(name)                                                                           \
-    { name, name "_codes", name "_scales" }
+#define EVS_MOMENT_IF(options, name, kind)                                                         \
+    { name, name "_codes", name "_scales", kind, options }
+#define EVS_MOMENT(name, kind) EVS_MOMENT_IF(0, name, kind)
 
-/* The first moment has a sign. The others are means of squares: never negative, and divided by. */
-typedef struct evs_rule_traits {
-    const char *name;
-    unsigned options;
-    int moments; /* without one that an option adds */
-    evs_moment_names moment_names[EVS_MAX_MOMENTS];
-} evs_rule_traits;
+typedef struct evs_schema {
+    const char *title;
+    evs_options options;                      /* beside those of every rule */
+    evs_moment_spec moments[EVS_MAX_MOMENTS]; /* one that an option adds comes last */
+} evs_schema;
 
-EVS_INLINE evs_dtype code_dtype(int moment) {
-    return moment == 0 ? EVS_I8 : EVS_U8;
+/* With every option on, or with none. */
+EVS_INLINE int count_moments(evs_schema schema, bool added) {
+    int count = 0;
+    EVS_UNROLL
+    for (int i = 0; i < EVS_MAX_MOMENTS; i++)
+        count += schema.moments[i].kind != EVS_NO_MOMENT && (added || !schema.moments[i].added_by);
+    return count;
+}
+
+/* Four bits for each moment: all of a schema that a kernel carries around. */
+typedef uint32_t evs_moment_kinds;
+
+EVS_INLINE evs_moment_kinds pack_kinds(evs_schema schema) {
+    evs_moment_kinds kinds = 0;
+    EVS_UNROLL
+    for (int i = 0; i < EVS_MAX_MOMENTS; i++)
+        kinds |= (evs_moment_kinds)schema.moments[i].kind << 4 * i;
+    return kinds;
+}
+
+EVS_INLINE evs_moment_kind kind_of(evs_moment_kinds kinds, int moment) {
+    return (evs_moment_kind)(kinds >> 4 * moment & 15);
+}
+
+/* How one moment is stored, in a parameter with this format. */
+EVS_INLINE evs_moment_format format_for(evs_moment_kind kind, evs_moment_format format) {
+    return kind == EVS_SLOW_MEAN && format == EVS_MOMENTS_INT8 ? EVS_MOMENTS_BF16 : format;
+}
+
+EVS_INLINE evs_dtype code_dtype(evs_moment_kind kind) {
+    return kind == EVS_MEAN_OF_SQUARES ? EVS_U8 : EVS_I8;
 }
 
 /* 1 - beta^t, by squaring. It works on the complements throughout, so nothing cancels when beta

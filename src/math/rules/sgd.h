@@ -8,19 +8,21 @@
 
 enum { SGD_LR, SGD_L2, SGD_MOMENTUM, SGD_KEEP, SGD_GAIN, SGD_NESTEROV };
 
-EVS_INLINE evs_rule_traits sgd_traits(void) {
-    const evs_rule_traits traits = {
-        "SGD", EVS_HAS_MOMENTUM | EVS_HAS_DAMPENING, 0, {EVS_MOMENT("momentum_buffer")}};
-    return traits;
+EVS_INLINE evs_schema sgd_schema(void) {
+    const evs_schema schema = {
+        "SGD",
+        EVS_OPTION(momentum) | EVS_OPTION(nesterov) | EVS_OPTION(dampening),
+        {EVS_MOMENT_IF(EVS_OPTION(momentum), "momentum_buffer", EVS_SIGNED_MEAN)}};
+    return schema;
 }
 
-EVS_INLINE void sgd_prepare(const evs_group *group, int64_t t, double *c) {
-    c[SGD_LR] = group->lr.value;
-    c[SGD_L2] = group->weight_decay;
-    c[SGD_MOMENTUM] = group->momentum;
-    c[SGD_KEEP] = t == 1 ? 0 : group->momentum;
-    c[SGD_GAIN] = t == 1 ? 1 : 1 - group->dampening;
-    c[SGD_NESTEROV] = group->nesterov;
+EVS_INLINE void sgd_prepare(const evs_hyper *hyper, int64_t t, double *c) {
+    c[SGD_LR] = hyper->lr.value;
+    c[SGD_L2] = hyper->weight_decay;
+    c[SGD_MOMENTUM] = hyper->momentum;
+    c[SGD_KEEP] = t == 1 ? 0 : hyper->momentum;
+    c[SGD_GAIN] = t == 1 ? 1 : 1 - hyper->dampening;
+    c[SGD_NESTEROV] = hyper->nesterov;
 }
 
 EVS_INLINE vreal sgd_update(const real *c, vreal p, vreal g, evs_moments *moments) {

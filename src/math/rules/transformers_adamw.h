@@ -6,19 +6,20 @@
 
 #include "math/rules/adam_family.h"
 
-EVS_INLINE evs_rule_traits transformers_adamw_traits(void) {
-    return adam_family_traits("TransformersAdamW", EVS_HAS_CORRECT_BIAS | EVS_HAS_STEP_SIZE);
+EVS_INLINE evs_schema transformers_adamw_schema(void) {
+    return adam_family_schema("TransformersAdamW",
+                              EVS_OPTION(correct_bias) | EVS_OPTION(step_size));
 }
 
-EVS_INLINE void transformers_adamw_prepare(const evs_group *group, int64_t t, double *c) {
-    adam_family_prepare(group, true, c);
-    if (group->step_size >= 0)
-        c[ADAM_STEP_SIZE] = group->step_size;
-    else if (group->correct_bias)
-        c[ADAM_STEP_SIZE] = group->lr.value * sqrt(bias_correction(group->beta2, t)) /
-                            bias_correction(group->beta1, t);
+EVS_INLINE void transformers_adamw_prepare(const evs_hyper *hyper, int64_t t, double *c) {
+    adam_family_prepare(hyper, true, c);
+    if (hyper->step_size >= 0)
+        c[ADAM_STEP_SIZE] = hyper->step_size;
+    else if (hyper->correct_bias)
+        c[ADAM_STEP_SIZE] = hyper->lr.value * sqrt(bias_correction(hyper->beta2, t)) /
+                            bias_correction(hyper->beta1, t);
     else
-        c[ADAM_STEP_SIZE] = group->lr.value;
+        c[ADAM_STEP_SIZE] = hyper->lr.value;
 }
 
 EVS_INLINE vreal transformers_adamw_update(const real *c, vreal p, vreal g, evs_moments *moments) {

@@ -2,7 +2,7 @@
 #ifndef EVS_MATH_STEP_PARAM_VIEW_H
 #define EVS_MATH_STEP_PARAM_VIEW_H
 
-#include "math/rules/rule.h"
+#include "math/rules/list.h"
 #include "math/storage/access.h"
 #include "math/storage/noise_key.h"
 #include "tasks/step_task.h"
@@ -12,15 +12,14 @@ typedef struct evs_param_view {
     const evs_param_desc *desc;
     const evs_param_step *step;
     const evs_layout *layouts;
-    evs_noise_key noise; /* the turn's, where no store can seem to change it */
+    evs_noise_key noise; /* the step's, where no store can seem to change it */
     evs_format format;
-    evs_rule formula;
+    evs_rule family, formula;
+    evs_moment_kinds kinds;
     int moments;
-    bool packs;      /* the formula's result is no weight, and goes to the next */
-    void *direction; /* dense */
 } evs_param_view;
 
-/* The job's format, with all that the path implies made constant. */
+/* The parameter's format, with all that the variant implies made constant. */
 EVS_INLINE evs_format variant_format(evs_variant variant, const evs_param_desc *desc) {
 #define EVS_CASE(tuned, dtype, weights, moments)                                                   \
     if (variant == (tuned)) {                                                                      \
@@ -40,16 +39,32 @@ EVS_INLINE evs_format variant_format(evs_variant variant, const evs_param_desc *
 }
 
 EVS_INLINE evs_param_view make_view(const evs_param_desc *desc, const evs_param_step *step,
-                                    const evs_layout *layouts, evs_variant variant) {
-    const evs_format format = variant_format(variant, desc);
-    const int moments = variant == EVS_VARIANT_F32_BARE ? 0 : step->moments;
-    const evs_param_view view = {desc,    step,  layouts, step->noise_key, format, step->formula,
-                                 moments, false, NULL};
+                                    const evs_layout *layouts, evs_variant variant,
+                                    evs_rule family) {
+    const evs_param_view view = {desc,
+                                 step,
+                                 layouts,
+                                 step->noise_key,
+                                 variant_format(variant, desc),
+                                 family,
+                                 step->formula,
+                                 kinds_of(family),
+                                 variant == EVS_VARIANT_F32_BARE ? 0 : desc->moments};
     return view;
 }
 
-EVS_INLINE evs_param_view view_of(const evs_update_task *task, evs_variant variant, int64_t param) {
-    return make_view(&task->descs[param], &task->steps[param], task->layouts, variant);
+EVS_INLINE evs_param_view view_of(const evs_param_tables *tables, int64_t param,
+                                  evs_variant variant, evs_rule family) {
+    return make_view(&tables->descs[param], &tables->steps[param], tables->layouts, variant,
+                     family);
+}
+
+EVS_INLINE bool has_moment(evs_param_view view, int i) {
+    return kind_of(view.kinds, i) != EVS_NO_MOMENT && i < view.moments;
+}
+
+EVS_INLINE evs_moment_format moment_format(evs_param_view view, int i) {
+    return format_for(kind_of(view.kinds, i), view.format.moments);
 }
 
 EVS_INLINE evs_operand slot_operand(evs_param_view view, int slot, const void *data,
@@ -81,7 +96,8 @@ EVS_INLINE const real *coefficients(evs_param_view view) {
 
 /* What lies below it is stored as 0. math/storage/underflow.h says why. */
 EVS_INLINE real least_moment(evs_param_view view, int moment) {
-    return moment == 0 ? REAL_MIN : coefficients(view)[EVS_LEAST_SQUARE];
+    return kind_of(view.kinds, moment) == EVS_MEAN_OF_SQUARES ? coefficients(view)[EVS_LEAST_SQUARE]
+                                                              : REAL_MIN;
 }
 
 EVS_INLINE vreal flush_below(real least, vreal x) {
@@ -107,16 +123,23 @@ EVS_INLINE vreal store_weight(evs_param_view view, evs_place at, vreal p, vreal 
                              draw_noise(mix_noise(view.noise, at.index, g), NOISE_WEIGHT));
 }
 
+EVS_INLINE evs_noise_use moment_noise(evs_moment_kind kind) {
+    return kind == EVS_SIGNED_MEAN ? NOISE_MEAN
+           : kind == EVS_SLOW_MEAN ? NOISE_SLOW
+                                   : NOISE_SQUARES;
+}
+
 /* These two take as many vectors as update_vectors. */
 EVS_INLINE void load_moment(evs_param_view view, int i, evs_place first, int vectors, vreal *x) {
     const int slot = EVS_SLOT_MOMENT + i;
-    if (vectors == GROUP_VECTORS && view.format.moments == EVS_MOMENTS_INT8) {
+    if (vectors == GROUP_VECTORS && moment_format(view, i) == EVS_MOMENTS_INT8) {
         const uint32_t offset = load_offset(view.desc->data[EVS_SLOT_SCALES + i], first.index);
         EVS_EACH_VECTOR (k, vectors)
-            x[k] = load_codes(input(view, slot, code_dtype(i)), offset, place_in_group(first, k));
+            x[k] = load_codes(input(view, slot, code_dtype(kind_of(view.kinds, i))), offset,
+                              place_in_group(first, k));
         return;
     }
-    const evs_dtype dtype = view.format.moments == EVS_MOMENTS_BF16 ? EVS_BF16 : EVS_F32;
+    const evs_dtype dtype = moment_format(view, i) == EVS_MOMENTS_BF16 ? EVS_BF16 : EVS_F32;
     EVS_EACH_VECTOR (k, vectors)
         x[k] = load(input(view, slot, dtype), place_in_group(first, k));
 }
@@ -127,16 +150,16 @@ EVS_INLINE void store_moment(evs_param_view view, int i, evs_place first, int ve
     vbits noise[GROUP_VECTORS];
     EVS_EACH_VECTOR (k, vectors)
         noise[k] = draw_noise(mix_noise(view.noise, place_in_group(first, k).index, g[k]),
-                              moment_noise(i));
-    if (vectors == GROUP_VECTORS && view.format.moments == EVS_MOMENTS_INT8) {
-        store_codes(output(view, slot, code_dtype(i)),
+                              moment_noise(kind_of(view.kinds, i)));
+    if (vectors == GROUP_VECTORS && moment_format(view, i) == EVS_MOMENTS_INT8) {
+        store_codes(output(view, slot, code_dtype(kind_of(view.kinds, i))),
                     output(view, EVS_SLOT_SCALES + i, EVS_I16).data, first, x, noise,
                     least_moment(view, i));
         return;
     }
     EVS_EACH_VECTOR (k, vectors) {
         const vreal kept = flush_below(least_moment(view, i), x[k]);
-        if (view.format.moments == EVS_MOMENTS_BF16)
+        if (moment_format(view, i) == EVS_MOMENTS_BF16)
             store_bits(output(view, slot, EVS_BF16), place_in_group(first, k),
                        round_to_bf16(kept, noise[k]));
         else

@@ -8,7 +8,7 @@
  * element `leads`. */
 EVS_INLINE void find_factors(const evs_rescale_task *task, int64_t matrix, bool leads,
                              float *factors) {
-    double factor = task->factor;
+    double factor = task->factors ? task->factors[matrix] * (float)task->factor : task->factor;
     if (task->norms) {
         const double norm = task->norms[matrix];
         const double asked = norm < task->eps ? task->eps : norm;

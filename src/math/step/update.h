@@ -18,49 +18,59 @@ EVS_INLINE void store_copy(evs_param_view view, evs_place at, vreal p) {
     for (int i = 0; (i) < EVS_MAX_MOMENTS; (i)++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* Unscaled and clipped. */
+EVS_INLINE vreal load_grad(evs_param_view view, evs_place at) {
+    const real *c = coefficients(view);
+    const vreal grad = load(gradient(view), at);
+    return (at.plain ? grad : grad * c[EVS_GRAD_SHIFT]) * c[EVS_GRAD_FACTOR];
+}
+
+/* One that the parameter lacks is zeros. */
+EVS_INLINE void fetch_moment(evs_param_view view, int i, evs_place first, int vectors, vreal *x) {
+    if (has_moment(view, i))
+        load_moment(view, i, first, vectors, x);
+    else
+        EVS_EACH_VECTOR (k, vectors)
+            x[k] = vsplat(0);
+}
+
+EVS_INLINE void zero_grad_if_asked(evs_param_view view, evs_place first, int vectors) {
+    if (view.step->zero_grad)
+        EVS_EACH_VECTOR (k, vectors)
+            store(gradient(view), place_in_group(first, k), vsplat(0));
+}
+
 /* Neighbouring vectors, up to GROUP_VECTORS; with 8-bit moments, exactly this thread's part of a
  * group. They go through each phase together: one vector's whole chain of operations is too long
  * for a CPU to overlap with the next. The weight's update sees the moments unrounded. */
 EVS_INLINE void update_vectors(evs_param_view view, evs_place first, int vectors) {
-    const real *c = coefficients(view);
     vreal moments[EVS_MAX_MOMENTS][GROUP_VECTORS];
     vreal g[GROUP_VECTORS];
     vreal p[GROUP_VECTORS];
-    EVS_EACH_MOMENT (i) {
-        if (i < view.moments)
-            load_moment(view, i, first, vectors, moments[i]);
-        else
-            EVS_EACH_VECTOR (k, vectors)
-                moments[i][k] = vsplat(0);
-    }
+    EVS_EACH_MOMENT (i)
+        fetch_moment(view, i, first, vectors, moments[i]);
     EVS_EACH_VECTOR (k, vectors) {
-        const vreal grad = load(gradient(view), place_in_group(first, k));
-        p[k] = view.packs ? vsplat(0) : load_weight(view, place_in_group(first, k));
-        g[k] = (first.plain ? grad : grad * c[EVS_GRAD_SHIFT]) * c[EVS_GRAD_FACTOR];
+        g[k] = load_grad(view, place_in_group(first, k));
+        p[k] = load_weight(view, place_in_group(first, k));
     }
     EVS_EACH_VECTOR (k, vectors) {
         evs_moments own;
         own.count = view.moments;
         EVS_EACH_MOMENT (i)
             own.values[i] = moments[i][k];
-        p[k] = rule_update(view.formula, c, p[k], g[k], &own);
+        p[k] = rule_update(view.family, view.formula, coefficients(view), p[k], g[k], &own);
         EVS_EACH_MOMENT (i)
             moments[i][k] = own.values[i];
     }
     EVS_EACH_MOMENT (i) {
-        if (i < view.moments)
+        if (has_moment(view, i))
             store_moment(view, i, first, vectors, moments[i], g);
     }
     EVS_EACH_VECTOR (k, vectors) {
         const evs_place at = place_in_group(first, k);
-        if (view.packs)
-            store(make_operand(view.direction, NULL, EVS_F32), at, p[k]);
-        else
-            store_copy(view, at, store_weight(view, at, p[k], g[k]));
+        store_copy(view, at, store_weight(view, at, p[k], g[k]));
     }
-    if (view.step->zero_grad)
-        EVS_EACH_VECTOR (k, vectors)
-            store(gradient(view), place_in_group(first, k), vsplat(0));
+    zero_grad_if_asked(view, first, vectors);
 }
 
 /* The fewest elements that can be updated, which update_span takes. */
@@ -104,8 +114,7 @@ EVS_INLINE void pass_vector(evs_param_view view, evs_place at) {
         if (view.desc->data[EVS_SLOT_COPY])
             store_copy(view, at, load_weight(view, at));
     }
-    if (view.step->zero_grad)
-        store(gradient(view), at, vsplat(0));
+    zero_grad_if_asked(view, at, 1);
 }
 
 #endif

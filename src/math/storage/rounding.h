@@ -8,7 +8,7 @@
 
 #define QUIET_NAN 0x7fc00000U
 
-typedef enum evs_noise_use { NOISE_WEIGHT, NOISE_FIRST_MOMENT, NOISE_SQUARES } evs_noise_use;
+typedef enum evs_noise_use { NOISE_WEIGHT, NOISE_MEAN, NOISE_SQUARES, NOISE_SLOW } evs_noise_use;
 
 /* What an element's draws in one step come from. A strong hash gives each count another key, which
  * makes them uniform and independent. Where a count starts again the key repeats, and the gradient
@@ -23,13 +23,10 @@ EVS_INLINE vbits mix_noise(evs_noise_key key, int64_t index, vreal gradient) {
 
 /* Random top bits. AMSGrad's maximum shares its noise with v, and so stays above it. */
 EVS_INLINE vbits draw_noise(vbits mixed, evs_noise_use use) {
-    return mixed * (use == NOISE_WEIGHT         ? 0x9e3779b1U
-                    : use == NOISE_FIRST_MOMENT ? 0x85ebca77U
-                                                : 0xc2b2ae3dU);
-}
-
-EVS_INLINE evs_noise_use moment_noise(int moment) {
-    return moment == 0 ? NOISE_FIRST_MOMENT : NOISE_SQUARES;
+    return mixed * (use == NOISE_WEIGHT    ? 0x9e3779b1U
+                    : use == NOISE_MEAN    ? 0x85ebca77U
+                    : use == NOISE_SQUARES ? 0xc2b2ae3dU
+                                           : 0x27d4eb2fU);
 }
 
 /* In place of noise, it rounds to nearest, with ties away from zero. */

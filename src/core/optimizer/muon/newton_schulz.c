@@ -45,6 +45,20 @@ size_t evs_iteration_bytes(const evs_context *context, evs_matrix_shape shape) {
     return (size_t)(count * 4 + (count + squares) * float_size(working_type(context, shape)));
 }
 
+/* Batches are made even: a last one with a single matrix would leave most of a GPU idle. */
+int64_t evs_batch_size(int64_t matrices, size_t each, size_t limit) {
+    const int64_t fitting = limit / each > (size_t)matrices ? matrices : (int64_t)(limit / each);
+    return divide_up(matrices, divide_up(matrices, fitting ? fitting : 1));
+}
+
+evs_status evs_check_room(evs_workspace workspace, size_t bytes) {
+    EVS_REQUIRE(workspace.data && workspace.bytes >= bytes, "has %zu bytes, but %zu are needed",
+                workspace.data ? workspace.bytes : 0, bytes);
+    EVS_REQUIRE((uintptr_t)workspace.data % 16 == 0, "address %p is not aligned to 16 bytes",
+                workspace.data);
+    return EVS_OK;
+}
+
 evs_batch evs_iteration_input(void *workspace, evs_matrix_shape shape) {
     return (evs_batch){workspace, EVS_F32, padded(shape.rows * shape.columns)};
 }

@@ -21,6 +21,11 @@ typedef struct evs_iteration {
 /* Of the workspace, for each matrix. */
 size_t evs_iteration_bytes(const evs_context *context, evs_matrix_shape shape);
 
+/* How many of these matrices, of `each` bytes, to take at a time: at least one. */
+int64_t evs_batch_size(int64_t matrices, size_t each, size_t limit);
+
+evs_status evs_check_room(evs_workspace workspace, size_t bytes);
+
 evs_batch evs_iteration_input(void *workspace, evs_matrix_shape shape);
 
 evs_status evs_iterate(const evs_iteration *iteration, evs_batch *result);

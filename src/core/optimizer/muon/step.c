@@ -1,8 +1,31 @@
 /* Muon's part of a step. For each batch: pack, measure, orthogonalise, apply. */
-#include "core/optimizer/optimizer.h"
+#include <stdlib.h>
+
+#include "core/optimizer/muon/muon.h"
+
+/* Pieces in rising order, and so set by set. */
+typedef struct piece_list {
+    const int32_t *next, *end;
+} piece_list;
+
+typedef struct batch {
+    const evs_matrix_set *set;
+    const evs_group *group;
+    int64_t matrices;
+    evs_matrix_task task;
+} batch;
+
+static int by_number(const void *a, const void *b) {
+    return *(const int32_t *)a - *(const int32_t *)b;
+}
+
+static piece_list sorted(int32_t *pieces, int64_t count) {
+    qsort(pieces, (size_t)count, sizeof *pieces, by_number);
+    return (piece_list){pieces, pieces + count};
+}
 
 static const evs_group *group_of(const evs_optimizer *optimizer, int64_t piece) {
-    return &optimizer->groups[optimizer->records[optimizer->matrices.pieces[piece].param].group];
+    return &optimizer->groups[optimizer->records[optimizer->matrices->pieces[piece].param].group];
 }
 
 static bool iterate_alike(const evs_group *a, const evs_group *b) {
@@ -12,83 +35,108 @@ static bool iterate_alike(const evs_group *a, const evs_group *b) {
     return same;
 }
 
-static evs_status measure_batch(evs_context *context, const evs_family *family, int64_t matrices) {
-    evs_sum_task sum = family->sum;
-    evs_norm_task norm = family->norm;
-    norm.tiles = sum.tiling.tiles = sum.tiling.tiles / family->capacity * matrices;
-    norm.tensors = matrices;
+static bool can_join(const evs_optimizer *optimizer, const batch *b, int64_t piece) {
+    return piece < b->set->first_piece + b->set->pieces &&
+           (evs_is_shard(b->set->shape) || (b->matrices < b->set->capacity &&
+                                            iterate_alike(b->group, group_of(optimizer, piece))));
+}
+
+/* Takes as many pieces off the list as one launch can. `b` has the set of the batch before. Its
+ * task is left with the parameters' own directions, which suit shards. */
+static void next_batch(const evs_optimizer *optimizer, piece_list *list, batch *b) {
+    const evs_matrices *all = optimizer->matrices;
+    const int32_t *firsts = all->first_tiles;
+    const int32_t first = *list->next;
+    while (first >= b->set->first_piece + b->set->pieces)
+        b->set++;
+    *b = (batch){b->set, group_of(optimizer, first), 0, all->task};
+    b->task.params = optimizer->tables->params;
+    b->task.tiles_each = firsts[first + 1] - firsts[first];
+    b->task.directions = (evs_batch){NULL, EVS_F32, 0};
+    b->task.f64 = b->set->f64;
+    for (; list->next < list->end && can_join(optimizer, b, *list->next) &&
+           evs_add_range(&b->task.tiles, firsts[*list->next], firsts[*list->next + 1]);
+         list->next++)
+        b->matrices++;
+}
+
+static evs_status run_stage(evs_context *context, batch *b, evs_matrix_stage stage) {
+    b->task.stage = stage;
+    return context->backend->matrix_stage(context, &b->task);
+}
+
+static evs_status measure_batch(evs_context *context, const evs_matrices *all, const batch *b) {
+    evs_sum_task sum = b->set->sum;
+    evs_norm_task norm = b->set->norm;
+    const evs_batch input = b->task.directions;
+    for (int64_t i = 0; i < b->matrices; i++)
+        all->inputs[i] = (float *)input.data + i * input.stride;
+    EVS_TRY(context->backend->send(context, (void *)sum.data, all->inputs,
+                                   (size_t)b->matrices * sizeof *all->inputs));
+    norm.tiles = sum.tiling.tiles / b->set->capacity * b->matrices;
+    norm.tensors = b->matrices;
+    sum.tiles = evs_first_ones(norm.tiles);
+    sum.elements = b->matrices * input.stride;
     EVS_TRY(context->backend->sum(context, &sum));
     return context->backend->norm(context, &norm);
 }
 
-/* A stage for a whole family, with no batch: the directions are the parameters' own. */
-static evs_matrix_task family_task(const evs_optimizer *optimizer, const evs_family *family,
-                                   evs_matrix_stage stage) {
-    evs_matrix_task task = optimizer->matrices.task;
-    task.update = optimizer->plan->updates[0];
-    task.update.tiling = optimizer->matrices.task.update.tiling;
-    task.first_piece = family->first_piece;
-    task.first_tile = family->first_tile;
-    task.tiles = family->tiles;
-    task.directions = (evs_batch){NULL, EVS_F32, 0};
-    task.stage = stage;
-    task.f64 = family->f64;
-    return task;
-}
-
-static evs_status step_batch(evs_optimizer *optimizer, const evs_family *family, int64_t first,
-                             int64_t matrices) {
+static evs_status step_batch(evs_optimizer *optimizer, batch *b, void *workspace) {
     evs_context *context = optimizer->context;
-    const evs_matrices *all = &optimizer->matrices;
-    const int64_t tiles_each = family->tiles / family->pieces;
-    evs_matrix_task task = family_task(optimizer, family, EVS_STAGE_PACK);
-    task.first_piece = first;
-    task.first_tile += (first - family->first_piece) * tiles_each;
-    task.tiles = matrices * tiles_each;
-    task.directions = evs_iteration_input(all->workspace, family->shape);
-    EVS_TRY(context->backend->matrix_stage(context, &task));
-    EVS_TRY(measure_batch(context, family, matrices));
-
-    const evs_iteration iteration = {
-        context,        group_of(optimizer, first), family->shape, matrices,
-        all->workspace, family->norm.per_tensor,    all->factors};
-    EVS_TRY(evs_iterate(&iteration, &task.directions));
-    task.stage = EVS_STAGE_APPLY;
-    return context->backend->matrix_stage(context, &task);
+    const evs_matrices *all = optimizer->matrices;
+    b->task.directions = evs_iteration_input(workspace, b->set->shape);
+    EVS_TRY(run_stage(context, b, EVS_STAGE_PACK));
+    EVS_TRY(measure_batch(context, all, b));
+    const evs_iteration iteration = {context,     b->group,  b->set->shape,
+                                     b->matrices, workspace, b->set->norm.per_tensor,
+                                     all->factors};
+    EVS_TRY(evs_iterate(&iteration, &b->task.directions));
+    return run_stage(context, b, EVS_STAGE_APPLY);
 }
 
-static evs_status step_family(evs_optimizer *optimizer, const evs_family *family) {
-    const int64_t end = family->first_piece + family->pieces;
-    for (int64_t first = family->first_piece, next = first; first < end; first = next) {
-        while (next < min_i64(end, first + family->capacity) &&
-               iterate_alike(group_of(optimizer, first), group_of(optimizer, next)))
-            next++;
-        EVS_TRY(step_batch(optimizer, family, first, next - first));
-    }
-    return EVS_OK;
-}
-
-static evs_status stage_shards(evs_optimizer *optimizer, evs_matrix_stage stage) {
-    evs_matrices *all = &optimizer->matrices;
-    for (int64_t i = 0; i < all->num_families; i++) {
-        if (!evs_is_shard(all->families[i].shape))
+/* Without a gradient a matrix is left out, unless it has an output to be written. */
+static piece_list choose_pieces(const evs_optimizer *optimizer) {
+    evs_matrices *all = optimizer->matrices;
+    int64_t count = 0;
+    EVS_EACH_PARAM (param, &optimizer->bucket) {
+        const evs_param_record *record = &optimizer->records[param];
+        if (record->rule != EVS_MUON || !record->count ||
+            !(optimizer->grads[param] || record->outputs))
             continue;
-        const evs_matrix_task task = family_task(optimizer, &all->families[i], stage);
-        EVS_TRY(optimizer->context->backend->matrix_stage(optimizer->context, &task));
-        all->unfinished = stage == EVS_STAGE_PACK;
+        for (int32_t i = all->first_pieces[param];
+             i < all->num_pieces && all->pieces[i].param == param; i++)
+            all->chosen[count++] = i;
     }
-    return EVS_OK;
+    return sorted(all->chosen, count);
 }
 
-evs_status evs_step_matrices(evs_optimizer *optimizer) {
-    const evs_matrices *all = &optimizer->matrices;
-    for (int64_t i = 0; i < all->num_families; i++)
-        if (!evs_is_shard(all->families[i].shape))
-            EVS_TRY(step_family(optimizer, &all->families[i]));
-    return stage_shards(optimizer, EVS_STAGE_PACK);
+evs_status evs_step_matrices(evs_optimizer *optimizer, evs_workspace lent) {
+    evs_matrices *all = optimizer->matrices;
+    batch b = {.set = all->sets};
+    for (piece_list list = choose_pieces(optimizer); list.next < list.end;) {
+        next_batch(optimizer, &list, &b);
+        if (!evs_is_shard(b.set->shape)) {
+            EVS_TRY(step_batch(optimizer, &b, all->workspace ? all->workspace : lent.data));
+            continue;
+        }
+        EVS_TRY(run_stage(optimizer->context, &b, EVS_STAGE_PACK));
+        for (const int32_t *piece = list.next - b.matrices; piece < list.next; piece++)
+            all->waiting[all->num_waiting++] = *piece;
+    }
+    return EVS_OK;
 }
 
 evs_status evs_optimizer_apply_directions(evs_optimizer *optimizer) {
     EVS_REQUIRE_POINTER(optimizer);
-    return optimizer->matrices.unfinished ? stage_shards(optimizer, EVS_STAGE_APPLY) : EVS_OK;
+    evs_matrices *all = optimizer->matrices;
+    if (!evs_shards_wait(all))
+        return EVS_OK;
+    batch b = {.set = all->sets};
+    piece_list list = sorted(all->waiting, all->num_waiting);
+    all->num_waiting = 0;
+    while (list.next < list.end) {
+        next_batch(optimizer, &list, &b);
+        EVS_TRY(run_stage(optimizer->context, &b, EVS_STAGE_APPLY));
+    }
+    return EVS_OK;
 }

@@ -1,0 +1,73 @@
+/* evs_describe_param: what an optimizer would make of a parameter. */
+#include "core/optimizer/muon/shapes.h"
+
+static evs_tensor shardable_scales(const evs_param_record *record) {
+    int64_t shape[EVS_MAX_DIMS] = {0};
+    int32_t ndim = record->ndim ? record->ndim : 1;
+    for (int32_t i = 0; i < record->ndim; i++)
+        shape[i] = record->shape[record->order.dims[ndim - 1 - i]];
+    /* Unless the last is whole groups, all that make a row become one; failing that, all. */
+    for (int32_t kept = 2; kept >= 1 && shape[ndim - 1] % EVS_INT8_GROUP_SIZE; kept--)
+        for (; ndim > kept; ndim--)
+            shape[ndim - 2] *= shape[ndim - 1];
+    shape[ndim - 1] /= EVS_INT8_GROUP_SIZE;
+    return evs_tensor_view((evs_device){EVS_CPU, 0}, NULL, EVS_I16, ndim, shape);
+}
+
+static void add_slot(evs_param_info *info, const evs_param_record *record, int slot,
+                     evs_state_info entry, evs_device device) {
+    if (!record->dtypes[slot])
+        return;
+    entry.name = evs_record_slot_name(record, slot);
+    entry.tensor =
+        slot >= EVS_SLOT_SCALES ? shardable_scales(record) : evs_record_tensor(record, slot);
+    entry.tensor.device = device;
+    info->state[info->num_state++] = entry;
+}
+
+static void add_state(evs_param_info *info, evs_param_record *record, evs_device device) {
+    const evs_schema schema = evs_schema_of(record->rule);
+    add_slot(info, record, EVS_SLOT_STEP, (evs_state_info){.part_of = "step"}, device);
+    for (int i = 0; i < count_moments(schema, true); i++) {
+        const evs_moment_spec *moment = &schema.moments[i];
+        const evs_state_info entry = {.part_of = moment->name,
+                                      .option = moment->added_by ? evs_option_name(moment->added_by)
+                                                                 : NULL,
+                                      .idle = i >= record->num_moments};
+        evs_declare_moment(record, i, moment->kind);
+        add_slot(info, record, EVS_SLOT_MOMENT + i, entry, device);
+        add_slot(info, record, EVS_SLOT_SCALES + i, entry, device);
+    }
+    add_slot(info, record, EVS_SLOT_EXTRA, (evs_state_info){.part_of = "weight"}, device);
+}
+
+evs_status evs_describe_param(const evs_group *group, const evs_param *param,
+                              evs_param_info *info) {
+    EVS_REQUIRE_POINTER(group);
+    EVS_REQUIRE_POINTER(param);
+    EVS_REQUIRE_POINTER(info);
+    EVS_REQUIRE_SIZE(param, "param.", EVS_PARAM_INIT);
+    EVS_REQUIRE_SIZE(info, "info.", EVS_PARAM_INFO_INIT);
+    evs_group checked;
+    EVS_TRY_AT(evs_read_group(group, true, &checked), "group.");
+    EVS_TRY_AT(evs_check_dtype(param->weight.dtype, EVS_FLOATS), "param.weight: ");
+    EVS_TRY_AT(evs_check_shape(&param->weight), "param.weight: ");
+    evs_param_record record = {0};
+    EVS_TRY_AT(evs_resolve_param(&record, param, &checked), "param.");
+
+    const evs_order own = evs_memory_order(&param->weight);
+    *info = (evs_param_info){.struct_size = sizeof *info,
+                             .weight_format = record.weights,
+                             .moment_format = record.moments,
+                             .reordered = memcmp(&own, &record.order, sizeof own) != 0};
+    for (int32_t i = 0; i < record.ndim; i++)
+        info->order[i] = record.order.dims[record.ndim - 1 - i];
+    if (checked.rule == EVS_MUON && !param->direction) {
+        const evs_matrix_shape shape = evs_logical_shape(&record, &checked);
+        info->matrices[0] = evs_count_matrices(&record, &checked);
+        info->matrices[1] = shape.rows;
+        info->matrices[2] = shape.columns;
+    }
+    add_state(info, &record, param->weight.device);
+    return EVS_OK;
+}

@@ -1,0 +1,172 @@
+/* The phases of a step, over the optimizer's bucket: send the bindings, measure, fold, and apply
+ * (prepare, an update for each kernel, and Muon's matrices). All checks come before any of them. */
+#include <inttypes.h>
+
+#include "core/optimizer/muon/muon.h"
+
+/* Bytes between two runs of the bindings that are sent along, to save a launch. */
+enum { LARGEST_GAP_SENT = 4000 };
+
+static bool has_grad_scale(const evs_step_options *options) {
+    return options->grad_scale.pointer || options->grad_scale.value != 1;
+}
+
+bool evs_needs_norm(const evs_optimizer *optimizer, const evs_step_options *options) {
+    return options->skip_nonfinite || is_finite(options->max_grad_norm) ||
+           has_grad_scale(options) || optimizer->loss_scale.struct_size;
+}
+
+static evs_status check_options(const evs_optimizer *optimizer, const evs_step_options *options) {
+    EVS_REQUIRE(options->max_grad_norm > 0,
+                "max_grad_norm: is %g, but must be positive (INFINITY for no clip)",
+                options->max_grad_norm);
+    EVS_REQUIRE(options->step >= 0, "step: %" PRId64 " is negative", options->step);
+
+    const evs_dtypes numbers = EVS_ONLY(EVS_F32) | EVS_ONLY(EVS_F64) | EVS_ONLY(EVS_I32);
+    const evs_scalar scale = options->grad_scale;
+    if (scale.pointer)
+        EVS_TRY_AT(evs_check_pointer(scale.pointer, scale.dtype, numbers), "grad_scale: ");
+    else
+        EVS_REQUIRE(scale.value > 0 && is_finite(scale.value),
+                    "grad_scale: is %g, but must be positive and finite", scale.value);
+    EVS_REQUIRE(!has_grad_scale(options) || !optimizer->loss_scale.struct_size,
+                "grad_scale: is given, but the optimizer has a dynamic loss scale of its own");
+
+    EVS_REQUIRE(
+        !options->sum_squares_given || !optimizer->loss_scale.struct_size,
+        "sum_squares_given: is set, but a dynamic loss scale needs the optimizer's own measure");
+
+    const evs_scalar flag = options->found_inf;
+    if (flag.pointer)
+        EVS_TRY_AT(evs_check_pointer(flag.pointer, flag.dtype,
+                                     numbers | EVS_ONLY(EVS_I64) | EVS_ONLY(EVS_BOOL)),
+                   "found_inf: ");
+    return EVS_OK;
+}
+
+evs_status evs_check_between_steps(const evs_optimizer *optimizer) {
+    EVS_REQUIRE_POINTER(optimizer);
+    EVS_REQUIRE(optimizer->open.phase == EVS_CLOSED,
+                "optimizer: has an open step; call evs_step_end or evs_step_cancel first");
+    EVS_REQUIRE(!evs_shards_wait(optimizer->matrices),
+                "optimizer: its last step waits for evs_optimizer_apply_directions");
+    return EVS_OK;
+}
+
+evs_status evs_read_step_options(const evs_optimizer *optimizer, const evs_step_options *given,
+                                 evs_step_options *options) {
+    *options = (evs_step_options)EVS_STEP_OPTIONS_INIT;
+    if (given)
+        EVS_TRY_AT(evs_read_struct(options, given, offsetof(evs_step_options, workspace),
+                                   "EVS_STEP_OPTIONS_INIT"),
+                   "options.");
+    EVS_TRY_AT(check_options(optimizer, options), "options.");
+    return EVS_OK;
+}
+
+evs_status evs_check_applying(evs_optimizer *optimizer, const evs_step_options *options) {
+    if (options->zero_grads)
+        EVS_TRY_AT(evs_check_grads_writable(optimizer), "options.zero_grads: ");
+    EVS_TRY_AT(evs_check_workspace(optimizer, options->workspace), "options.workspace: ");
+    return EVS_OK;
+}
+
+static evs_status send_bytes(evs_optimizer *optimizer, size_t begin, size_t end) {
+    evs_context *context = optimizer->context;
+    return begin == end
+               ? EVS_OK
+               : context->backend->send(context, optimizer->tables->bindings + begin,
+                                        (const char *)optimizer->hypers + begin, end - begin);
+}
+
+evs_status evs_send_bindings(evs_optimizer *optimizer, bool with_groups) {
+    size_t begin = 0;
+    size_t end = with_groups ? evs_bindings_bytes(optimizer, 0) : 0;
+    for (int64_t i = 0; i < optimizer->bucket.num_runs; i++) {
+        const size_t next = evs_bindings_bytes(optimizer, optimizer->bucket.runs[i].first);
+        if (begin == end || next - end > LARGEST_GAP_SENT) {
+            EVS_TRY(send_bytes(optimizer, begin, end));
+            begin = next;
+        }
+        end = evs_bindings_bytes(optimizer, optimizer->bucket.runs[i].end);
+    }
+    return send_bytes(optimizer, begin, end);
+}
+
+/* The tiles that no bucket measures must add nothing. */
+static evs_status clear_other_tiles(evs_optimizer *optimizer) {
+    const evs_sum_task *sum = &optimizer->tables->sum;
+    evs_ranges ranges;
+    evs_next_ranges(&optimizer->bucket, &(int64_t){0}, optimizer->tables->first_sum_tiles, &ranges);
+    if (ranges.total == sum->tiling.tiles)
+        return EVS_OK;
+    const evs_tensor sums =
+        evs_tensor_view(optimizer->context->device, sum->tile_sums, EVS_F64, 1, &sum->tiling.tiles);
+    return evs_fill(optimizer->context, &sums, 0);
+}
+
+evs_status evs_measure_phase(evs_optimizer *optimizer, bool first) {
+    evs_context *context = optimizer->context;
+    evs_sum_task *sum = &optimizer->tables->sum;
+    if (first)
+        EVS_TRY(clear_other_tiles(optimizer));
+    sum->elements = optimizer->bucket.elements;
+    for (int64_t next = 0; evs_next_ranges(&optimizer->bucket, &next,
+                                           optimizer->tables->first_sum_tiles, &sum->tiles);)
+        EVS_TRY(context->backend->sum(context, sum));
+    return EVS_OK;
+}
+
+evs_status evs_fold_phase(evs_optimizer *optimizer, const evs_step_options *options) {
+    optimizer->tables->fold.found_inf = options->found_inf;
+    return optimizer->context->backend->fold(optimizer->context, &optimizer->tables->fold);
+}
+
+static void set_up_decision(const evs_optimizer *optimizer, const evs_step_options *options,
+                            bool measured, evs_prepare_task *task) {
+    const evs_fold_task *fold = &optimizer->tables->fold;
+    task->measured = measured;
+    task->max_grad_norm = options->max_grad_norm;
+    task->found_inf = options->found_inf;
+    task->grad_scale = fold->loss_scale
+                           ? (evs_scalar)EVS_DEVICE_SCALAR(fold->loss_scale_copy, EVS_F32)
+                           : options->grad_scale;
+    task->groups_to_check = 0;
+    for (int64_t i = 0; i < optimizer->num_groups; i++)
+        if (optimizer->hypers[i].lr.pointer)
+            task->groups_to_check = optimizer->num_groups;
+}
+
+/* The decision rides in the first launch, so that a whole step needs none for it. */
+static evs_status prepare(evs_optimizer *optimizer, const evs_step_options *options,
+                          evs_deciding deciding) {
+    evs_prepare_task *task = &optimizer->tables->prepare;
+    task->t = options->step;
+    task->zero_grads = options->zero_grads;
+    task->decides = deciding != EVS_DECIDED_BEFORE;
+    if (task->decides)
+        set_up_decision(optimizer, options, deciding == EVS_WITH_NORM, task);
+    for (int64_t next = 0;
+         evs_next_ranges(&optimizer->bucket, &next, NULL, &task->params) || task->decides;
+         task->decides = false)
+        EVS_TRY(optimizer->context->backend->prepare(optimizer->context, task));
+    return EVS_OK;
+}
+
+evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *options,
+                           evs_deciding deciding) {
+    EVS_TRY(prepare(optimizer, options, deciding));
+    bool any = false;
+    for (int32_t k = 0; k < optimizer->tables->num_kernels; k++) {
+        evs_update_kernel *kernel = &optimizer->tables->kernels[k];
+        evs_update_task *task = &kernel->task;
+        task->elements = min_i64(kernel->elements, optimizer->bucket.elements);
+        for (int64_t next = 0;
+             evs_next_ranges(&optimizer->bucket, &next, kernel->first_tiles, &task->tiles);
+             any = true) {
+            task->follows_update = any;
+            EVS_TRY(optimizer->context->backend->update(optimizer->context, task));
+        }
+    }
+    return optimizer->matrices ? evs_step_matrices(optimizer, options->workspace) : EVS_OK;
+}

@@ -1,0 +1,75 @@
+/* One parameter as the host keeps it. Its tensors lie in numbered slots. */
+#ifndef EVS_CORE_OPTIMIZER_RECORD_H
+#define EVS_CORE_OPTIMIZER_RECORD_H
+
+#include "base/error.h"
+#include "core/order.h"
+#include "core/overlap.h"
+#include "core/tensor.h"
+#include "math/rules/rule.h"
+
+/* Few slots have strides of their own, so they are kept in a list. */
+typedef struct evs_slot_strides {
+    struct evs_slot_strides *next;
+    int slot;
+    int64_t strides[EVS_MAX_DIMS];
+} evs_slot_strides;
+
+/* The addresses of the slots that few parameters have. */
+typedef struct evs_outputs {
+    void *data[EVS_SLOT_GRAD - EVS_SLOT_OUT];
+} evs_outputs;
+
+/* What binding a gradient reads comes first, in few cache lines. */
+typedef struct evs_param_record {
+    /* A dense gradient of the known type may start at any of these addresses: it then lies in a
+     * gap between the regions. Empty until one has been checked, and for a strided one. */
+    evs_extent safe_starts;
+    int64_t count;
+    evs_outputs *outputs; /* NULL if it has none. With them it is written even without a gradient */
+    evs_order order;      /* in which all slots are numbered: as a rule, the weight's in memory */
+    int32_t ndim;
+    uint8_t grad_alignment;
+    bool in_norm;
+    uint8_t dtypes[EVS_SLOTS]; /* 0: no such tensor. An absent gradient keeps its last one */
+    int64_t shape[EVS_MAX_DIMS];
+    int64_t id, offset;
+    uint64_t measured_in, applied_in; /* the numbers of open steps */
+    int32_t group;
+    evs_rule rule, family;
+    evs_weight_format weights;
+    evs_moment_format moments;
+    int32_t num_moments;
+    uint32_t owned; /* a bit for each slot that the library allocates */
+    void *data[EVS_SLOT_OUT];
+    evs_slot_strides *strided;
+    char *name;
+} evs_param_record;
+
+/* With nothing to round stochastically, all formats of absent moments are one. */
+static inline evs_moment_format evs_moments_in_use(const evs_param_record *record) {
+    return record->num_moments || record->weights != EVS_WEIGHTS_NEAREST ? record->moments
+                                                                         : EVS_NO_MOMENTS;
+}
+
+/* slots.c */
+const int64_t *evs_strides_of(const evs_param_record *record, int slot); /* NULL: dense */
+evs_tensor evs_record_tensor(const evs_param_record *record, int slot);  /* on no device yet */
+evs_status evs_bind_slot(evs_param_record *record, int slot, const evs_tensor *tensor);
+const char *evs_record_slot_name(const evs_param_record *record, int slot);
+void evs_release_record(evs_param_record *record);
+
+/* options.c. The first takes a caller's struct of any release. */
+evs_status evs_read_group(const evs_group *given, bool scheduled, evs_group *group);
+evs_status evs_check_same_state(const evs_group *before, const evs_group *after);
+bool evs_is_option_on(const evs_group *group, evs_options one);
+const char *evs_option_name(evs_options one);
+evs_hyper evs_hyper_of(const evs_group *group);
+
+/* schema.c. It fills in all that follows from the weight's type, shape and strides. */
+evs_status evs_resolve_param(evs_param_record *record, const evs_param *param,
+                             const evs_group *group);
+void evs_declare_moment(evs_param_record *record, int i, evs_moment_kind kind);
+evs_schema evs_schema_of(evs_rule rule);
+
+#endif

@@ -1,0 +1,555 @@
+/* evenstep: everything a training loop does after the backward pass.
+ *
+ * This header is the reference; docs/c-guide.md is the tour. What holds for every call:
+ * - It returns a status. After a failure, evs_last_error() names the argument and the cause.
+ *   A call that refuses its input has written nothing.
+ * - Structs and strings passed in are copied; the memory that tensors point to never is.
+ * - On a GPU the work is queued on the context's stream, and the call returns without waiting
+ *   unless it says otherwise. The thread's current device is left as it was.
+ * - One thread at a time uses a context and its optimizers. Contexts share no mutable state.
+ * - A struct that starts with `struct_size` is initialised with its EVS_*_INIT macro. Later
+ *   releases may add fields at its end, and will still take it at today's size. */
+#ifndef EVENSTEP_H
+#define EVENSTEP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define EVS_VERSION "0.1.0"
+#define EVS_API __attribute__((visibility("default")))
+
+#define EVS_MAX_DIMS 8
+#define EVS_MAX_PARAMS (1 << 20) /* in one optimizer; also the limit on groups */
+
+/* ---- Errors ------------------------------------------------------------------------------- */
+
+typedef enum evs_status {
+    EVS_OK = 0,
+    EVS_INVALID_ARGUMENT = 1,
+    EVS_OUT_OF_MEMORY = 2,
+    EVS_UNAVAILABLE = 3, /* no such device, driver, instruction set or BLAS on this machine */
+    EVS_DEVICE_ERROR = 4 /* the GPU's runtime reported a failure */
+} evs_status;
+
+/* The message of this thread's latest failed call. Valid until its next failure. */
+EVS_API const char *evs_last_error(void);
+
+/* EVS_VERSION of the library that is loaded. */
+EVS_API const char *evs_version(void);
+
+/* ---- Devices and contexts ----------------------------------------------------------------- */
+
+typedef enum evs_device_type { EVS_CPU = 0, EVS_CUDA = 1, EVS_HIP = 2 } evs_device_type;
+
+typedef struct evs_device {
+    evs_device_type type;
+    int32_t index; /* 0 for the CPU */
+} evs_device;
+
+/* A build serves one type of GPU: EVS_HIP (AMD) if it was built for that, else EVS_CUDA. */
+EVS_API evs_device_type evs_gpu_type(void);
+
+/* A machine with no GPU or no driver, and a build without that type, count 0. A driver that is too
+ * old is EVS_UNAVAILABLE, with a message that names the one needed. */
+EVS_API evs_status evs_device_count(evs_device_type type, int32_t *count);
+
+/* Where a context gets device memory. `alloc` returns a multiple of 16, or NULL when it has
+ * none. `free` may be called while work that uses the memory is still queued on `stream`. */
+typedef struct evs_allocator {
+    void *(*alloc)(void *user, size_t bytes, void *stream);
+    void (*free)(void *user, void *memory, void *stream);
+    void *user;
+} evs_allocator;
+
+typedef struct evs_context_options {
+    size_t struct_size;
+    evs_device device;
+    void *stream;    /* GPU: its cudaStream_t or hipStream_t; NULL is the default stream */
+    int32_t threads; /* CPU: 0 follows OpenMP (OMP_NUM_THREADS, torch.set_num_threads) */
+    const char *isa; /* CPU: "scalar", "avx2", "avx512", "neon"; NULL: $EVENSTEP_ISA or the best */
+    const evs_allocator *allocator; /* NULL: the device's own */
+} evs_context_options;
+
+#define EVS_CONTEXT_OPTIONS_INIT                                                                   \
+    { sizeof(evs_context_options), {EVS_CPU, 0}, NULL, 0, NULL, NULL }
+
+typedef struct evs_context evs_context;
+
+/* NULL options mean the CPU with its defaults. */
+EVS_API evs_status evs_context_create(const evs_context_options *options, evs_context **context);
+
+/* Destroy its optimizers first. NULL is ignored. */
+EVS_API void evs_context_destroy(evs_context *context);
+
+/* Later calls go to this stream. The caller orders them after the work on the earlier one. */
+EVS_API evs_status evs_context_set_stream(evs_context *context, void *stream);
+
+typedef struct evs_context_info {
+    size_t struct_size;
+    evs_device device;
+    int32_t threads;  /* that a call made now would use; 0 on a GPU */
+    const char *name; /* of the processor or card. The strings live as long as the context */
+    const char *isa;  /* "avx2", "sm_90", ... */
+} evs_context_info;
+
+#define EVS_CONTEXT_INFO_INIT                                                                      \
+    { sizeof(evs_context_info), {EVS_CPU, 0}, 0, NULL, NULL }
+
+EVS_API evs_status evs_context_get_info(const evs_context *context, evs_context_info *info);
+
+/* Waits for the work queued on the context's stream. */
+EVS_API evs_status evs_synchronize(evs_context *context);
+
+/* ---- Memory and tensors ------------------------------------------------------------------- */
+
+/* Uninitialised memory of the context's device. Zero bytes give NULL, which evs_free ignores. */
+EVS_API evs_status evs_alloc(evs_context *context, size_t bytes, void **memory);
+EVS_API void evs_free(evs_context *context, void *memory);
+
+/* Copies, ordered on the stream. Those to and from the host wait until they are done. */
+EVS_API evs_status evs_upload(evs_context *context, void *to, const void *from_host, size_t bytes);
+EVS_API evs_status evs_download(evs_context *context, void *to_host, const void *from,
+                                size_t bytes);
+EVS_API evs_status evs_copy(evs_context *context, void *to, const void *from, size_t bytes);
+
+typedef enum evs_dtype {
+    EVS_F16 = 1,
+    EVS_BF16 = 2,
+    EVS_F32 = 3,
+    EVS_F64 = 4,
+    EVS_COMPLEX64 = 5,
+    EVS_COMPLEX128 = 6,
+    EVS_BOOL = 7,
+    EVS_I8 = 8,
+    EVS_I16 = 9,
+    EVS_I32 = 10,
+    EVS_I64 = 11,
+    EVS_U8 = 12,
+    EVS_U16 = 13,
+    EVS_U32 = 14,
+    EVS_U64 = 15
+} evs_dtype;
+
+/* Bytes in one element, and a name such as "bf16". An unknown type gives 0 and "unknown". */
+EVS_API size_t evs_dtype_size(evs_dtype dtype);
+EVS_API const char *evs_dtype_name(evs_dtype dtype);
+
+/* A view of memory that somebody else owns. */
+typedef struct evs_tensor {
+    void *data; /* the element at index 0, aligned to its type; may be NULL if there is none */
+    evs_dtype dtype;
+    int32_t ndim; /* 0 is a single element */
+    evs_device device;
+    int64_t shape[EVS_MAX_DIMS];
+    int64_t strides[EVS_MAX_DIMS]; /* in elements, of any sign */
+} evs_tensor;
+
+/* A row-major view. It checks nothing: the call that takes the tensor does. */
+EVS_API evs_tensor evs_tensor_view(evs_device device, void *data, evs_dtype dtype, int32_t ndim,
+                                   const int64_t *shape);
+
+/* A new, uninitialised row-major tensor. Release it with evs_free(context, tensor->data). */
+EVS_API evs_status evs_tensor_alloc(evs_context *context, evs_dtype dtype, int32_t ndim,
+                                    const int64_t *shape, evs_tensor *tensor);
+
+/* A number on the host, or one in the device's memory that is read when the kernel runs. */
+typedef struct evs_scalar {
+    double value;        /* used if `pointer` is NULL */
+    const void *pointer; /* to one element of `dtype` */
+    evs_dtype dtype;
+} evs_scalar;
+
+/* Initialisers. In an assignment, write (evs_scalar)EVS_HOST_SCALAR(0.1). */
+#define EVS_HOST_SCALAR(value)                                                                     \
+    { (value), NULL, EVS_F64 }
+#define EVS_DEVICE_SCALAR(pointer, dtype)                                                          \
+    { 0, (pointer), (dtype) }
+
+/* ---- The optimizer: what it is made of ---------------------------------------------------- */
+
+/* docs/arithmetic.md has the formulas. */
+typedef enum evs_rule {
+    EVS_ADAMW = 0,
+    EVS_ADAM = 1,
+    EVS_TRANSFORMERS_ADAMW = 2,
+    EVS_RADAM = 3,
+    EVS_SGD = 4,
+    EVS_LION = 5,
+    EVS_MUON = 6 /* docs/muon.md; it needs the BLAS of evs_matmul */
+} evs_rule;
+
+/* What Muon multiplies the update of an r x c matrix by. */
+typedef enum evs_lr_adjustment {
+    EVS_LR_ADJUSTMENT_ORIGINAL = 0,          /* sqrt(max(1, r / c)) */
+    EVS_LR_ADJUSTMENT_MATCH_RMS_ADAMW = 1,   /* 0.2 sqrt(max(r, c)) */
+    EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED = 2 /* sqrt(r / c) */
+} evs_lr_adjustment;
+
+/* A rule and its hyperparameters. An option that the rule lacks must keep its default. */
+typedef struct evs_group {
+    size_t struct_size;
+    evs_rule rule;
+    bool maximize;
+    bool amsgrad;                /* AdamW, Adam */
+    bool correct_bias;           /* TransformersAdamW */
+    bool decoupled_weight_decay; /* RAdam: decay as AdamW does, not as Adam */
+    evs_scalar lr;               /* >= 0. On the device: f32 or f64 */
+    double beta1, beta2;         /* in [0, 1). Not SGD or Muon */
+    double eps;                  /* >= 0. Not SGD or Lion */
+    double weight_decay;         /* >= 0 */
+    double step_size; /* TransformersAdamW: replaces lr and bias correction; negative: not given */
+    uint64_t seed;    /* of stochastic rounding; the same on every replica and shard */
+    double momentum;  /* SGD, Muon: >= 0. With 0 there is no buffer */
+    double dampening; /* SGD: in [0, 1] */
+    bool nesterov;    /* SGD, with a momentum and no dampening; Muon */
+    /* The rest is Muon's. A weight of three dimensions is a stack of matrices, unless `flatten`
+     * makes it one matrix of shape[0] rows, as those with more dimensions always are. */
+    bool flatten;
+    evs_lr_adjustment lr_adjustment;
+    int32_t ns_steps;          /* Newton-Schulz iterations: 0 to 99 */
+    double ns_coefficients[3]; /* X = a X + b (X X^T) X + c (X X^T)^2 X; each within +-64 */
+} evs_group;
+
+/* The defaults of torch.optim; for their rules, those of transformers.AdamW and of Lion's paper. */
+/* clang-format off */
+#define EVS_GROUP_INIT(rule) {                                                                     \
+    sizeof(evs_group), (rule),                                                                     \
+    /* maximize, amsgrad, correct_bias, decoupled_weight_decay */ false, false, true, false,       \
+    /* lr */ EVS_HOST_SCALAR((rule) == EVS_LION ? 1e-4 : 1e-3),                                    \
+    /* beta1, beta2 */ 0.9, (rule) == EVS_LION ? 0.99 : 0.999,                                     \
+    /* eps */ (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6 : (rule) == EVS_MUON ? 1e-7 : 1e-8,          \
+    /* weight_decay */ (rule) == EVS_ADAMW ? 1e-2 : (rule) == EVS_MUON ? 0.1 : 0.0,                \
+    /* step_size, seed */ -1.0, 0,                                                                 \
+    /* momentum, dampening, nesterov */ (rule) == EVS_MUON ? 0.95 : 0.0, 0.0, (rule) == EVS_MUON,  \
+    /* flatten, lr_adjustment */ false, EVS_LR_ADJUSTMENT_ORIGINAL,                                \
+    /* ns_steps, ns_coefficients */ 5, {3.4445, -4.7750, 2.0315}}
+/* clang-format on */
+
+/* docs/formats.md describes the formats, and says which to choose. */
+typedef enum evs_weight_format {
+    EVS_WEIGHTS_AUTO = 0,    /* NEAREST for f32 and f64, STOCHASTIC for bf16, MASTER for f16 */
+    EVS_WEIGHTS_NEAREST = 1, /* round to nearest even; half weights stall on small updates */
+    /* An element of a master that no longer rounds to the half weight is replaced, so that weights
+     * loaded later stay. */
+    EVS_WEIGHTS_MASTER = 2,     /* f16, bf16: an f32 weight in the state */
+    EVS_WEIGHTS_STOCHASTIC = 3, /* bf16: round up or down at random, without bias */
+    EVS_WEIGHTS_SPLIT8 = 4,     /* bf16: 8 more bits in the state, rounded stochastically */
+    EVS_WEIGHTS_SPLIT16 = 5     /* bf16: 16 more bits in the state, which make an exact f32 */
+} evs_weight_format;
+
+#define EVS_INT8_GROUP_SIZE 32 /* neighbours in the weight's memory order that share a scale */
+
+typedef enum evs_moment_format {
+    EVS_MOMENTS_AUTO = 0, /* BF16 for a bf16 weight, but with MASTER or SPLIT16; else F32 */
+    EVS_MOMENTS_F32 = 1,  /* f64 for an f64 weight, which has no other choice */
+    EVS_MOMENTS_BF16 = 2, /* rounded stochastically, as is INT8 */
+    EVS_MOMENTS_INT8 = 3  /* BF16 for a vector, and where rows aren't whole groups */
+} evs_moment_format;
+
+typedef struct evs_named_tensor {
+    const char *name;
+    evs_tensor tensor;
+} evs_named_tensor;
+
+/* A parameter's state, by name. All but the count and the scales have the weight's shape.
+ *   "step"            one i64 (or a lent i32): completed steps
+ *   "exp_avg"         a moment, in f32, bf16 or f64: of Adam's family and Lion
+ *   "exp_avg_sq"      a moment of Adam's family
+ *   "max_exp_avg_sq"  a moment, with amsgrad
+ *   "momentum_buffer" the moment of SGD and Muon
+ *   "master"          f32, with EVS_WEIGHTS_MASTER
+ *   "remainder"       i8 with EVS_WEIGHTS_SPLIT8, i16 with EVS_WEIGHTS_SPLIT16
+ * With EVS_MOMENTS_INT8, two tensors stand for each moment:
+ *   NAME "_codes"     i8 for the first moment and u8 for the others; dense, in the weight's order
+ *   NAME "_scales"    i16, one for each group; contiguous, of any shape
+ * What is lent is used as it stands. The library allocates the rest, in the weight's memory order:
+ * zeros, and a master equal to the weight. */
+typedef struct evs_param {
+    size_t struct_size;
+    const char *name;  /* for messages; may be NULL */
+    evs_tensor weight; /* f16, bf16, f32 or f64 */
+    int32_t group;     /* index into the optimizer's groups */
+    evs_weight_format weight_format;
+    evs_moment_format moment_format;
+    bool in_norm; /* false for a replica that another rank counts: it then adds nothing to the
+                     norm, but an inf or NaN in it still skips the step */
+    const evs_named_tensor *state; /* lent state: any of the names above */
+    int64_t num_state;
+    /* Where new values go instead of over their inputs: "weight", or any name of the state. Each
+     * has its input's type and shape. */
+    const evs_named_tensor *outputs;
+    int64_t num_outputs;
+    const evs_tensor *half_copy; /* f16 or bf16, only written: the new weight, rounded to nearest */
+    /* The next two key the stochastic rounding: with them, a shard gets the bits of the whole. */
+    int64_t id;     /* the same on every rank. Negative: the place in the list */
+    int64_t offset; /* of the first element within the whole parameter */
+    /* For a shard with EVS_MOMENTS_INT8: the elements in a row of the whole parameter (all of its
+     * dimensions but the outermost in memory), and 1 for a vector. 0: the weight's own. */
+    int64_t row_length;
+    /* For a shard of Muon's that isn't whole matrices: f32, of the weight's shape, and dense in its
+     * memory order. Apply leaves the weight, and writes here what is to be orthogonalised. The
+     * caller replaces that by its part of the result, and evs_optimizer_apply_directions updates
+     * the weight. */
+    const evs_tensor *direction;
+} evs_param;
+
+#define EVS_PARAM_INIT                                                                             \
+    {                                                                                              \
+        sizeof(evs_param), NULL, {NULL, EVS_F32, 0, {EVS_CPU, 0}, {0}, {0}}, 0, EVS_WEIGHTS_AUTO,  \
+            EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0, 0, NULL                         \
+    }
+
+/* A loss scale that adapts on the device. Multiply the loss by the state "loss_scale". */
+typedef struct evs_loss_scale {
+    size_t struct_size;
+    double initial;
+    double growth_factor;    /* >= 1: applied after `growth_interval` unskipped steps in a row */
+    double backoff_factor;   /* in (0, 1]: applied after a skipped step */
+    int64_t growth_interval; /* >= 1 */
+    double min, max;         /* normal f32 numbers with 0 < min <= initial <= max */
+} evs_loss_scale;
+
+/* From 2^16, between 2^-14 and 2^127. */
+#define EVS_LOSS_SCALE_INIT                                                                        \
+    { sizeof(evs_loss_scale), 65536.0, 2.0, 0.5, 2000, 1.0 / 16384, 1.7014118346046923e38 }
+
+/* The state of the optimizer as a whole, each a single element:
+ *   "sum_squares"    f64  of the gradients as stored; written by measure and read by apply
+ *   "grad_norm"      f64  of the last step, unscaled, before clipping; NaN if it measured nothing
+ *   "skipped_steps"  i64  in all
+ *   "skip_streak"    i64  in a row: 0 if the last step was applied
+ *   "loss_scale"     f32  with a dynamic loss scale
+ *   "good_steps"     i64  with a dynamic loss scale: steps since it last grew or backed off */
+typedef struct evs_optimizer_options {
+    size_t struct_size;
+    const evs_group *groups;
+    int64_t num_groups;
+    const evs_param *params;
+    int64_t num_params;
+    const evs_loss_scale *loss_scale; /* may be NULL */
+    const evs_named_tensor *state;    /* lent state, used as it stands: any of the names above */
+    int64_t num_state;
+    size_t workspace_limit; /* bytes for Muon, which takes more if one matrix needs it */
+} evs_optimizer_options;
+
+#define EVS_OPTIMIZER_OPTIONS_INIT                                                                 \
+    { sizeof(evs_optimizer_options), NULL, 0, NULL, 0, NULL, NULL, 0, 1000000000 }
+
+typedef struct evs_optimizer evs_optimizer;
+
+/* Checks everything and plans the step. A tensor that is written may overlap no other. */
+EVS_API evs_status evs_optimizer_create(evs_context *context, const evs_optimizer_options *options,
+                                        evs_optimizer **optimizer);
+
+/* Frees the state that the library allocated. NULL is ignored. */
+EVS_API void evs_optimizer_destroy(evs_optimizer *optimizer);
+
+/* Changes a group from the next step on. What decides the state must stay: the rule, amsgrad,
+ * flatten, and whether the momentum is 0. */
+EVS_API evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
+                                           const evs_group *group);
+
+/* Binds a gradient until the next such call: f16, bf16 or f32, or f64 for an f64 weight, with the
+ * weight's shape and any strides. A parameter starts with none, and NULL takes it away: steps then
+ * leave it as it is, and its outputs and copy get the unchanged values. */
+EVS_API evs_status evs_optimizer_set_grad(evs_optimizer *optimizer, int64_t param,
+                                          const evs_tensor *grad);
+
+#define EVS_WHOLE_OPTIMIZER (-1) /* as `param`: the optimizer's own state */
+#define EVS_MAX_STATE_TENSORS 16 /* no list of state is longer */
+
+/* Views of the state, lent or owned, to read, save or overwrite. They live as long as the
+ * optimizer. The list stores at most `capacity` entries, and `count` says how many there are. */
+EVS_API evs_status evs_optimizer_list_state(const evs_optimizer *optimizer, int64_t param,
+                                            evs_named_tensor *list, int64_t capacity,
+                                            int64_t *count);
+EVS_API evs_status evs_optimizer_get_state(const evs_optimizer *optimizer, int64_t param,
+                                           const char *name, evs_tensor *tensor);
+
+/* ---- Between storage formats -------------------------------------------------------------- */
+
+/* Numbers in any format that an optimizer keeps. The two types tell the format:
+ *   values          extra
+ *   f16, bf16, f32  none (dtype 0)
+ *   f16, bf16       f32: a master
+ *   bf16            i8 or i16: a remainder
+ *   i8, u8: codes   i16: their scales. Groups follow the codes' memory order */
+typedef struct evs_storage {
+    evs_tensor values, extra;
+} evs_storage;
+
+/* Views of what stores "weight", or a moment such as "exp_avg", in whatever format. */
+EVS_API evs_status evs_optimizer_get_storage(const evs_optimizer *optimizer, int64_t param,
+                                             const char *name, evs_storage *storage);
+
+/* Copies numbers of one shape from one format to another, rounding to nearest, with no temporary.
+ * It reads or sets a weight in full precision, and converts saved state. The tensors may not
+ * overlap, with one exception: if both sides have the same half weight as their values, that stays
+ * as it is, and only the master or remainder is converted. u8 codes take a negative number as NaN.
+ */
+EVS_API evs_status evs_convert(evs_context *context, const evs_storage *to,
+                               const evs_storage *from);
+
+/* ---- The optimizer: one step -------------------------------------------------------------- */
+
+typedef struct evs_step_options {
+    size_t struct_size;
+    double max_grad_norm; /* > 0: clips the global L2 norm. INFINITY: no clip */
+    /* What the gradients were multiplied by; > 0. On the device: f32, f64 or i32, and a value that
+     * isn't positive and finite skips the step. Not together with a dynamic loss scale. */
+    evs_scalar grad_scale;
+    evs_scalar found_inf; /* non-zero skips the step. On the device: f32, f64, i32, i64 or bool */
+    bool skip_nonfinite;  /* measure the norm even with no clip and no scale */
+    bool zero_grads;      /* zero the gradients in the same pass, also in a skipped step */
+    int64_t step;         /* t >= 1 for every parameter, whose counts then stay as they are;
+                             0: each parameter's own count + 1 */
+    /* Apply takes "sum_squares" as it finds it, with no measure before: another optimizer measured,
+     * say on another device. Not for evs_optimizer_step, nor with a dynamic loss scale. */
+    bool sum_squares_given;
+} evs_step_options;
+
+#define EVS_STEP_OPTIONS_INIT                                                                      \
+    {                                                                                              \
+        sizeof(evs_step_options), __builtin_inf(), EVS_HOST_SCALAR(1.0), EVS_HOST_SCALAR(0.0),     \
+            false, false, 0, false                                                                 \
+    }
+
+/* One step; NULL options mean the defaults. With a clip, a scale or skip_nonfinite it is measure
+ * and then apply, otherwise apply alone. A norm that isn't finite, or found_inf, skips it: no
+ * weight, moment or count changes, and outputs and copies get the unchanged values.
+ *
+ * It never waits for the GPU and allocates nothing, except on the first step and after a
+ * gradient's type or strides have changed. From the next step on a CUDA graph can capture it;
+ * the graph keeps the host's numbers and the gradients' addresses of that moment. */
+EVS_API evs_status evs_optimizer_step(evs_optimizer *optimizer, const evs_step_options *options);
+
+/* The two halves, for callers who all-reduce "sum_squares" between them. Measure makes the sum
+ * infinite when found_inf is set. Apply uses the sum if measure came before it with the same
+ * gradients bound, and refuses options that need a norm if it did not. */
+EVS_API evs_status evs_optimizer_measure(evs_optimizer *optimizer, const evs_step_options *options);
+EVS_API evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_options *options);
+
+/* Ends a step of parameters that have a `direction`: p = p (1 - lr wd) - lr direction, unless it
+ * was skipped. Until then the optimizer refuses another. With none begun it does nothing. */
+EVS_API evs_status evs_optimizer_apply_directions(evs_optimizer *optimizer);
+
+/* ---- Primitives --------------------------------------------------------------------------- */
+
+/* Where evs_norm puts its results. Any of the three may be NULL. */
+typedef struct evs_norm_outputs {
+    size_t struct_size;
+    bool on_device;      /* they point to the device's memory, and the call doesn't wait */
+    double *norm;        /* of all tensors together */
+    double *sum_squares; /* unlike the norms, it can overflow or underflow for f64 input */
+    double *per_tensor;  /* a norm for each tensor */
+} evs_norm_outputs;
+
+#define EVS_NORM_OUTPUTS_INIT                                                                      \
+    { sizeof(evs_norm_outputs), false, NULL, NULL, NULL }
+
+/* The L2 norm of up to EVS_MAX_PARAMS tensors of any floating types. It is the optimizer's own
+ * sum, over each tensor in its memory order. With outputs on the device, a CUDA graph can capture
+ * it. */
+EVS_API evs_status evs_norm(evs_context *context, const evs_tensor *tensors, int64_t count,
+                            const evs_norm_outputs *outputs);
+
+/* Sets every element. A floating type takes the value rounded to nearest, unless it overflows, and
+ * a complex type takes it as the real part. An integer type or bool must hold it exactly. */
+EVS_API evs_status evs_fill(evs_context *context, const evs_tensor *out, double value);
+
+/* Random numbers in f16, bf16, f32 or f64. Element i, counted in row-major order of the shape,
+ * depends only on (seed, offset + i), so a shard equals the slice of the whole. Uniform numbers
+ * lie in [low, high) after rounding. A mean and std that could overflow the type are refused. */
+EVS_API evs_status evs_uniform(evs_context *context, const evs_tensor *out, double low, double high,
+                               uint64_t seed, uint64_t offset);
+EVS_API evs_status evs_normal(evs_context *context, const evs_tensor *out, double mean, double std,
+                              uint64_t seed, uint64_t offset);
+
+typedef struct evs_matmul_options {
+    size_t struct_size;
+    bool trans_a, trans_b;
+    bool allow_tf32; /* lets a GPU round f32 operands to 10 bits of mantissa */
+    double alpha;
+    double beta; /* with 0, c is not read */
+} evs_matmul_options;
+
+#define EVS_MATMUL_OPTIONS_INIT                                                                    \
+    { sizeof(evs_matmul_options), false, false, false, 1.0, 0.0 }
+
+/* c = alpha op(a) op(b) + beta c, by cuBLAS, hipBLAS or a CBLAS, which is loaded at first use
+ * (OpenBLAS, or the library that $EVENSTEP_BLAS names). The tensors are matrices, or batches of
+ * them with three dimensions (a or b may stay one matrix), of one floating type; f16 and bf16
+ * accumulate in f32. Rows or columns are contiguous, at any distance from each other. NULL options
+ * mean the defaults. */
+EVS_API evs_status evs_matmul(evs_context *context, const evs_tensor *a, const evs_tensor *b,
+                              const evs_tensor *c, const evs_matmul_options *options);
+
+/* Loads the context's BLAS and describes it. The text lives as long as the context. */
+EVS_API evs_status evs_blas_name(evs_context *context, const char **name);
+
+/* ---- The accuracy check ------------------------------------------------------------------- */
+
+/* With a from `actual` and b from `expected`, an element passes if a == b, or if both are finite
+ * and |a - b| <= atol + rtol |b|. Complex numbers use the modulus; an integer difference is exact.
+ */
+typedef struct evs_compare_options {
+    size_t struct_size;
+    const char *name;       /* starts the message; may be NULL */
+    double rtol, atol;      /* finite and >= 0 */
+    bool equal_nan;         /* NaN passes against NaN */
+    const evs_tensor *mask; /* may be NULL; bool, of the same shape: true where an element passes */
+} evs_compare_options;
+
+#define EVS_COMPARE_OPTIONS_INIT                                                                   \
+    { sizeof(evs_compare_options), NULL, 1e-5, 1e-8, false, NULL }
+
+typedef struct evs_element {
+    double real, imag;
+    int64_t integer; /* exact, for integer types and bool; for u64, cast it to uint64_t */
+} evs_element;
+
+typedef struct evs_max_error {
+    double error;
+    int64_t index; /* the first that has it; -1 if the error is 0 */
+} evs_max_error;
+
+/* Indices count in row-major order of the shape. The largest errors and `rms` leave out the pairs
+ * that hold a NaN or an infinity; the counts show those. */
+typedef struct evs_compare_report {
+    size_t struct_size;
+    bool ok;
+    int64_t count, mismatches;
+    int64_t first_index; /* of a mismatch, or -1 */
+    evs_element first_actual, first_expected;
+    evs_max_error max_abs; /* |a - b| */
+    evs_max_error max_rel; /* |a - b| / |b|: infinite where only b is 0 */
+    evs_max_error max_ulp; /* in the spacing at |b| of the type with fewer digits (integers: 1) */
+    int64_t actual_nans, expected_nans; /* a complex number is NaN if a part is, */
+    int64_t actual_infs, expected_infs; /* and else infinite if a part is */
+    double rms; /* sqrt(sum |a - b|^2 / count) / max(max |a|, max |b|); 0 if no pair differs */
+    char message[1024]; /* the verdict in one line, with the first failing index */
+} evs_compare_report;
+
+/* clang-format off */
+#define EVS_COMPARE_REPORT_INIT {                                                                  \
+    sizeof(evs_compare_report), false, 0, 0, -1, {0, 0, 0}, {0, 0, 0}, {0, -1}, {0, -1}, {0, -1},  \
+    0, 0, 0, 0, 0, {0}}
+/* clang-format on */
+
+/* Compares two tensors of one shape and any strides: two floating types, two complex types, or one
+ * integer type or bool. It waits for the result. A mismatch is not an error: see report->ok. NULL
+ * options mean the defaults. */
+EVS_API evs_status evs_compare(evs_context *context, const evs_tensor *actual,
+                               const evs_tensor *expected, const evs_compare_options *options,
+                               evs_compare_report *report);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
