@@ -4,12 +4,36 @@ from collections.abc import Callable
 from typing import Any
 
 version: str
+rules: list[tuple[str, int, bool]]  # as evs_rule_info, in the order of evs_rule
+options: list[tuple[str, str | None, int, bool]]  # name, range, a bit a rule, decides_state
+weight_formats: list[str]
+moment_formats: list[str]
+int8_group_size: int
+max_dims: int
+max_params: int
+
+# As evs_state_info: name, part_of, option, idle, and the tensor's type and shape.
+_StateInfo = tuple[str, str, str | None, bool, str, list[int]]
 
 def count_gpus() -> int: ...
 def describe(device: tuple[int, int], /) -> tuple[str, str, int]: ...
 def blas_name(device: tuple[int, int], /) -> str: ...
 def self_test(device: tuple[int, int], /) -> None: ...
 def check_group(hyper: tuple[Any, ...], scheduled: bool, /) -> None: ...
+def describe_param(
+    hyper: tuple[Any, ...],
+    dtype: str,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    weights: int,
+    moments: int,
+    /,
+) -> tuple[int, int, list[int], bool, list[int], list[_StateInfo]]: ...
+def orthogonalize(stack: object, workspace: object, hyper: tuple[Any, ...], /) -> None: ...
+def orthogonalize_bytes(device: tuple[int, int], rows: int, columns: int, /) -> int: ...
+def fingerprint(containers: list[object], /) -> bytes:
+    """Of which objects these lists and dicts hold."""
+
 def fill(out: object, value: float, /) -> None: ...
 def random(
     out: object, normal: bool, first: float, second: float, seed: int, offset: int, /
@@ -38,7 +62,7 @@ def compare(
     /,
 ) -> tuple[Any, ...]: ...
 
-class Plan:
+class Optimizer:
     """The library's optimizer on one device. It keeps no tensor alive."""
 
     def __init__(
@@ -46,7 +70,7 @@ class Plan:
         device: tuple[int, int],
         stream: int,
         hypers: list[Any],
-        members: list[Any],
+        descs: list[Any],
         totals: dict[str, Any],
         is_neg: Callable[[Any], bool],
         workspace_limit: int,
@@ -59,29 +83,28 @@ class Plan:
         options: tuple[Any, ...],
         params: tuple[object, ...],
         grads: list[Any] | None,
+        present: bytearray,
         updated: list[Any],
         /,
     ) -> None:
         """Takes this step's inputs, and appends the parameters with a gradient to `updated`.
 
-        Without `grads`, each parameter has its own.
+        Without `grads`, each parameter has its own. Those of empty places, and of parameters past
+        the last place, only show in `present`.
         """
     def measure(self) -> None: ...
-    def apply(self, measured: bool, /) -> None: ...
+    def set_params(self, places: list[int], descs: list[Any], /) -> None: ...
+    def workspace_bytes(self) -> int: ...
+    def apply(self, measured: bool, workspace: object, /) -> None: ...
     def finish(self) -> None: ...
 
-class Watch:
-    """A snapshot of what lists and dicts hold and where tensors lie. `idle` have no `.grad`.
+class Snapshot:
+    """For each parameter, what its state's dict holds and where its tensors lie."""
 
-    Each container and idle parameter must be in a root, and each tensor in a root or container.
-    """
-
-    def __init__(
-        self,
-        roots: list[object],
-        containers: tuple[object, ...],
-        tensors: tuple[object, ...],
-        idle: tuple[object, ...],
-        /,
-    ) -> None: ...
-    def unchanged(self, roots: list[object], /) -> bool: ...
+    def __init__(self, places: int, local_name: str, /) -> None: ...
+    def record(self, place: int, state: object, tensors: tuple[object, ...], /) -> None:
+        """The caller keeps the parameter alive, and forgets the place if `state` may be gone."""
+    def forget(self, place: int, /) -> None: ...
+    def changed(self, present: bytearray, thorough: bool, /) -> list[int]:
+        """Also the places that are forgotten, or are present with no tensors recorded. Where the
+        tensors of an absent place lie counts only if `thorough`."""

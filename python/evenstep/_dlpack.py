@@ -55,6 +55,14 @@ def _storage_bytes(tensor: Any) -> int | None:
     return storage.nbytes() if is_real else None
 
 
+def is_lazy_zeros(tensor: Any) -> bool:
+    """PyTorch's autograd makes such tensors, which have no memory. No real address is so low."""
+    torch = sys.modules["torch"]
+    if type(tensor) is not torch.Tensor or tensor.layout != torch.strided or tensor.is_meta:
+        return False
+    return not tensor.data_ptr() >> 40 and _storage_bytes(tensor) is None and not tensor.any()
+
+
 def check_memory(array: Any, name: str) -> None:
     """PyTorch gives an address even for a tensor that has no memory there."""
     if not _is_torch(array) or array.is_meta or "strided" not in str(array.layout):
@@ -64,7 +72,7 @@ def check_memory(array: Any, name: str) -> None:
     if not array.numel():
         return
     if (held := _storage_bytes(array)) is None:
-        kind = "ZeroTensor" if array._is_zerotensor() else type(array).__name__
+        kind = "ZeroTensor" if is_lazy_zeros(array) else type(array).__name__
         cure = "its to_local()" if hasattr(array, "to_local") else "a plain tensor"
         raise TypeError(f"{name}: is a {kind} without memory of its own; give {cure} instead")
     last = sum((size - 1) * step for size, step in zip(array.shape, array.stride(), strict=True))
@@ -79,7 +87,7 @@ def readable(array: Any, name: str) -> object:
     """Works out PyTorch's lazy conjugation, negation and zeros, which DLPack would drop."""
     if not _is_torch(array):
         return array
-    if array._is_zerotensor():
+    if is_lazy_zeros(array):
         return array.new_zeros(array.shape)
     check_memory(array, name)
     return array.resolve_conj().resolve_neg()

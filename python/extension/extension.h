@@ -9,8 +9,7 @@
 #include "evenstep.h"
 
 /* module.c */
-/* "grad", "storage_offset", and a DTensor's "_local_tensor" */
-extern PyObject *grad_name, *offset_name, *local_name;
+extern PyObject *grad_name, *offset_name; /* "grad" and "storage_offset" */
 bool succeeded(evs_status status);
 void *allocate(Py_ssize_t count, size_t size); /* zeroed; release it with PyMem_Free */
 void free_instance(PyObject *self);
@@ -51,7 +50,9 @@ evs_context *begin_call(const array *arrays, Py_ssize_t count);
 bool end_call(evs_context *context, evs_status status, const array *arrays, Py_ssize_t count);
 
 /* The module's functions and types, by file. */
-extern PyMethodDef primitive_functions[], machine_functions[], group_functions[];
-extern PyType_Spec plan_spec, watch_spec;
+extern PyMethodDef primitive_functions[], machine_functions[], schema_functions[],
+    snapshot_functions[];
+extern PyType_Spec optimizer_spec, snapshot_spec;
+bool add_schema(PyObject *module);
 
 #endif

@@ -1,7 +1,7 @@
 /* evenstep._core. Its stub file, _core.pyi, describes it. */
 #include "extension.h"
 
-PyObject *grad_name, *offset_name, *local_name;
+PyObject *grad_name, *offset_name;
 
 static PyObject *error_type(evs_status status, const char *message) {
     if (status == EVS_INVALID_ARGUMENT)
@@ -37,12 +37,12 @@ PyMODINIT_FUNC PyInit__core(void) {
                                      .m_size = -1, .m_methods = primitive_functions};
     grad_name = PyUnicode_InternFromString("grad");
     offset_name = PyUnicode_InternFromString("storage_offset");
-    local_name = PyUnicode_InternFromString("_local_tensor");
-    PyObject *module = grad_name && offset_name && local_name ? PyModule_Create(&definition) : NULL;
+    PyObject *module = grad_name && offset_name ? PyModule_Create(&definition) : NULL;
     if (module && PyModule_AddFunctions(module, machine_functions) == 0 &&
-        PyModule_AddFunctions(module, group_functions) == 0 &&
+        PyModule_AddFunctions(module, schema_functions) == 0 &&
+        PyModule_AddFunctions(module, snapshot_functions) == 0 && add_schema(module) &&
         PyModule_AddStringConstant(module, "version", evs_version()) == 0 &&
-        add_type(module, &plan_spec) && add_type(module, &watch_spec))
+        add_type(module, &optimizer_spec) && add_type(module, &snapshot_spec))
         return module;
     Py_XDECREF(module);
     return NULL;

@@ -1,5 +1,5 @@
 /* The primitives: read the arrays, call the library without the GIL, release them. */
-#include "extension.h"
+#include "structs.h"
 
 typedef evs_status operation(evs_context *context, const array *arrays, void *arguments);
 
@@ -85,6 +85,37 @@ static PyObject *convert(PyObject *module, PyObject *args) {
         objects[i] = objects[i] == Py_None ? objects[i - 1] : objects[i];
     const char *names[] = {"from.values", "from.extra", "to.values", "to.extra"};
     return call_on(run_convert, objects, names, 2, 4, (void *)objects) ? Py_NewRef(Py_None) : NULL;
+}
+
+static evs_status run_orthogonalize(evs_context *context, const array *arrays, void *group) {
+    const evs_tensor *room = &arrays[1].tensor;
+    return evs_orthogonalize(context, &arrays->tensor, &arrays->tensor, group,
+                             (evs_workspace){room->data, (size_t)room->shape[0]});
+}
+
+static PyObject *orthogonalize(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *objects[2], *hyper = NULL;
+    evs_tensor stack;
+    evs_group group;
+    const bool fine =
+        PyArg_ParseTuple(args, "OOO!", &objects[0], &objects[1], &PyTuple_Type, &hyper) &&
+        read_tensor(objects[0], "stack", &stack) && read_group(hyper, stack.device, &group) &&
+        call_on(run_orthogonalize, objects, (const char *[]){"stack", "workspace"}, 0, 2, &group);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *orthogonalize_bytes(PyObject *module, PyObject *args) {
+    (void)module;
+    evs_device device;
+    long long rows = 0, columns = 0;
+    size_t bytes = 0;
+    evs_context *context = PyArg_ParseTuple(args, "O&LL", parse_device, &device, &rows, &columns)
+                               ? thread_context(device, NULL)
+                               : NULL;
+    return context && succeeded(evs_orthogonalize_bytes(context, rows, columns, &bytes))
+               ? PyLong_FromSize_t(bytes)
+               : NULL;
 }
 
 static evs_status run_matmul(evs_context *context, const array *arrays, void *options) {
@@ -230,6 +261,8 @@ static PyObject *norm(PyObject *module, PyObject *args) {
 PyMethodDef primitive_functions[] = {
     {"fill", fill, METH_VARARGS, NULL},
     {"random", random_numbers, METH_VARARGS, NULL},
+    {"orthogonalize", orthogonalize, METH_VARARGS, NULL},
+    {"orthogonalize_bytes", orthogonalize_bytes, METH_VARARGS, NULL},
     {"matmul", matmul, METH_VARARGS, NULL},
     {"compare", compare, METH_VARARGS, NULL},
     {"norm", norm, METH_VARARGS, NULL},

@@ -6,7 +6,7 @@ import pytest
 import torch
 from scripts import muon_accuracy
 
-from evenstep.torch import SGD, Adam, AdamW, Lion, Muon, RAdam, TransformersAdamW
+from evenstep.torch import SGD, Adam, AdamW, AdEMAMix, Lion, Muon, RAdam, TransformersAdamW
 
 
 class Plain(torch.optim.Optimizer):
@@ -69,6 +69,26 @@ class PlainLion(Plain):
         m[...] = b2 * m.double() + (1 - b2) * g
 
 
+class PlainAdEMAMix(Plain):
+    """Without the warm-ups, which test_ademamix.py takes from bitsandbytes."""
+
+    def __init__(self, params, **options):
+        defaults = {"lr": 1e-3, "betas": (0.9, 0.999, 0.9999), "alpha": 5.0, "eps": 1e-8}
+        super().__init__(params, defaults | {"weight_decay": 1e-2, "maximize": False} | options)
+
+    def _update(self, param, group):
+        t, lr, (b1, b2, b3) = int(self.state[param]["step"]), float(group["lr"]), group["betas"]
+        moments = (self._moment(param, key) for key in ("exp_avg", "exp_avg_sq", "exp_avg_slow"))
+        p, g, m, v, slow = as_reals(
+            param, -param.grad if group["maximize"] else param.grad, *moments
+        )
+        m[...] = b1 * m + (1 - b1) * g
+        v[...] = b2 * v + (1 - b2) * g * g
+        slow[...] = b3 * slow + (1 - b3) * g
+        mix = m / (1 - b1**t) + group["alpha"] * slow
+        p -= lr * (mix / ((v / (1 - b2**t)).sqrt() + group["eps"]) + group["weight_decay"] * p)
+
+
 class PlainMuon(Plain):
     """Each step is worked out in f64, where torch's iterates in bf16."""
 
@@ -99,7 +119,11 @@ class PlainMuon(Plain):
 
 TORCH_ADAMS = {AdamW: torch.optim.AdamW, Adam: torch.optim.Adam, RAdam: torch.optim.RAdam}
 TORCH_ORACLES = TORCH_ADAMS | {SGD: torch.optim.SGD}
-ELEMENTWISE = TORCH_ORACLES | {TransformersAdamW: PlainTransformersAdamW, Lion: PlainLion}
+ELEMENTWISE = TORCH_ORACLES | {
+    TransformersAdamW: PlainTransformersAdamW,
+    Lion: PlainLion,
+    AdEMAMix: PlainAdEMAMix,
+}
 ORACLES = ELEMENTWISE | {Muon: PlainMuon}
 
 every_torch_adam = pytest.mark.parametrize("rule", list(TORCH_ADAMS))

@@ -8,7 +8,7 @@ from formats import FORMATS, SMALL, Format, bf16, permuted
 from training import params_of
 
 import evenstep.torch
-from evenstep.torch._header import FORMAT_VERSION
+from evenstep.torch._state.header import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "released"
 BEFORE, AFTER = range(3), range(3, 6)  # the steps around the save

@@ -16,7 +16,7 @@ from torch.distributed.checkpoint.state_dict import (
 )
 from training import assert_identical, params_of, saved, snapshot, spoil_last_grad, train
 
-from evenstep.torch import _state, _swap
+from evenstep.torch._state import param_state, swap
 
 
 def old_and_checkpoint(device="cpu", shapes=None):
@@ -60,7 +60,7 @@ def test_ctrl_c_anywhere_in_a_load(free_bytes):
     handler, outcomes = signal.getsignal(signal.SIGINT), set()
     for line in itertools.count(0, 3):
         optimizer = copy.deepcopy(original)
-        with mock.patch.object(_swap, "_free_host_bytes", return_value=free_bytes):
+        with mock.patch.object(swap, "_free_host_bytes", return_value=free_bytes):
             if not interrupt_at_line(line, lambda o=optimizer: o.load_state_dict(checkpoint)):
                 break
         is_new = int(optimizer.skipped_steps) == 1
@@ -83,14 +83,14 @@ def test_ctrl_c_in_a_step_that_converts_the_state_loses_none():
 
 def failing(error, calls):
     """Building the state of a parameter fails in these calls."""
-    numbers, real = itertools.count(), _state.conform
+    numbers, real = itertools.count(), param_state.conform
 
     def conform(*args, **kwargs):
         if next(numbers) in calls:
             raise error()
         return real(*args, **kwargs)
 
-    return mock.patch.object(_state, "conform", conform)
+    return mock.patch.object(param_state, "conform", conform)
 
 
 def test_a_failure_beside_the_old_state_leaves_it(device):

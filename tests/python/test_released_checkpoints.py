@@ -14,7 +14,7 @@ from torch.distributed.checkpoint.state_dict import (
 from training import assert_identical, params_of, step_counts
 
 import evenstep.torch
-from evenstep.torch._header import FORMAT_VERSION
+from evenstep.torch._state.header import FORMAT_VERSION
 
 RELEASED = {
     version: torch.load(FOLDER / f"state_dicts_{version}.pt", weights_only=True)

@@ -6,7 +6,6 @@ from unittest import mock
 
 import pytest
 import torch
-import torch.distributed as dist
 from formats import ADVISED, FORMATS, bf16
 from ranks import on_ranks
 from sharding import (
@@ -29,7 +28,8 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import Shard
 from training import params_of
 
-from evenstep.torch import Muon, _whole_matrices
+from evenstep.torch import Muon
+from evenstep.torch._distributed import whole_matrices
 
 EXACT = bf16("split16", "f32")
 
@@ -138,15 +138,9 @@ def test_three_collectives_a_step_though_one_rank_plans_anew(world):
 def test_the_ranks_divide_the_matrices(world):
     for place in [(line(world), ROWS), (grid(world), HYBRID)]:
         pair = twins(world, [place], rule=Muon, shapes=8 * [(4, 6)])
-        with mock.patch.object(
-            _whole_matrices, "DevicePlan", wraps=_whole_matrices.DevicePlan
-        ) as plan:
+        with mock.patch.object(whole_matrices, "_core", wraps=whole_matrices._core) as library:
             train_both(*pair)
-        owned = [member.name for member in plan.call_args.args[2]]
-        everyones = [None] * world.size
-        dist.all_gather_object(everyones, owned)
-        assert len(owned) == 8 // world.size
-        assert len({name for each in everyones for name in each}) == 8
+        assert library.orthogonalize.call_args.args[0].shape == (8 // world.size, 4, 6)
 
 
 @on_ranks(3, gpu=False)

@@ -29,7 +29,8 @@ from sharding import (
 from torch.distributed.device_mesh import init_device_mesh
 from training import assert_identical, grads_of, new_params, params_of
 
-from evenstep.torch import SGD, AdamW, GradScaler, _ranks, clip_grad_norm_
+from evenstep.torch import SGD, AdamW, GradScaler, clip_grad_norm_
+from evenstep.torch._distributed import ranks
 
 
 def mixture(world):
@@ -152,7 +153,7 @@ def test_a_sum_on_the_host_takes_the_other_ranks_backend(monkeypatch, backends, 
     monkeypatch.setattr(dist, "get_backend_config", lambda group: backends)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: uses_gpu)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
-    assert _ranks.transport(None, torch.device("cpu")) == torch.device(expected)
+    assert ranks.transport(None, torch.device("cpu")) == torch.device(expected)
 
 
 def scaled_step(scaler, optimizer, unscale):

@@ -1,14 +1,16 @@
 """Drop-in replacements for torch.optim's optimizers, GradScaler and clip_grad_norm_."""
 
-from evenstep.torch._adam import Adam, AdamW, RAdam, TransformersAdamW
 from evenstep.torch._clip import clip_grad_norm_
-from evenstep.torch._momentum import SGD, Lion
-from evenstep.torch._muon import Muon, muon_groups
 from evenstep.torch._optimizer import Optimizer
+from evenstep.torch._rules.adam import Adam, AdamW, RAdam, TransformersAdamW
+from evenstep.torch._rules.ademamix import AdEMAMix
+from evenstep.torch._rules.momentum import SGD, Lion
+from evenstep.torch._rules.muon import Muon, muon_groups
 from evenstep.torch._scaler import GradScaler
 
 __all__ = [
     "SGD",
+    "AdEMAMix",
     "Adam",
     "AdamW",
     "GradScaler",

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from evenstep import _core
-from evenstep._dlpack import readable
+from evenstep._dlpack import is_lazy_zeros, readable
 from evenstep._flags import check_flags
 
 
@@ -53,7 +53,7 @@ def clip_grad_norm_(
     if not params and isinstance(parameters, Iterator):
         warnings.warn("`parameters` is an empty generator, so nothing is clipped", stacklevel=2)
     # Lazy zeros add nothing to the norm, and can't be written.
-    params = [p for p in params if (grad := p.grad) is not None and not grad._is_zerotensor()]
+    params = [p for p in params if (grad := p.grad) is not None and not is_lazy_zeros(grad)]
     grads: list[Any] = [param.grad for param in params]
     if float(norm_type) != 2 or not grads or not all(map(_is_ordinary, grads)):
         return torch.nn.utils.clip_grad_norm_(

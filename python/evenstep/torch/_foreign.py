@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from evenstep.torch._types import Group, Hyper, Rule, Settings
+from evenstep.torch._types import FAMILIES, Group, Hyper, Settings
 
 
 class Facts(NamedTuple):
@@ -32,17 +32,19 @@ def _clips(value: object, facts: Facts) -> bool:
 
 def _decouples(value: object, facts: Facts) -> bool:
     hyper = facts.hyper
-    coupled = hyper.rule in (Rule.ADAM, Rule.SGD) or hyper.decoupled_weight_decay is False
-    return _is_off(hyper.weight_decay) or bool(value) != coupled
+    coupled = hyper.rule in ("adam", "sgd") or hyper.options.get("decoupled_weight_decay") is False
+    return _is_off(hyper.options["weight_decay"]) or bool(value) != coupled
 
 
 def _corrects_bias(value: object, facts: Facts) -> bool:
-    return bool(value) == (facts.hyper.rule.family == Rule.ADAM and bool(facts.hyper.correct_bias))
+    has_bias = facts.hyper.family in ("adam", "ademamix")
+    options = facts.hyper.options
+    return bool(value) == (has_bias and bool(options.get("correct_bias", True)))
 
 
 def _names_the_rule(value: object, facts: Facts) -> bool:
-    named = Rule.__members__.get(value.upper()) if isinstance(value, str) else None
-    adamw = (named, facts.hyper.rule) == (Rule.ADAMW, Rule.TRANSFORMERS_ADAMW)
+    named = value.lower() if isinstance(value, str) and value.lower() in FAMILIES else None
+    adamw = (named, facts.hyper.rule) == ("adamw", "transformers_adamw")
     return named in (None, facts.hyper.rule) or adamw
 
 
@@ -69,16 +71,15 @@ _TABLE = {
     "correct_bias bias_correction": Alias(
         _corrects_bias, "only TransformersAdamW can choose, by correct_bias"
     ),
-    "use_muon is_muon": Alias(lambda v, f: bool(v) == (f.hyper.rule == Rule.MUON), _MUON_GROUP),
-    "use_adam use_adamw": Alias(
-        lambda v, f: bool(v) == (f.hyper.rule.family == Rule.ADAM), _MUON_GROUP
-    ),
+    "use_muon is_muon": Alias(lambda v, f: bool(v) == (f.hyper.rule == "muon"), _MUON_GROUP),
+    "use_adam use_adamw": Alias(lambda v, f: bool(v) == (f.hyper.family == "adam"), _MUON_GROUP),
     "rule algorithm": Alias(_names_the_rule, f"take that rule's class, or {_MUON_GROUP}"),
     "adamw_lr adamw_betas adamw_eps adamw_wd": Alias(
         _is_off, "give a group with 'rule': 'adamw' its own lr, betas, eps and weight_decay"
     ),
-    "beta1": Alias(lambda v, f: v in (None, f.hyper.beta1), "set betas"),
-    "beta2": Alias(lambda v, f: v in (None, f.hyper.beta2), "set betas"),
+    "beta1": Alias(lambda v, f: v in (None, f.hyper.options.get("beta1")), "set betas"),
+    "beta2": Alias(lambda v, f: v in (None, f.hyper.options.get("beta2")), "set betas"),
+    "beta3": Alias(lambda v, f: f.hyper.options.get("beta3", v) == v or v is None, "set betas"),
     "optim_bits": Alias(lambda v, f: (v == 8) == (f.group["moments"] == "int8"), "set moments"),
     "stochastic_rounding bf16_stochastic_round": Alias(_rounds, "set weights"),
     "master_weights kahan_sum": Alias(
@@ -93,7 +94,7 @@ ALIASES = {name: alias for names, alias in _TABLE.items() for name in names.spli
 _TELLING_OPTIONS = ("betas", "eps", "dampening", "ns_steps")
 _TELLING_KEYS = {
     "Prodigy or D-Adaptation": ["s p0", "d s", "d0", "d_coef", "d_max"],
-    "AdEMAMix": ["exp_avg_slow", "exp_avg_fast", "m1_m2", "beta3", "t_beta3", "beta3_warmup"],
+    "AdEMAMix": ["exp_avg_fast", "m1_m2", "beta3", "t_beta3", "beta3_warmup", "t_alpha_beta3"],
     "Schedule-Free": ["weight_lr_power", "z train_mode"],
     "Adafactor or CAME": ["row_var", "exp_avg_sq_row", "relative_step", "beta2_decay"],
     "Adamax": ["exp_inf"],

@@ -7,34 +7,38 @@ from typing import Any, overload
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import ParamsT, _global_optimizer_post_hooks, _global_optimizer_pre_hooks
+from torch.optim.optimizer import ParamsT
 
 from evenstep._flags import check_flags
-from evenstep.torch import (
-    _checkpoint,
-    _formats,
-    _full_weight,
-    _header,
-    _loading,
-    _migration,
-    _ranks,
-    _shards,
-    _state,
-    _swap,
-    _zero,
-)
-from evenstep.torch._copies import Copies
-from evenstep.torch._members import check_number_of_params, named_params
+from evenstep.torch import _private, _schema
+from evenstep.torch._distributed import ranks, shards, zero
+from evenstep.torch._groups import Finder, check_number_of_params, named_params
 from evenstep.torch._options import Options, set_whole_option
 from evenstep.torch._plain import plain
-from evenstep.torch._plans import Plans
-from evenstep.torch._totals import Totals
+from evenstep.torch._state import (
+    checkpoint,
+    full_weight,
+    header,
+    loading,
+    migration,
+    param_state,
+    swap,
+)
+from evenstep.torch._state.copies import Copies
+from evenstep.torch._step.enlisting import Inputs
+from evenstep.torch._step.stepper import Stepper
+from evenstep.torch._step.totals import Totals
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, Settings, StepOptions
 
 
 def _fresh_attributes(skipped_steps: int = 0) -> dict[str, Any]:
     """All that belongs to one state, and goes when a load brings another."""
-    return {"_plans": None, "_totals": Totals(skipped_steps), "_copies": Copies()}
+    return {
+        "_stepper": None,
+        "_totals": Totals(skipped_steps),
+        "_copies": Copies(),
+        "_finder": Finder(),
+    }
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -50,7 +54,7 @@ class Optimizer(torch.optim.Optimizer):
     moments: "f32", "bf16" or "int8". "auto" is "bf16" for a bf16 weight, unless that is kept
         exactly ("split16", "master"), and otherwise "f32". f64 parameters get f64.
     seed: of stochastic rounding. Replicas need the same one; torch's generator is not used.
-    offload: keeps the state of a GPU's parameters in host memory, and steps them on the CPU.
+    offload: keeps the state of a GPU's parameters in host memory, where its kernels reach it.
     norm_process_group: ranks that hold different parameters, as a pipeline's stages do. One norm
         spans them. DDP, DTensors and ZeroRedundancyOptimizer need none.
 
@@ -59,7 +63,8 @@ class Optimizer(torch.optim.Optimizer):
     See docs/formats.md and docs/distributed.md.
     """
 
-    _plans: Plans | None
+    _stepper: Stepper | None
+    _finder: Finder
     _totals: Totals
     _copies: Copies
     _offloads = True
@@ -80,14 +85,14 @@ class Optimizer(torch.optim.Optimizer):
     ) -> None:
         self._settings = Settings()
         vars(self).update(_fresh_attributes())
-        # A graph replays a plan's tables long after we have moved on to another.
-        self._captured: set[Plans] = set()
+        # A graph replays a stepper's tables long after we have moved on to another.
+        self._captured: set[Stepper] = set()
         self.max_grad_norm = max_grad_norm
         self.skip_nonfinite = skip_nonfinite
         self.offload = offload
         self.norm_process_group = norm_process_group
         self.workspace_limit = workspace_limit
-        _zero.detect(self._settings)
+        zero.detect(self._settings)
         defaults = plain({**defaults, "weights": weights, "moments": moments, "seed": seed})
         self._options = Options(type(self), defaults, self._settings)
         self._check_new_group(defaults)
@@ -98,7 +103,7 @@ class Optimizer(torch.optim.Optimizer):
         raise NotImplementedError
 
     def _check_new_group(self, group: Group) -> None:
-        _formats.check_options(group)
+        _schema.check_options(group)
         self._options.check_group(group, self._hyper(group), scheduled=False)
 
     @property
@@ -141,8 +146,8 @@ class Optimizer(torch.optim.Optimizer):
 
     @norm_process_group.setter
     def norm_process_group(self, value: Any) -> None:
-        _ranks.check_group(value)
-        zeros = getattr(_zero.wrapper_of(self._settings), "process_group", None)
+        ranks.check_group(value)
+        zeros = getattr(zero.wrapper_of(self._settings), "process_group", None)
         set_whole_option(self, "norm_process_group", value or zeros)
 
     @property
@@ -180,30 +185,24 @@ class Optimizer(torch.optim.Optimizer):
             for _, param, name in named_params(self.param_groups, start=len(self.param_groups) - 1):
                 # Any other may yet change, or never be trained. Its first gradient decides.
                 is_frozen = isinstance(param, torch.nn.Parameter) and not param.requires_grad
-                if not is_frozen and not _state.is_placeholder(param):
-                    _shards.check(param, _formats.choose(param, group, hyper, name), name)
+                if not is_frozen and not param_state.is_placeholder(param):
+                    shards.check(param, _schema.choose(param, group, hyper, name), name)
         except ValueError:
             self.param_groups.pop()
             raise
 
-    def _find(self, param: Tensor) -> tuple[Group, str]:
-        for index, candidate, name in named_params(self.param_groups):
-            if candidate is param:
-                return self.param_groups[index], name
-        raise ValueError("param: is not a parameter of this optimizer")
-
     def get_full_weight(self, param: Tensor) -> Tensor:
         """A copy of the weight in all the precision that is kept: f32 for a half parameter."""
         if param not in self.state:
-            self._find(param)
-        return _full_weight.read(self.state, param)
+            self._finder.find(self.param_groups, param)
+        return full_weight.read(self.state, param)
 
     def set_full_weight(self, param: Tensor, value: Tensor) -> None:
         """Sets the parameter, and its master or remainder, to the nearest that they can hold."""
-        group, name = self._find(param)
-        _state.check_param(param, name)
-        storage = _formats.choose(param, group, self._hyper(group), name)
-        _full_weight.write(self.state, param, value, storage, name, offload=self._settings.offload)
+        group, name = self._finder.find(self.param_groups, param)
+        param_state.check_param(param, name)
+        storage = _schema.choose(param, group, self._hyper(group), name)
+        full_weight.write(self.state, param, value, storage, name, offload=self._settings.offload)
 
     @staticmethod
     def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -212,14 +211,7 @@ class Optimizer(torch.optim.Optimizer):
 
         @functools.wraps(func)
         def wrapper(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-            needed = (
-                self._optimizer_step_pre_hooks
-                or self._optimizer_step_post_hooks
-                or _global_optimizer_pre_hooks
-                or _global_optimizer_post_hooks
-                or torch.autograd.profiler._is_profiler_enabled
-            )
-            return (observed if needed else func)(self, *args, **kwargs)
+            return (observed if _private.is_step_observed(self) else func)(self, *args, **kwargs)
 
         return wrapper
 
@@ -243,13 +235,14 @@ class Optimizer(torch.optim.Optimizer):
         if self._copies:
             self._copies.check()
         options = self._step_options()
-        inputs = (self.param_groups, hypers, self.state, options)
-        if self._plans is None or not self._plans.step(*inputs):
-            self._plans = self._plan(hypers, options)
-            if not self._plans.step(*inputs):
+        inputs = Inputs(self.param_groups, hypers, self.state)
+        if self._stepper is None or not self._stepper.step(inputs, options):
+            self._stepper = self._new_stepper(inputs, options)
+            if not self._stepper.step(inputs, options):
                 raise RuntimeError("the parameters or the state changed during the step")
-        if self._plans.on_gpu and torch.cuda.is_current_stream_capturing():
-            self._captured.add(self._plans)
+        if self._stepper.on_gpu and torch.cuda.is_current_stream_capturing():
+            self._stepper.captured = True
+            self._captured.add(self._stepper)
         elif options.may_skip or any(isinstance(hyper.lr, Tensor) for hyper in hypers):
             self._totals.watch_streak()
 
@@ -262,30 +255,28 @@ class Optimizer(torch.optim.Optimizer):
             found_inf = own_flag if found_inf is None else found_inf + abs(own_flag * 1.0)
         return StepOptions(settings.max_grad_norm, settings.skip_nonfinite, scale, found_inf)
 
-    def _plan(self, hypers: list[Hyper], options: StepOptions) -> Plans:
+    def _new_stepper(self, inputs: Inputs, options: StepOptions) -> Stepper:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
             raise RuntimeError("run one warm-up step before capturing the step in a CUDA graph")
-        self._plans = None  # its workspace goes before the next one's comes
+        self._stepper = None  # its memory goes before the next one's comes
         # State must outlive an inference_mode around the first step.
         with torch.inference_mode(False):
-            return Plans(
-                self.param_groups, hypers, self.state, self._totals, self._settings, options
-            )
+            return Stepper(inputs, self._totals, self._settings, options)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def state_dict(self, *, portable: bool = False) -> dict[str, Any]:
         """Its tensors are the optimizer's own. With `portable`, 8-bit moments are the exception:
         they come as the floats that torch.optim can load."""
         check_flags(portable=portable)
-        for pre_hook in self._optimizer_state_dict_pre_hooks.values():
+        for pre_hook in _private.hooks(self, "state_dict", "pre"):
             pre_hook(self)
         hypers = [self._hyper(group) for group in self.param_groups]
         copies = self._copies if portable else None
         with torch.inference_mode(False):
-            saved = _checkpoint.export(
+            saved = checkpoint.export(
                 self.param_groups, hypers, self.state, self.skipped_steps, copies
             )
-        return self._through(self._optimizer_state_dict_post_hooks.values(), saved)
+        return self._through(_private.hooks(self, "state_dict", "post"), saved)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -293,17 +284,17 @@ class Optimizer(torch.optim.Optimizer):
         unless they are this optimizer's own."""
         if not isinstance(state_dict, dict):
             raise TypeError(f"state_dict: must be a dict, not {type(state_dict).__name__}")
-        hooks = self._optimizer_load_state_dict_pre_hooks.values()
+        hooks = _private.hooks(self, "load_state_dict", "pre")
         saved = self._through(hooks, state_dict.copy())
-        loaded = _loading.read(saved, self, self._hyper, self._options)
+        loaded = loading.read(saved, self, self._hyper, self._options)
         fresh = _fresh_attributes(loaded.skipped_steps) | {"param_groups": loaded.groups}
-        _swap.replace_state(
+        swap.replace_state(
             self.state,
             loaded,
             self._settings.offload,
             lambda state: self.__setstate__(fresh | {"state": state}),
         )
-        for post_hook in self._optimizer_load_state_dict_post_hooks.values():
+        for post_hook in _private.hooks(self, "load_state_dict", "post"):
             post_hook(self)
 
     def _through(
@@ -317,8 +308,8 @@ class Optimizer(torch.optim.Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         """Plain values under public names, so that a pickle outlives changes of our modules."""
         options = {key: getattr(self._settings, key) for key in WHOLE_OPTIMIZER_OPTIONS}
-        header = _header.of_the_whole(self.skipped_steps, []) | {"options": options}
-        return super().__getstate__() | {"evenstep": header}
+        ours = header.of_the_whole(self.skipped_steps, []) | {"options": options}
+        return super().__getstate__() | {"evenstep": ours}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """load_state_dict calls this too, as torch's does. Then there is no header."""
@@ -326,12 +317,12 @@ class Optimizer(torch.optim.Optimizer):
         if (saved := state.pop("evenstep", None)) is None:
             super().__setstate__(_fresh_attributes() | state)
             return
-        header = _header.read(saved)
+        version, skipped_steps, _ = header.read(saved)
         self._settings = Settings(**saved["options"])
         self._options = Options(type(self), state["defaults"], self._settings)
         self._captured = set()
-        super().__setstate__(_fresh_attributes(header.skipped_steps) | state)
-        if header.version == 1:
-            _migration.from_version_1(self.param_groups)
+        super().__setstate__(_fresh_attributes(skipped_steps) | state)
+        if version == 1:
+            migration.from_version_1(self.param_groups)
             for group in self.param_groups:
-                _migration.drop_ignored_keys(group, self._hyper(group), self._options)
+                migration.drop_ignored_keys(group, self._hyper(group), self._options)

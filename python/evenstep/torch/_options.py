@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from evenstep import _core
-from evenstep.torch import _formats, _zero
+from evenstep.torch import _schema
+from evenstep.torch._distributed import zero
 from evenstep.torch._foreign import ALIASES, Facts
-from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, Number, Rule, Settings
+from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, Number, Settings
 
 _OBEYED_ATTRIBUTES = ("found_inf", "grad_scale")
 _OUR_GROUP_OPTIONS = ("weights", "moments", "seed")
@@ -39,7 +40,7 @@ def set_whole_option(optimizer: Any, key: str, value: object) -> None:
     """Copies of it, which ZeRO puts into the groups, follow."""
     settings = optimizer._settings
     setattr(settings, key, value)
-    for group in (*getattr(optimizer, "param_groups", ()), *_zero.groups_of(settings)):
+    for group in (*getattr(optimizer, "param_groups", ()), *zero.groups_of(settings)):
         if key in group:
             group[key] = value
 
@@ -59,7 +60,7 @@ class Options:
     def ignored_keys(self, group: Group, hyper: Hyper) -> dict[str, str]:
         """Those that ask for what the step wouldn't do, each with the cure."""
         facts, ignored = Facts(group, hyper, self._settings), {}
-        obeyed = ("betas", "amsgrad") if hyper.rule == Rule.ADAMW else ()  # in Muon's groups
+        obeyed = ("betas", "amsgrad") if hyper.rule == "adamw" else ()  # in Muon's groups
         for key in filter(self._suspect_keys.__contains__, group):
             if key in WHOLE_OPTIMIZER_OPTIONS:
                 if not _equal(group[key], getattr(self._settings, key)):
@@ -77,7 +78,7 @@ class Options:
 
     def check_group(self, group: Group, hyper: Hyper, *, scheduled: bool) -> None:
         self._check_keys(group, hyper)
-        _formats.check_options(group)
+        _schema.check_options(group)
         _core.check_group(hyper, scheduled)
 
     def check_step(self, optimizer: torch.optim.Optimizer, hypers: list[Hyper]) -> None:
@@ -107,7 +108,7 @@ class Options:
         for key, value in loaded.items():
             if all(_equal(group.get(key), value) for group in optimizer.param_groups):
                 set_whole_option(optimizer, key, getattr(settings, key))
-        attributes = getattr(_zero.wrapper_of(settings), "__dict__", {})
+        attributes = getattr(zero.wrapper_of(settings), "__dict__", {})
         for key in attributes.keys() & {*WHOLE_OPTIMIZER_OPTIONS, *_OBEYED_ATTRIBUTES}:
             if not _equal(attributes[key], getattr(optimizer, key, None)):
                 raise ValueError(

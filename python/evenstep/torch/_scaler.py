@@ -5,19 +5,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.amp.grad_scaler import OptState
 
-from evenstep.torch import _shards
+from evenstep.torch._distributed import shards
 from evenstep.torch._optimizer import Optimizer
+from evenstep.torch._private import OpenScaler
 
 # As in EVS_LOSS_SCALE_INIT. Without a floor, a long run of overflows ends at a scale of 0.
 _LEAST_SCALE = 2.0**-14
 
 
 def _local_holder(param: Any) -> Any:
-    if not _shards.is_sharded(param.grad):
+    if not shards.is_sharded(param.grad):
         return param
-    grad = _shards.local(param.grad)
+    grad = shards.local(param.grad)
     holder = grad.detach()
     holder.grad = grad
     return holder
@@ -30,37 +30,26 @@ def _with_local_grads(optimizer: Optimizer) -> Any:
     return SimpleNamespace(param_groups=[{"params": params}])
 
 
-class GradScaler(torch.amp.GradScaler):
+class GradScaler(OpenScaler):
     """torch.amp.GradScaler, with the unscaling and the check for inf inside evenstep's step.
 
     `step` doesn't wait for the GPU, takes f16 gradients, and leaves `.grad` scaled unless
     `unscale_` was called. Other optimizers are treated as torch treats them.
     """
 
-    def _unscale_grads_(
-        self,
-        optimizer: torch.optim.Optimizer,
-        inv_scale: Tensor,
-        found_inf: Tensor,
-        allow_fp16: bool,
-    ) -> dict[torch.device, Tensor]:
-        if isinstance(optimizer, Optimizer):
-            optimizer, allow_fp16 = _with_local_grads(optimizer), True
-        return super()._unscale_grads_(optimizer, inv_scale, found_inf, allow_fp16)
+    def _unscaling_view(self, optimizer: torch.optim.Optimizer) -> Any:
+        return _with_local_grads(optimizer) if isinstance(optimizer, Optimizer) else None
 
     def step(self, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> float | None:
-        if not self._enabled or not isinstance(optimizer, Optimizer):
+        if not self.is_enabled() or not isinstance(optimizer, Optimizer):
             return super().step(optimizer, *args, **kwargs)
         if any(closure is not None for closure in (*args, kwargs.get("closure"))):
             raise RuntimeError("Closure use is not currently supported if GradScaler is enabled.")
-        scale, _ = self._check_scale_growth_tracker("step")
-        record = self._per_optimizer_states[id(optimizer)]
-        if record["stage"] is OptState.STEPPED:
-            raise RuntimeError("step() has already been called since the last update().")
-        if record["stage"] is OptState.READY:
+        scale, flags = self._begin_step(optimizer)
+        if flags is None:
             optimizer._settings.scaling = (scale, None)
         else:
-            flags = [flag.to(scale.device) for flag in record["found_inf_per_device"].values()]
+            flags = [flag.to(scale.device) for flag in flags]
             flags = flags or [torch.zeros_like(scale)]  # other ranks may have gradients
             optimizer._settings.scaling = (None, sum(flags[1:], flags[0]))
         try:
@@ -68,11 +57,10 @@ class GradScaler(torch.amp.GradScaler):
         finally:
             optimizer._settings.scaling = (None, None)
         streak = optimizer._totals.main["skip_streak"]
-        record["found_inf_per_device"] = {scale.device: streak.to(scale.device, torch.float32)}
-        record["stage"] = OptState.STEPPED
+        self._end_step(optimizer, streak.to(scale.device, torch.float32))
         return result
 
     def update(self, new_scale: float | Tensor | None = None) -> None:
         super().update(new_scale)
-        if self._enabled and new_scale is None and self._scale is not None:
-            self._scale.clamp_(min=_LEAST_SCALE)
+        if self.is_enabled() and new_scale is None and (scale := self._live_scale()) is not None:
+            scale.clamp_(min=_LEAST_SCALE)

@@ -1,10 +1,11 @@
-"""What the optimizers hand to their plans. The extension reads the tuples by position."""
+"""What the optimizers hand to their steps. The extension reads the tuples by position."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 from torch import Tensor
+
+from evenstep import _core
 
 Group = dict[str, Any]
 State = dict[str, Any]
@@ -19,75 +20,51 @@ WHOLE_OPTIMIZER_OPTIONS = (
 )
 
 
-class Rule(IntEnum):
-    """evs_rule."""
-
-    ADAMW = 0
-    ADAM = 1
-    TRANSFORMERS_ADAMW = 2
-    RADAM = 3
-    SGD = 4
-    LION = 5
-    MUON = 6
-
-    @property
-    def family(self) -> "Rule":
-        """Rules of one family can go on from each other's state."""
-        return Rule.ADAM if self <= Rule.RADAM else self
+# Rules of one family can go on from each other's state.
+FAMILIES = {name: _core.rules[family][0] for name, family, _ in _core.rules}
+_MATRIX_RULES = {name for name, _, matrices in _core.rules if matrices}
+_STATE_OPTIONS = [name for name, _, _, decides_state in _core.options if decides_state]
 
 
 class Hyper(NamedTuple):
-    """evs_group. An ellipsis leaves the library's default for the rule."""
+    """evs_group, with the options under the library's names. One left out keeps its default."""
 
-    rule: Rule
-    lr: Number
-    seed: int
-    weight_decay: Number
-    maximize: bool
-    beta1: Any = ...
-    beta2: Any = ...
-    eps: Any = ...
-    amsgrad: Any = False
-    correct_bias: Any = ...
-    decoupled_weight_decay: Any = ...
-    momentum: Any = 0
-    dampening: Any = ...
-    nesterov: Any = ...
-    flatten: Any = False
-    lr_adjustment: Any = ...
-    ns_steps: Any = ...
-    ns_a: Any = ...
-    ns_b: Any = ...
-    ns_c: Any = ...
+    rule: str
+    options: dict[str, Any]
 
     @staticmethod
-    def of(rule: Rule, group: Group, *betas: Number, **options: Any) -> "Hyper":
-        shared = group["lr"], int(group["seed"]), group["weight_decay"], group["maximize"]
-        return Hyper(rule, *shared, *betas, **options)
+    def of(rule: str, group: Group, **options: Any) -> "Hyper":
+        options["lr"], options["weight_decay"] = group["lr"], group["weight_decay"]
+        options["seed"], options["maximize"] = int(group["seed"]), group["maximize"]
+        return Hyper(rule, options)
 
     @staticmethod
-    def with_betas(rule: Rule, group: Group, **options: object) -> "Hyper":
+    def with_betas(rule: str, group: Group, **options: object) -> "Hyper":
         try:
             beta1, beta2 = group["betas"]
         except (TypeError, ValueError) as error:
             raise type(error)(f"betas: must be two numbers, not {group['betas']!r}") from None
-        return Hyper.of(rule, group, beta1, beta2, **options)
-
-    def is_stack(self, param: Tensor) -> bool:
-        """Whether Muon takes the parameter for several matrices."""
-        return param.ndim == 3 and not self.flatten
+        return Hyper.of(rule, group, beta1=beta1, beta2=beta2, **options)
 
     @property
-    def moments(self) -> tuple[tuple[str, ...], int]:
-        """The names of all moments that the rule can have, and how many of them are in use."""
-        if self.rule in (Rule.SGD, Rule.MUON):
-            return ("momentum_buffer",), bool(self.momentum)
-        if self.rule == Rule.LION:
-            return ("exp_avg",), 1
-        return ("exp_avg", "exp_avg_sq", "max_exp_avg_sq"), 2 + bool(self.amsgrad)
+    def lr(self) -> Number:
+        return self.options["lr"]  # type: ignore[no-any-return]
+
+    @property
+    def family(self) -> str:
+        return FAMILIES[self.rule]
+
+    @property
+    def takes_matrices(self) -> bool:
+        return self.rule in _MATRIX_RULES
+
+    @property
+    def state_key(self) -> tuple[str, ...]:
+        """The rule, and those of the options that decide the state which are on."""
+        return self.rule, *filter(self.options.get, _STATE_OPTIONS)
 
 
-class Member(NamedTuple):
+class ParamDesc(NamedTuple):
     """evs_param."""
 
     weight: Tensor
@@ -96,9 +73,10 @@ class Member(NamedTuple):
     weights: int
     moments: int
     state: dict[str, Tensor]
-    offset: int = 0
-    in_norm: bool = True
-    direction: Tensor | None = None
+    pinned: bool  # the state lies on the host, where the GPU's kernels reach it
+    offset: int
+    in_norm: bool
+    direction: Tensor | None
 
 
 class StepOptions(NamedTuple):

@@ -12,6 +12,7 @@ import evenstep
 import evenstep.torch
 from evenstep.cli.bench.jobs import Job
 from evenstep.cli.bench.workloads import Workload
+from evenstep.torch._private import copy_all
 
 # PyTorch clips and unscales in place, and nothing can restore the gradients between steps that run
 # back to back. So both leave them almost as they are: the norm starts just above the clip's, and
@@ -77,9 +78,9 @@ def _through_masters(job: Job, parameters: list[torch.Tensor]) -> Step:
 
     def step() -> None:
         with torch.no_grad():
-            torch._foreach_copy_(master_grads, grads)
+            copy_all(master_grads, grads)
             inner.run()
-            torch._foreach_copy_(parameters, masters)
+            copy_all(parameters, masters)
 
     return Step(step, inner.was_ever_skipped)
 

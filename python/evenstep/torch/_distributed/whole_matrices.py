@@ -1,0 +1,153 @@
+"""Muon for matrices that are cut across ranks.
+
+Each rank advances the momentum of its own shards. Each matrix has an owner, who gathers its
+direction, orthogonalises it, and hands every rank its part. That takes two all-to-alls a step.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from evenstep import _core
+from evenstep.torch import _devices, _schema
+from evenstep.torch._distributed import shards
+from evenstep.torch._distributed.ranks import mesh_group, transport
+from evenstep.torch._schema import Shape
+from evenstep.torch._types import Hyper, ParamDesc
+
+
+def is_cut(param: Tensor, hyper: Hyper) -> bool:
+    """A stack that is cut only between its matrices needs no other rank."""
+    if not hyper.takes_matrices or not (cuts := shards.cuts(param)):
+        return False
+    is_stack = param.ndim == 3 and _schema.matrices(param, hyper)[0] == param.shape[0]
+    return any(cut.dim > 0 or not is_stack for cut in cuts)
+
+
+def _owners(params: list[Any], ranks: int) -> list[int]:
+    """The costliest first, each to the rank with the least work so far."""
+    costs = [p.numel() * min(p.shape[0], math.prod(p.shape[1:])) for p in params]
+    loads, owners = [0] * ranks, [0] * len(params)
+    for index in sorted(range(len(params)), key=lambda i: -costs[i]):
+        owners[index] = loads.index(min(loads))
+        loads[owners[index]] += costs[index]
+    return owners
+
+
+class _Route(NamedTuple):
+    """What passes between this rank and one other, in each direction of travel."""
+
+    directions: list[Tensor]  # ours, of the other's matrices
+    boxes: list[tuple[int, tuple[slice, ...]]]  # the other's, within our matrices
+
+
+class WholeMatrices:
+    """For the cut parameters of one mesh, in the same order on all its ranks."""
+
+    def __init__(
+        self, params: list[Any], descs: list[ParamDesc], hypers: list[Hyper], workspace_limit: int
+    ) -> None:
+        mesh = params[0].device_mesh
+        self._group = mesh_group(mesh)
+        self._device = transport(self._group, descs[0].weight.device)
+        ranks = dist.get_process_group_ranks(self._group)
+        places = [(mesh.mesh == rank).nonzero()[0].tolist() for rank in ranks]
+        me = ranks.index(dist.get_rank())
+        self._params = params
+        self._all_present = torch.ones(len(params), dtype=torch.uint8, device=self._device)
+
+        self._gather = [_Route([], []) for _ in ranks]
+        self._scatter = [_Route([], []) for _ in ranks]
+        self._workspace_limit = workspace_limit
+        self._owned: list[tuple[Shape, int, Shape]] = []  # the shape, group and matrices of each
+        for param, desc, owner in zip(params, descs, _owners(params, len(ranks)), strict=True):
+            assert desc.direction is not None
+            # Of replicas, the owner hears only those beside it, but it answers all.
+            cut = {mesh_dim for mesh_dim, _ in shards.cuts(param)}
+            heard = [
+                all(at == places[owner][d] for d, at in enumerate(place) if d not in cut)
+                for place in places
+            ]
+            self._scatter[owner].directions.append(desc.direction)
+            if heard[me]:
+                self._gather[owner].directions.append(desc.direction)
+            if owner != me:
+                continue
+            for rank, place in enumerate(places):
+                part = (len(self._owned), shards.box(param, param.shape, place))
+                self._scatter[rank].boxes.append(part)
+                if heard[rank]:
+                    self._gather[rank].boxes.append(part)
+            self._owned.append(
+                (param.shape, desc.group, _schema.matrices(param, hypers[desc.group]))
+            )
+
+    def lacking_a_gradient(self) -> list[Tensor]:
+        """The matrices that have one on other ranks only. No rank waits that has all of its own."""
+        present = [param.grad is not None for param in self._params]
+        own = self._all_present if all(present) else self._all_present.new_tensor(present)
+        everyones = [torch.empty_like(own) for _ in self._gather]
+        dist.all_gather(everyones, own, self._group)
+        if all(present):
+            return []
+        lacking = (torch.stack(everyones).amax(0) > own).tolist()
+        return [param for param, lacks in zip(self._params, lacking, strict=True) if lacks]
+
+    def _exchange(self, outgoing: list[list[Tensor]], incoming: list[list[Tensor]]) -> None:
+        def sizes(by_rank: list[list[Tensor]]) -> list[int]:
+            return [sum(part.numel() for part in parts) for parts in by_rank]
+
+        def buffer(by_rank: list[list[Tensor]]) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+            parts = [part for parts in by_rank for part in parts]
+            flat = torch.empty(sum(sizes(by_rank)), dtype=torch.float32, device=self._device)
+            places = flat.split_with_sizes([part.numel() for part in parts])
+            return flat, [
+                (at.view(part.shape), part) for at, part in zip(places, parts, strict=False)
+            ]
+
+        sent, packing = buffer(outgoing)
+        received, unpacking = buffer(incoming)
+        for place, part in packing:
+            place.copy_(part)
+        dist.all_to_all_single(received, sent, sizes(incoming), sizes(outgoing), self._group)
+        for place, part in unpacking:
+            part.copy_(place)
+
+    def _new_stacks(self) -> tuple[dict[Shape, Tensor], list[Tensor]]:
+        """One for each group and shape of matrix, and each owned parameter's part of them."""
+        counts: dict[Shape, list[int]] = {}
+        for _, group, (count, *sides) in self._owned:
+            counts.setdefault((group, *sides), []).append(count)
+        stacks = {
+            key: torch.empty((sum(each), *key[1:]), dtype=torch.float32, device=self._device)
+            for key, each in counts.items()
+        }
+        parts = {key: iter(stacks[key].split_with_sizes(each)) for key, each in counts.items()}
+        return stacks, [
+            next(parts[(group, *sides)]).view(shape) for shape, group, (_, *sides) in self._owned
+        ]
+
+    @torch.no_grad()
+    def orthogonalise(self, hypers: list[Hyper]) -> None:
+        """Replaces each desc's direction."""
+        stacks, wholes = self._new_stacks()
+        self._exchange(
+            [route.directions for route in self._gather],
+            [[wholes[index][box] for index, box in route.boxes] for route in self._gather],
+        )
+        for (group, rows, columns), stack in stacks.items():
+            each = _core.orthogonalize_bytes(_devices.pair(self._device), rows, columns)
+            limit = _devices.workspace_limit(self._device, self._workspace_limit)
+            workspace = _devices.new_workspace(
+                self._device, max(each, min(each * len(stack), limit))
+            )
+            _core.orthogonalize(
+                stack, workspace, ("muon", hypers[group].options | {"flatten": False})
+            )
+        self._exchange(
+            [[wholes[index][box] for index, box in route.boxes] for route in self._scatter],
+            [route.directions for route in self._scatter],
+        )

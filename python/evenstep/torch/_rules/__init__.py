@@ -1,0 +1,1 @@
+"""The classes: each turns a group into a rule and its options."""

@@ -1,0 +1,174 @@
+"""Muon, with AdamW for the parameters that it doesn't suit."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from torch import Tensor, nn
+from torch.optim.optimizer import ParamsT
+
+from evenstep._flags import check_flags
+from evenstep.torch._optimizer import Optimizer
+from evenstep.torch._options import refuse_differentiable
+from evenstep.torch._private import is_flattened
+from evenstep.torch._types import Group, Hyper, Number
+
+# evs_lr_adjustment
+_ADJUSTMENTS = {None: 0, "original": 0, "match_rms_adamw": 1, "spectral_unclamped": 2}
+_ADAMW_DEFAULTS = {"betas": (0.9, 0.999), "eps": 1e-8, "amsgrad": False}
+_ADAMW_MODULES = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm)
+
+
+def _rule_of(group: Group) -> Any:
+    if "use_muon" not in group:
+        return group["rule"]
+    check_flags(use_muon=group["use_muon"])
+    return "adamw" if not group["use_muon"] and group["rule"] == "muon" else group["rule"]
+
+
+class Muon(Optimizer):
+    """torch.optim.Muon. See `Optimizer` for the arguments that torch lacks, and these:
+
+    flatten: a parameter of three dimensions is a Conv1d kernel, not a stack of matrices. Those of
+        more dimensions are always flattened, to shape[0] rows.
+    workspace_limit: the bytes that the matrix products may work in, unless one matrix needs more.
+
+    A group with `"rule": "adamw"` is stepped by AdamW, under the same clip and skip. It has AdamW's
+    `betas`, `eps` and `amsgrad`, and otherwise this optimizer's defaults. See `muon_groups`.
+    `"use_muon": False` means the same, and the argument `rule` is the default of all groups.
+    """
+
+    _offloads = False
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: Number = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        ns_coefficients: tuple[float, float, float] = (3.4445, -4.7750, 2.0315),
+        eps: float = 1e-7,
+        ns_steps: int = 5,
+        adjust_lr_fn: str | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        rule: str = "muon",
+        flatten: bool = False,
+        workspace_limit: int = 10**9,
+        max_grad_norm: float | None = None,
+        skip_nonfinite: bool = False,
+        weights: str = "auto",
+        moments: str = "auto",
+        seed: int = 0,
+        offload: bool = False,
+        norm_process_group: Any = None,
+    ) -> None:
+        refuse_differentiable(differentiable)
+        defaults = {
+            "rule": rule,
+            "lr": lr,
+            "weight_decay": weight_decay,
+            "momentum": momentum,
+            "nesterov": nesterov,
+            "ns_coefficients": ns_coefficients,
+            "eps": eps,
+            "ns_steps": ns_steps,
+            "adjust_lr_fn": adjust_lr_fn,
+            "maximize": maximize,
+            "flatten": flatten,
+        }
+        super().__init__(
+            params,
+            defaults,
+            max_grad_norm=max_grad_norm,
+            skip_nonfinite=skip_nonfinite,
+            weights=weights,
+            moments=moments,
+            seed=seed,
+            offload=offload,
+            norm_process_group=norm_process_group,
+            workspace_limit=workspace_limit,
+        )
+
+    def add_param_group(self, param_group: Group) -> None:
+        if isinstance(param_group, dict):
+            if "use_muon" in param_group:
+                param_group.setdefault("rule", "muon" if param_group["use_muon"] else "adamw")
+            if _rule_of(self.defaults | param_group) == "adamw":
+                param_group.update(_ADAMW_DEFAULTS | param_group)
+        super().add_param_group(param_group)
+
+    def _hyper(self, group: Group) -> Hyper:
+        if _rule_of(group) == "adamw":
+            group = _ADAMW_DEFAULTS | group
+            return Hyper.with_betas("adamw", group, eps=group["eps"], amsgrad=group["amsgrad"])
+        if group["rule"] != "muon":
+            raise ValueError(f"rule: is {group['rule']!r}, but must be 'muon' or 'adamw'")
+        if "betas" in group:
+            raise ValueError("betas: Muon has none; give this group 'rule': 'adamw' for AdamW")
+        if group["adjust_lr_fn"] not in list(_ADJUSTMENTS):  # it may be unhashable
+            raise ValueError(
+                f"adjust_lr_fn: is {group['adjust_lr_fn']!r}, but must be one of {[*_ADJUSTMENTS]}"
+            )
+        try:
+            a, b, c = group["ns_coefficients"]
+        except (TypeError, ValueError) as error:
+            raise type(error)(
+                f"ns_coefficients: must be three numbers, not {group['ns_coefficients']!r}"
+            ) from None
+        return Hyper.of(
+            "muon",
+            group,
+            eps=group["eps"],
+            momentum=group["momentum"],
+            nesterov=group["nesterov"],
+            flatten=group["flatten"],
+            lr_adjustment=_ADJUSTMENTS[group["adjust_lr_fn"]],
+            ns_steps=group["ns_steps"],
+            **{"ns_coefficients[0]": a, "ns_coefficients[1]": b, "ns_coefficients[2]": c},
+        )
+
+
+def _output_layer(model: nn.Module) -> Iterable[nn.Module]:
+    named = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
+    return [named] if named else [m for m in model.modules() if isinstance(m, nn.Linear)][-1:]
+
+
+def muon_groups(
+    model: nn.Module, *, output_layers: Iterable[nn.Module] | None = None, **adamw_options: Any
+) -> list[Group]:
+    """Groups for `Muon`: the hidden matrices, then the rest for AdamW, then any Conv1d kernels.
+
+    AdamW gets vectors, complex parameters, those of embedding and norm modules, those whose own
+    name has "embed" or "bias", and the output layers: by default what `get_output_embeddings`
+    names, or else the last `nn.Linear`. Frozen parameters and empty groups are left out.
+    """
+    if any(map(is_flattened, model.parameters())):
+        raise ValueError(
+            "model: FullyShardedDataParallel flattens its matrices; use FSDP2 for Muon"
+        )
+    outputs = _output_layer(model) if output_layers is None else output_layers
+    unsuited = [m for m in model.modules() if isinstance(m, _ADAMW_MODULES)]
+    for_adamw = {param for module in (*outputs, *unsuited) for param in module.parameters()}
+    convolutions = [m for m in model.modules() if isinstance(m, nn.Conv1d | nn.ConvTranspose1d)]
+    kernels = {param for module in convolutions for param in module.parameters()}
+
+    matrices: list[Tensor] = []
+    others: list[Tensor] = []
+    flattened: list[Tensor] = []
+    for name, param in model.named_parameters():
+        if not param.requires_grad:
+            continue
+        is_vector = sum(size > 1 for size in param.shape) < 2
+        is_table = any(word in name.rpartition(".")[2] for word in ("embed", "bias"))
+        if is_vector or is_table or param.is_complex() or param in for_adamw:
+            others.append(param)
+        else:
+            (flattened if param in kernels else matrices).append(param)
+    groups: list[Group] = [
+        {"params": matrices},
+        {"params": others, "rule": "adamw", **adamw_options},
+        {"params": flattened, "flatten": True},
+    ]
+    return [group for group in groups if group["params"]]

@@ -1,0 +1,173 @@
+"""What the library says that a parameter's state is, in torch's terms."""
+
+import contextlib
+import functools
+import numbers
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from evenstep import _core
+from evenstep.torch._types import FAMILIES, Group, Hyper
+
+WEIGHT_FORMATS = tuple(_core.weight_formats)
+MOMENT_FORMATS = tuple(_core.moment_formats)
+
+_DTYPES = {
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "f64": torch.float64,
+    "i8": torch.int8,
+    "u8": torch.uint8,
+    "i16": torch.int16,
+}
+_DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+Shape = tuple[int, ...]
+Order = tuple[int, ...]  # dimensions, from the outermost in memory
+
+
+class Moment(NamedTuple):
+    name: str
+    option: str | None  # that adds it
+    dtype: torch.dtype  # of its values, or its codes
+    scales_shape: Shape | None  # if it has codes
+
+
+class Storage(NamedTuple):
+    """How one parameter is kept."""
+
+    weights: str
+    moments: str
+    order: Order
+    matrices: Shape  # how many Muon finds in it, their rows and their columns
+    used: tuple[Moment, ...]
+    idle: tuple[Moment, ...]  # those that the options leave unused
+    extra: tuple[str, torch.dtype] | None  # the state that holds what a half weight lacks
+    keys: tuple[str, ...]  # of the tensors that the step takes
+    state_key: tuple[str, ...]  # as in Hyper
+
+    @property
+    def buffer(self) -> Moment | None:
+        """The only moment, if an option has added it."""
+        return self.used[0] if self.used and self.used[0].option else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _describe(
+    state_key: tuple[str, ...],
+    dtype: torch.dtype,
+    shape: Shape,
+    strides: Shape,
+    weights: str,
+    moments: str,
+) -> Storage:
+    rule, *switched_on = state_key
+    options = {name: name in switched_on for name, _, _, decides in _core.options if decides}
+    # Complex numbers are pairs that must stay exact, which leaves them the formats of f64.
+    weight_format, moment_format, order, reordered, matrices, state = _core.describe_param(
+        (rule, options),
+        "f64" if dtype.is_complex else _DTYPE_NAMES[dtype],
+        shape,
+        strides,
+        WEIGHT_FORMATS.index(weights),
+        MOMENT_FORMATS.index(moments),
+    )
+    if reordered and MOMENT_FORMATS[moment_format] == "int8":  # a state dict's follow the weight
+        return _describe(state_key, dtype, shape, strides, weights, "bf16")
+    found: dict[bool, dict[str, Moment]] = {False: {}, True: {}}
+    extra = None
+    for name, part_of, option, idle, kind, sizes in state:
+        if part_of == "weight":
+            extra = name, _DTYPES[kind]
+        elif part_of in found[idle]:
+            found[idle][part_of] = found[idle][part_of]._replace(scales_shape=tuple(sizes))
+        elif part_of != "step":
+            found[idle][part_of] = Moment(
+                part_of, option, dtype if dtype.is_complex else _DTYPES[kind], None
+            )
+    return Storage(
+        WEIGHT_FORMATS[weight_format],
+        MOMENT_FORMATS[moment_format],
+        tuple(order),
+        tuple(matrices),
+        tuple(found[False].values()),
+        tuple(found[True].values()),
+        extra,
+        tuple(name for name, _, _, idle, _, _ in state if not idle),
+        state_key,
+    )
+
+
+_SAMPLES = [
+    _describe((rule,), torch.bfloat16, (1, 1), (1, 1), weights, "auto")
+    for rule in FAMILIES
+    for weights in WEIGHT_FORMATS
+]
+# Of any rule and format.
+MOMENT_NAMES = tuple({each.name: 0 for sample in _SAMPLES for each in sample.used + sample.idle})
+EXTRA_KEYS = tuple({sample.extra[0]: 0 for sample in _SAMPLES if sample.extra})
+# After a moment's name, they give its keys in any format.
+MOMENT_ENDINGS = ("", "_codes", "_scales")
+
+
+def check_options(group: Group) -> None:
+    for key, choices in (("weights", WEIGHT_FORMATS), ("moments", MOMENT_FORMATS)):
+        if group[key] not in choices:
+            raise ValueError(f"{key}: is {group[key]!r}, but must be one of {choices}")
+    if not isinstance(group["seed"], numbers.Integral):
+        raise TypeError(f"seed: must be an integer, not {group['seed']!r}")
+    if not 0 <= int(group["seed"]) < 2**64:
+        raise ValueError(f"seed: is {group['seed']}, but must lie in [0, 2**64)")
+
+
+def _choices(key: str, dtype: torch.dtype) -> list[str]:
+    choices = []
+    for choice in (WEIGHT_FORMATS if key == "weights" else MOMENT_FORMATS)[1:]:
+        with contextlib.suppress(ValueError):
+            formats = (choice, "auto") if key == "weights" else ("auto", choice)
+            _describe(("adam",), dtype, (), (), *formats)
+            choices.append(choice)
+    return choices
+
+
+def _explain_refusal(param: Tensor, group: Group, hyper: Hyper, name: str) -> None:
+    """In the terms of Python's options."""
+    if hyper.takes_matrices and (param.ndim < 2 or param.is_complex()):
+        raise ValueError(
+            f"{name}: is {list(param.shape)} of {param.dtype}, but Muon takes real tensors of two "
+            "dimensions or more; put it in a group with 'rule': 'adamw', as muon_groups does"
+        ) from None
+    for key in ("weights", "moments"):
+        if group[key] not in (*(choices := _choices(key, param.dtype)), "auto"):
+            raise ValueError(
+                f"{name}: {key}={group[key]!r} is not for a parameter of {param.dtype}, which "
+                f"takes {', '.join(map(repr, choices))} or 'auto'; each group can have formats of "
+                "its own"
+            ) from None
+
+
+def choose(param: Tensor, group: Group, hyper: Hyper, name: str) -> Storage:
+    if param.is_complex() and hyper.takes_matrices:
+        _explain_refusal(param, group, hyper, name)
+    layout = param.dtype, param.shape, param.stride()
+    try:
+        return _describe(hyper.state_key, *layout, group["weights"], group["moments"])
+    except ValueError as error:
+        _explain_refusal(param, group, hyper, name)
+        raise ValueError(f"{name}: {error}") from None
+
+
+def as_codes(storage: Storage, shape: Shape, order: Order) -> dict[str, Moment]:
+    """The moments that can have codes if these lie in this order, whatever the format is now."""
+    strides = torch.empty_permuted(shape, order, device="meta").stride()
+    coded = _describe(storage.state_key, torch.float32, shape, strides, "auto", "int8")
+    return {each.name: each for each in coded.used + coded.idle if each.scales_shape is not None}
+
+
+def matrices(param: Tensor, hyper: Hyper) -> Shape:
+    return _describe(
+        hyper.state_key, torch.float32, param.shape, param.stride(), "auto", "auto"
+    ).matrices

@@ -1,0 +1,1 @@
+"""A parameter's state: its checks and conversions, and state dicts."""

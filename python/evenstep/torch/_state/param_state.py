@@ -1,0 +1,271 @@
+"""The state of one parameter: whether it is sound, and how it is brought into the step's form."""
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from evenstep import _core
+from evenstep._dlpack import check_memory, is_lazy_zeros
+from evenstep.torch import _schema
+from evenstep.torch._distributed import shards
+from evenstep.torch._schema import EXTRA_KEYS, MOMENT_ENDINGS, Moment, Storage
+from evenstep.torch._state import convert
+from evenstep.torch._state.convert import MayShare
+from evenstep.torch._types import State
+
+_HALVES = (torch.float16, torch.bfloat16)
+_FULL = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+
+
+def is_placeholder(param: Tensor) -> bool:
+    """Lazy, on the meta device, quantised or the like: it has no numbers that a step could take."""
+    if torch.nn.parameter.is_lazy(param) or param.is_meta or param.dtype not in _HALVES + _FULL:
+        return True
+    return param.layout != torch.strided or param.is_nested or param.ndim > _core.max_dims
+
+
+def check_grad(param: Tensor, name: str) -> None:
+    grad = shards.local(param.grad) if shards.is_sharded(param) else param.grad
+    if grad is not None and not is_lazy_zeros(grad):
+        check_memory(grad, f"{name}: its gradient")
+
+
+def check_param(param: Tensor, name: str) -> None:
+    if param.dtype not in _HALVES + _FULL:
+        raise TypeError(f"{name}: has dtype {param.dtype}, which cannot be optimized")
+    if param.device.type not in ("cpu", "cuda"):
+        raise ValueError(f"{name}: is on {param.device}, but must be on the CPU or a CUDA device")
+    if param.layout != torch.strided or (
+        param.grad is not None and param.grad.layout != torch.strided
+    ):
+        raise ValueError(f"{name}: is sparse or has a sparse gradient, which is not supported")
+    if param.is_conj() or param.is_neg():
+        raise ValueError(f"{name}: is a conjugated or negated view, which cannot be written")
+    check_memory(shards.local(param), name)
+    check_grad(param, name)
+
+
+def check_count(value: object, name: str) -> None:
+    if isinstance(value, Tensor) and value.numel() == 1:
+        value = value.item()
+    if not isinstance(value, numbers.Real) or value < 0 or not value < 2**63 or value % 1:
+        raise ValueError(f"{name} is {value!r}, but must be a whole number, 0 or more")
+
+
+def check_tensor(value: object, shape: tuple[int, ...], like: torch.dtype, name: str) -> None:
+    """A parameter's real types stand for each other, likewise its complex ones, and i32 for i16."""
+    if not isinstance(value, Tensor) or value.layout != torch.strided or value.is_meta:
+        raise ValueError(f"{name} must be a dense tensor with data, not {type(value).__name__}")
+    check_memory(shards.local(value), name.rstrip(":"))
+    if value.shape != shape:
+        raise ValueError(f"{name} has shape {list(value.shape)}, not {list(shape)}")
+    floats = {value.dtype, like} <= {*_HALVES, *_FULL} and value.is_complex() == like.is_complex
+    widened = (value.dtype, like) == (torch.int32, torch.int16)
+    if not (value.dtype == like or floats or widened):
+        raise ValueError(f"{name} has dtype {value.dtype}, which cannot stand for {like}")
+
+
+def _check_codes(state: State, key: str, param: Tensor, storage: Storage, name: str) -> None:
+    listed = state.get("code_order", list(range(param.ndim)))
+    integers = isinstance(listed, list | tuple) and all(type(d) is int for d in listed)
+    if not integers or sorted(listed) != list(range(param.ndim)):
+        raise ValueError(f"{name}: its code_order {listed!r} doesn't list its dimensions")
+    coded = _schema.as_codes(storage, param.shape, convert.code_order(state, param)).get(key)
+    if param.is_complex() or coded is None:
+        raise ValueError(f"{name}: has {key}_codes, but no rows of real numbers in whole groups")
+    for ending, shape, dtype in (
+        ("_codes", param.shape, coded.dtype),
+        ("_scales", coded.scales_shape or (), torch.int16),
+    ):
+        check_tensor(state.get(key + ending), shape, dtype, f"{name}: its {key}{ending}")
+
+
+def _kept_moments(state: State, storage: Storage) -> tuple[Moment, ...]:
+    """Idle codes share `code_order` with the others, so they follow them into every format."""
+    return storage.used + tuple(each for each in storage.idle if f"{each.name}_codes" in state)
+
+
+def _has(state: State, key: str) -> bool:
+    return state.get(key) is not None or f"{key}_codes" in state
+
+
+def has_begun(state: State, storage: Storage) -> bool:
+    """Before the first step, it may hold a wrapper's keys alone."""
+    moments = (each.name for each in storage.used + storage.idle)
+    return any(_has(state, key) for key in ("step", *EXTRA_KEYS, *moments))
+
+
+def lacks_buffer(state: State, storage: Storage) -> bool:
+    return storage.buffer is not None and not _has(state, storage.buffer.name)
+
+
+def at_rest(state: State, storage: Storage) -> Storage:
+    """A missing buffer is idle until a gradient comes. Made earlier, it would bring a count of 0,
+    at which SGD discards a buffer that the user has set meanwhile."""
+    idle = storage._replace(used=(), idle=storage.used)
+    return idle if lacks_buffer(state, storage) else storage
+
+
+def used_keys(state: State, storage: Storage) -> set[str]:
+    """Of a conformed state."""
+    moments = _kept_moments(state, storage)
+    return {"step", *EXTRA_KEYS, *(each.name + end for each in moments for end in MOMENT_ENDINGS)}
+
+
+def without_replaced_codes(state: State) -> State:
+    """A moment that is set beside its codes is the newer one. None resets it."""
+    replaced = [k for k in state if f"{k}_codes" in state and isinstance(state[k], Tensor | None)]
+    stale = {key + ending for key in replaced for ending in ("_codes", "_scales")}
+    return {key: value for key, value in state.items() if key not in stale}
+
+
+def _check_unambiguous(state: State, storage: Storage, name: str) -> None:
+    """Of two forms that are both there, the one that the step didn't write is the newer."""
+    pairs = [(m.name, f"{m.name}_codes") for m in storage.used if m.scales_shape is None]
+    for own, other in pairs + [("master", "remainder")] * (storage.weights == "master"):
+        if isinstance(state.get(own), Tensor) and other in state:
+            raise ValueError(f"{name}: its state has both {own} and {other}; delete the older one")
+
+
+def _check_complete(state: State, storage: Storage, name: str, loading: bool) -> None:
+    """A rule with a mean of squares corrects its bias, and must have a count. A moment may be
+    missing if an option has just asked for it."""
+    names = [each.name for each in storage.used]
+    needed = ["step"] * ("exp_avg_sq" in names) + names
+    missing = [key for key in needed if not _has(state, key)]
+    if not loading or not has_begun(state, storage):
+        begun = "step" in state or len(missing) < len(needed)
+        added = [each.name for each in storage.used if each.option]
+        missing = [key for key in missing if begun and key not in added]
+    elif storage.buffer and set(state) <= {"step", storage.buffer.name, *EXTRA_KEYS}:
+        missing = []
+    if missing:
+        raise ValueError(f"{name}: its state lacks {missing}; it has {list(state)}")
+
+
+def _steps_done(state: State, storage: Storage) -> object:
+    """torch's SGD and Muon save no count. SGD's first step is the one that makes the buffer."""
+    if _has(state, (storage.used + storage.idle)[0].name):
+        return state.get("step", 1)
+    return 0 if storage.used else state.get("step", 0)
+
+
+def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: bool) -> None:
+    """Refuses all that `conform` couldn't take. What is loaded must be complete."""
+    shards.check(param, storage, name)
+    if not loading:
+        _check_unambiguous(state, storage, name)
+    state = without_replaced_codes(state)
+    _check_complete(state, storage, name, loading)
+    if not shards.is_sharded(param) and any(map(shards.is_sharded, state.values())):
+        raise ValueError(f"{name}: is a plain tensor, but its state has DTensors")
+    step = state.get("step", 0)
+    check_memory(shards.local(step), f"{name}: its step")
+    if loading or not convert.is_live_count(step, param):  # reading it would wait for the GPU
+        check_count(step, f"{name}: its step")
+    for key, *_ in _kept_moments(state, storage):
+        if f"{key}_codes" in state:
+            _check_codes(state, key, param, storage, name)
+        elif _has(state, key):
+            check_tensor(state[key], param.shape, param.dtype, f"{name}: its {key}")
+    for key, *_ in storage.idle if loading else ():  # an option may yet ask for them
+        if isinstance(state.get(key), Tensor):
+            check_tensor(state[key], param.shape, param.dtype, f"{name}: its {key}")
+    if storage.extra and (extra := convert.extra_key(state, param)):
+        narrow = getattr(state[extra], "dtype", None) == torch.int8
+        like = torch.float32 if extra == "master" else torch.int8 if narrow else torch.int16
+        check_tensor(state[extra], param.shape, like, f"{name}: its {extra}")
+
+
+def _conform_local(state: State, param: Tensor, storage: Storage, may_share: MayShare) -> State:
+    result: State = {"step": convert.count(_steps_done(state, storage), param, may_share)}
+    for moment in _kept_moments(state, storage):
+        if moment.scales_shape is None:
+            result[moment.name] = convert.to_floats(state, moment, param, may_share)
+        else:
+            codes = convert.to_codes(state, moment, storage.order, param, may_share)
+            result[f"{moment.name}_codes"], result[f"{moment.name}_scales"] = codes
+    # Some file formats don't keep strides, which would otherwise tell the groups.
+    if storage.moments == "int8" and storage.order != tuple(range(param.ndim)):
+        result["code_order"] = storage.order
+    if storage.extra:
+        key, dtype = storage.extra
+        result[key] = convert.to_extra(state, dtype, param, may_share)
+    return result
+
+
+def _host_twin(weight: Tensor, state: State, storage: Storage) -> Tensor:
+    """Only a new or converted master or remainder needs its values, and so a download."""
+    if storage.extra:
+        key = convert.extra_key(state, weight)
+        if key is None or state[key].dtype != storage.extra[1]:
+            return weight.cpu()
+    return torch.empty_like(weight, device="cpu")
+
+
+def _pinned(value: Any) -> Any:
+    return value.pin_memory() if isinstance(value, Tensor) else value
+
+
+def _as_part_of(param: Tensor, key: str, part: Any, before: Any, storage: Storage) -> Any:
+    """A DTensor like the parameter; the one that was there, if it holds the same."""
+    if key in ("step", "code_order") or not shards.is_sharded(param):
+        return part
+    if shards.is_sharded(before) and shards.local(before) is part:
+        return before
+    scales = {f"{each.name}_scales": each.scales_shape for each in storage.used + storage.idle}
+    return shards.wrap(part, param, scales.get(key) or param.shape)
+
+
+def _may_be_i16(key: object) -> bool:
+    return key == "remainder" or str(key).endswith("_scales")
+
+
+def _local_part(key: str, value: Tensor, param: Tensor) -> Tensor:
+    part = shards.part_of(value, param)
+    return part.short() if part.dtype == torch.int32 and _may_be_i16(key) else part
+
+
+def local_state(state: State, param: Tensor, keys: Iterable[str]) -> State:
+    """With this rank's part of each of these tensors."""
+    return state | {
+        key: _local_part(key, state[key], param)
+        for key in keys
+        if isinstance(state.get(key), Tensor)
+    }
+
+
+@torch.no_grad()
+def conform(
+    state: State,
+    param: Tensor,
+    storage: Storage,
+    *,
+    may_share: MayShare = convert.always,
+    offload: bool,
+) -> State:
+    """A checked state as the step needs it, and the user's own keys. `state` stays as it is."""
+    ours = used_keys(state, storage) - {"step"}
+    state = without_replaced_codes(state)
+    weight = shards.local(param)
+    to_host = offload and weight.is_cuda
+    parts = local_state(state, param, ours)
+    if to_host:
+        weight = _host_twin(weight, parts, storage)
+    result = _conform_local(parts, weight, storage, may_share)
+    others = {key: value for key, value in state.items() if key not in (*ours, "code_order")}
+    return others | {
+        key: _as_part_of(param, key, _pinned(part) if to_host else part, state.get(key), storage)
+        for key, part in result.items()
+    }
+
+
+def conform_at_rest(state: State, param: Tensor, storage: Storage, **options: Any) -> State:
+    """For a load or an edit, which must not begin what only a first step can."""
+    result = conform(state, param, at_rest(state, storage), **options)
+    if lacks_buffer(state, storage) and "step" not in state:
+        del result["step"]
+    return result

@@ -1,0 +1,114 @@
+"""Puts a checked state dict in the live state's place, so that one of the two is left whole."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from evenstep.torch._distributed import shards
+from evenstep.torch._interrupts import uninterrupted
+from evenstep.torch._state import param_state
+from evenstep.torch._state.loading import Loaded
+from evenstep.torch._types import State
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def _tensors_in(states: Iterable[Any]) -> Iterator[Tensor]:
+    values = (value for state in states if isinstance(state, dict) for value in state.values())
+    parts = (shards.local(value) for value in values if isinstance(value, Tensor))
+    return (part for part in parts if type(part) is Tensor and part.layout == torch.strided)
+
+
+def _identity(tensor: Tensor) -> object:
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _number_after(label: str, path: Path) -> float:
+    """Infinite if this machine doesn't say."""
+    found = path.exists() and re.search(rf"^{label}\s*(\d+)", path.read_text(), re.MULTILINE)
+    return int(found[1]) if found else float("inf")
+
+
+def _free_host_bytes() -> float:
+    """Linux refuses no allocation, but kills the process later. So the host is asked first."""
+    limit = _number_after("", _CGROUP / "memory.max")
+    used = _number_after("anon ", _CGROUP / "memory.stat") if limit < float("inf") else 0
+    return min(1024 * _number_after("MemAvailable:", Path("/proc/meminfo")), limit - used)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    worded = re.search("can't allocate memory|out of memory", str(error))  # the CPU's has no type
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(worded)
+
+
+def _build(loaded: Loaded, own: set[object], offload: bool) -> dict[Any, Any]:
+    unclaimed = set(own)
+
+    def claim(tensor: Tensor) -> bool:
+        """The optimizer's own tensors are kept, each in one place. All others are copied."""
+        if type(tensor) is not Tensor or tensor.layout != torch.strided:
+            return False
+        is_free = _identity(tensor) in unclaimed
+        unclaimed.discard(_identity(tensor))
+        return is_free
+
+    built: dict[Any, State] = defaultdict(dict)
+    for param, (saved, storage) in loaded.states.items():
+        state = dict(saved)
+        if storage:
+            state = param_state.conform_at_rest(
+                saved, param, storage, may_share=claim, offload=offload
+            )
+        for key in state.keys() - (param_state.used_keys(state, storage) if storage else ()):
+            if isinstance(value := state[key], Tensor) and not claim(shards.local(value)):
+                device = value.device if param.is_meta else param.device
+                state[key] = value.detach().to(device, copy=True)
+        built[param] = state
+    built.update(loaded.others)
+    return built
+
+
+@torch.inference_mode(False)  # the state must outlive one around the load
+def replace_state(
+    live: dict[Any, Any],
+    loaded: Loaded,
+    offload: bool,
+    install: Callable[[dict[Any, Any]], None],
+) -> None:
+    """No old tensor is written. `install` takes the new state in one assignment."""
+    own = {_identity(tensor) for tensor in _tensors_in(live.values())}
+    kept = set(map(_identity, _tensors_in(state for state, _ in loaded.states.values())))
+    sizes = [
+        (tensor.is_cpu, tensor.nbytes)
+        for tensor in _tensors_in(live.values())
+        if _identity(tensor) not in kept
+    ]
+    built = None
+    if sum(size for on_host, size in sizes if on_host) < max(_free_host_bytes(), 1):
+        try:
+            built = _build(loaded, own, offload)
+        except (MemoryError, RuntimeError) as error:
+            if not sizes or not _is_out_of_memory(error):
+                raise
+    with uninterrupted():
+        install(_build_in_place_of(live, loaded, own, offload) if built is None else built)
+
+
+def _build_in_place_of(
+    live: dict[Any, Any], loaded: Loaded, own: set[object], offload: bool
+) -> dict[Any, Any]:
+    live.clear()
+    try:
+        return _build(loaded, own, offload)
+    except Exception as error:
+        kind = type(error) if _is_out_of_memory(error) else RuntimeError
+        raise kind(
+            "load_state_dict: there was no memory for the new state beside the old, so the old was "
+            "dropped, and building the new one has failed too. The optimizer now has no state: "
+            f"free some memory and load again. The cause: {error}"
+        ) from error

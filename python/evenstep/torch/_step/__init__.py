@@ -1,0 +1,1 @@
+"""From an optimizer's groups and state to the library's step."""

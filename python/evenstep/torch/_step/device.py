@@ -1,0 +1,115 @@
+"""The library's optimizer over the parameters of one device, and whether it still fits them."""
+
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
+
+from evenstep import _blas, _core
+from evenstep.torch import _devices, _private
+from evenstep.torch._distributed import shards
+from evenstep.torch._step.enlisting import Enlisted, Listed
+from evenstep.torch._types import Hyper, Settings, State, StepOptions
+
+
+class DeviceOptimizer:
+    """Each listed parameter has a place. One without state has an empty place in the library, which
+    its first gradient fills; those past `enlisted` have none there, and are only watched."""
+
+    def __init__(
+        self,
+        device: torch.device,
+        hypers: list[Hyper],
+        listed: list[Listed],
+        enlisted: list[Enlisted | None],
+        totals: dict[str, Tensor],
+        settings: Settings,
+    ) -> None:
+        self.device, self.listed, self.totals = device, listed, totals
+        self._pair = _devices.pair(device)
+        self._params = tuple(each.param for each in listed)
+        self._meshes = [shards.mesh_of(param) for param in self._params]
+        self._sharded = any(mesh is not None for mesh in self._meshes)
+        self._offloads = settings.offload and device.type == "cuda"
+        self._filled = [each is not None for each in enlisted]
+        self._present = bytearray(len(listed))
+        self._snapshot = _core.Snapshot(len(listed), _private.LOCAL_TENSOR)
+        self._state_ids = [0] * len(listed)
+        self._references: dict[int, object] = {}
+        if any(hyper.takes_matrices for hyper in hypers):
+            _blas.preload(device.type != "cpu")
+        descs = [each and each.desc for each in enlisted]
+        limit = _devices.workspace_limit(device, settings.workspace_limit)
+        arguments = (self._pair, self._stream(), hypers, descs, totals, Tensor.is_neg, limit)
+        try:
+            self._optimizer = _core.Optimizer(*arguments)
+        except MemoryError:
+            torch.cuda.empty_cache()  # the library allocates beside torch, whose cache may hold all
+            self._optimizer = _core.Optimizer(*arguments)
+        self.measure = self._optimizer.measure
+        self.finish = self._optimizer.finish
+
+    def _stream(self) -> int:
+        return _private.current_stream(self._pair[1]) if self._pair[0] else 0
+
+    def bind(
+        self, hypers: list[Hyper], options: StepOptions, instead: dict[Tensor, Tensor] | None
+    ) -> list[Tensor]:
+        """Returns the parameters to be updated. `instead` has other gradients for some."""
+        if self._offloads and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("offload=True waits for the GPU, which a CUDA graph cannot capture")
+        grads = shards.local_grads(self._params) if self._sharded else None
+        if instead and grads:
+            grads = [instead.get(p, grad) for p, grad in zip(self._params, grads, strict=True)]
+        updated: list[Tensor] = []
+        self._optimizer.bind(
+            self._stream(), hypers, options, self._params, grads, self._present, updated
+        )
+        return updated
+
+    def apply(self, measured: bool) -> None:
+        size = self._optimizer.workspace_bytes()
+        self._optimizer.apply(measured, _devices.new_workspace(self.device, size) if size else None)
+        if self._offloads:  # the host may read or free the state from here on
+            torch.cuda.current_stream(self.device).synchronize()
+
+    def record(self, place: int, state: State | None, enlisted: Enlisted | None) -> None:
+        """`state` is the optimizer's own dict for that parameter."""
+        tensors: tuple[Tensor, ...] = ()
+        if enlisted:
+            tensors = (self._params[place], *(enlisted.state[key] for key in enlisted.desc.state))
+            # PyTorch describes a tensor in half the time while a second C++ reference to it exists.
+            # Only the counts are small enough to be kept alive for that.
+            self._references[place] = to_dlpack(enlisted.state["step"])
+        self._snapshot.record(place, state, tensors)
+        self._state_ids[place] = id(state)
+
+    def forget_replaced(self, state: dict[Tensor, State]) -> None:
+        """After the optimizer's state has gained, lost or replaced some parameter's dict."""
+        ids = {id(param): id(own) for param, own in state.items()}
+        for place, (param, known) in enumerate(zip(self._params, self._state_ids, strict=True)):
+            if ids.get(id(param), id(None)) != known:
+                self._snapshot.forget(place)
+
+    def changed(self, thorough: bool) -> list[int]:
+        """The places that differ from their record, as far as the bound gradients' step cares."""
+        return self._snapshot.changed(self._present, thorough)
+
+    def _can_take(self, place: int, enlisted: Enlisted | None) -> bool:
+        if enlisted is None:
+            return place >= len(self._filled) or not self._filled[place]
+        same_mesh = shards.mesh_of(self._params[place]) == self._meshes[place]
+        return (
+            place < len(self._filled) and enlisted.desc.weight.device == self.device and same_mesh
+        )
+
+    def replace(self, changes: dict[int, Enlisted | None]) -> bool:
+        """Returns False if they need another optimizer. The places are yet to be recorded."""
+        if not all(self._can_take(*each) for each in changes.items()):
+            return False
+        for place in changes:
+            self._snapshot.forget(place)
+        if descs := {place: each.desc for place, each in changes.items() if each}:
+            self._optimizer.set_params(list(descs), list(descs.values()))
+        for place in descs:
+            self._filled[place] = True
+        return True

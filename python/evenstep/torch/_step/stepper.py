@@ -1,0 +1,235 @@
+"""A step over all of an optimizer's devices, which follows what users change between two steps."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from evenstep import _core
+from evenstep.torch import _schema
+from evenstep.torch._distributed import shards
+from evenstep.torch._distributed.ranks import Ranks
+from evenstep.torch._distributed.whole_matrices import WholeMatrices
+from evenstep.torch._groups import check_number_of_params, named_params
+from evenstep.torch._interrupts import uninterrupted
+from evenstep.torch._state import param_state, precision
+from evenstep.torch._step.device import DeviceOptimizer
+from evenstep.torch._step.enlisting import Enlisted, Inputs, Listed, enlist
+from evenstep.torch._step.totals import Totals
+from evenstep.torch._types import Hyper, Settings, StepOptions
+
+_Pairs = list[tuple[Listed, Enlisted | None]]
+_Changes = dict[DeviceOptimizer, dict[int, Enlisted | None]]
+
+
+def _layout(inputs: Inputs, settings: Settings) -> list[tuple[Any, ...]]:
+    """What decides the state, or is checked only when building."""
+    return [(settings.offload, settings.norm_process_group, settings.workspace_limit)] + [
+        (each.state_key, group["weights"], group["moments"], group["seed"])
+        for group, each in zip(inputs.groups, inputs.hypers, strict=True)
+    ]
+
+
+def _lists(inputs: Inputs) -> bytes:
+    return _core.fingerprint([group["params"] for group in inputs.groups])
+
+
+def _device_of(listed: Listed, enlisted: Enlisted | None) -> torch.device | None:
+    """Where it gets a place in the library: nowhere if it isn't likely ever to need one."""
+    if enlisted:
+        return enlisted.desc.weight.device
+    return shards.local(listed.param).device if listed.param.requires_grad else None
+
+
+def _cut_matrices(hypers: list[Hyper], pairs: _Pairs, settings: Settings) -> list[WholeMatrices]:
+    cut = [(each.param, it.desc) for each, it in pairs if it and it.desc.direction is not None]
+    cut.sort(key=lambda each: each[1].name)  # ranks may list them otherwise
+    return [
+        WholeMatrices(
+            [param for param, _ in cut if param.device_mesh == mesh],
+            [desc for param, desc in cut if param.device_mesh == mesh],
+            hypers,
+            settings.workspace_limit,
+        )
+        for mesh in dict.fromkeys(param.device_mesh for param, _ in cut)
+    ]
+
+
+class Stepper:
+    """Building it changes no value, and no state unless it succeeds.
+
+    One rank may have to build it anew while the others don't, so that involves no collective.
+    """
+
+    def __init__(
+        self, inputs: Inputs, totals: Totals, settings: Settings, options: StepOptions
+    ) -> None:
+        check_number_of_params(inputs.groups)
+        for group in inputs.groups:
+            _schema.check_options(group)
+            if not isinstance(group["params"], list):  # a fingerprint looks into lists only
+                group["params"] = list(group["params"])
+        listed = [Listed(*each) for each in named_params(inputs.groups)]
+        self._settings = settings
+        self._ranks = Ranks([each.param for each in listed], settings)
+        pairs = [(each, enlist(each, inputs, self._ranks, settings.offload)) for each in listed]
+        # GPUs come first: they work while the CPU does, and the first holds the totals that count.
+        devices = sorted(
+            {it.desc.weight.device for _, it in pairs if it},
+            key=lambda device: (device.type == "cpu", device.index),
+        )
+        sets = totals.spread(devices or [totals.main["grad_norm"].device])
+        changes = self._build_parts(inputs.hypers, pairs, sets)
+        self._parts = list(changes)
+        self._cut_matrices = _cut_matrices(inputs.hypers, pairs, settings)
+        self.on_gpu = self._parts[0].device.type == "cuda"
+        self.captured = False  # then a graph replays the library's tables, which must stay
+        self._layout, self._lists, self._states = _layout(inputs, settings), _lists(inputs), b""
+        self._bind(inputs.hypers, options)  # a step that is refused must leave the state as it was
+        with uninterrupted():
+            self._adopt(changes, inputs)
+            totals.adopt(sets)
+
+    def _build_parts(
+        self, hypers: list[Hyper], pairs: _Pairs, sets: dict[torch.device, dict[str, Tensor]]
+    ) -> _Changes:
+        placed: dict[object, _Pairs] = {device: [] for device in sets}
+        watched: _Pairs = []
+        for pair in pairs:
+            placed.get(_device_of(*pair), watched).append(pair)
+        parts: _Changes = {}
+        for device, totals in sets.items():
+            own = placed[device] + ([] if parts else watched)
+            enlisted = [it for _, it in own]
+            part = DeviceOptimizer(
+                device,
+                hypers,
+                [each for each, _ in own],
+                enlisted[: len(placed[device])],
+                totals,
+                self._settings,
+            )
+            parts[part] = dict(enumerate(enlisted))
+        return parts
+
+    def _adopt(self, changes: _Changes, inputs: Inputs) -> None:
+        """Makes the conformed state the optimizer's own."""
+        fresh = (it for places in changes.values() for it in places.values() if it)
+        precision.warn({it.desc.name: it.loss for it in fresh})
+        for part, places in changes.items():
+            for place, it in places.items():
+                param = part.listed[place].param
+                own = inputs.state[param] if it else inputs.state.get(param)
+                if it and own is not None:
+                    own.clear()
+                    own.update(it.state)
+                part.record(place, own, it)
+        self._states = _core.fingerprint([inputs.state])
+
+    def step(self, inputs: Inputs, options: StepOptions) -> bool:
+        """Returns False, having changed no value, if another must be built."""
+        if self._layout != _layout(inputs, self._settings):
+            return False
+        # One rank's flag reaches the others as an infinite sum.
+        measures = options.measures or (options.found_inf is not None and self._ranks.are_several)
+        if (updated := self._begin(inputs, options, measures)) is None:
+            return False
+        if measures:
+            self._share_sum()
+        if lacking := {p for each in self._cut_matrices for p in each.lacking_a_gradient()}:
+            zeros = {param: torch.zeros_like(shards.local(param)) for param in lacking}
+            updated = self._bind(inputs.hypers, options, zeros)
+        for part in self._parts:
+            part.apply(measures)
+        if self._cut_matrices:
+            self._finish_cut_matrices(inputs.hypers)
+        torch.autograd.graph.increment_version(updated)
+        return True
+
+    def _begin(self, inputs: Inputs, options: StepOptions, measures: bool) -> list[Tensor] | None:
+        """Binds, follows any changes, and measures. Returns the parameters to be updated."""
+        try:
+            updated: list[Tensor] | None = self._bind(inputs.hypers, options)
+        except (TypeError, ValueError):
+            if self._changed(inputs, thorough=True) != {}:
+                return None
+            for _, param, name in named_params(inputs.groups):  # the extension knows no names
+                param_state.check_grad(param, name)
+            raise
+        # Measuring touches no weight or state, so a GPU can do it while we look at those.
+        if early := measures and self.on_gpu:
+            self._measure()
+        changed = self._changed(inputs, thorough=bool(self._cut_matrices))
+        if changed is None or (
+            changed and (updated := self._follow(changed, inputs, options)) is None
+        ):
+            return None
+        if measures and (changed or not early):
+            self._measure()
+        return updated
+
+    def _changed(self, inputs: Inputs, thorough: bool) -> dict[DeviceOptimizer, list[int]] | None:
+        """None if the groups list other parameters."""
+        if self._lists != _lists(inputs):
+            return None
+        if self._states != _core.fingerprint([inputs.state]):
+            for part in self._parts:
+                part.forget_replaced(inputs.state)
+            self._states = _core.fingerprint([inputs.state])
+        return {part: places for part in self._parts if (places := part.changed(thorough))}
+
+    @torch.inference_mode(False)  # state must outlive one around the step
+    def _follow(
+        self, changed: dict[DeviceOptimizer, list[int]], inputs: Inputs, options: StepOptions
+    ) -> list[Tensor] | None:
+        """Replaces just those parameters, and binds again. If it can't, a new build says why."""
+        capturing = self.on_gpu and torch.cuda.is_current_stream_capturing()
+        if self.captured or capturing or self._cut_matrices:
+            return None
+        offload = self._settings.offload
+        try:
+            changes = {
+                part: {
+                    place: enlist(part.listed[place], inputs, self._ranks, offload)
+                    for place in places
+                }
+                for part, places in changed.items()
+            }
+            if not all(part.replace(places) for part, places in changes.items()):
+                return None
+            updated = self._bind(inputs.hypers, options)
+        except (KeyError, MemoryError, TypeError, ValueError):
+            return None
+        with uninterrupted():
+            self._adopt(changes, inputs)
+        return updated
+
+    def _bind(
+        self, hypers: list[Hyper], options: StepOptions, instead: dict[Tensor, Tensor] | None = None
+    ) -> list[Tensor]:
+        updated: list[Tensor] = []
+        for part in self._parts:
+            updated += part.bind(hypers, options, instead)
+        return updated
+
+    def _measure(self) -> None:
+        for part in self._parts:
+            part.measure()
+
+    def _share_sum(self) -> None:
+        first, *others = (part.totals["sum_squares"] for part in self._parts)
+        for other in others:
+            first.add_(other.to(first.device))
+        self._ranks.add_up(first)
+        for other in others:
+            other.copy_(first)
+
+    def _finish_cut_matrices(self, hypers: list[Hyper]) -> None:
+        try:
+            for matrices in self._cut_matrices:
+                matrices.orthogonalise(hypers)
+        except BaseException:
+            self._layout = []  # the library would wait forever for the rest of the step
+            raise
+        for part in self._parts:
+            part.finish()

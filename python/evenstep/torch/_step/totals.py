@@ -1,0 +1,78 @@
+"""The state of an optimizer as a whole: its last norm and its skipped steps."""
+
+import math
+import warnings
+
+import torch
+from torch import Tensor
+
+from evenstep.torch._step.pinned import release_after
+
+_LOOK_EVERY = 10
+# A loss scale that backs off by halves crosses all of f16's range in fewer.
+_WORRYING_STREAK = 50
+
+
+class Totals:
+    """One set of tensors for each device. All hold the same, since all decide alike."""
+
+    def __init__(self, skipped_steps: int = 0) -> None:
+        self._sets: dict[torch.device, dict[str, Tensor]] = {}
+        self.main: dict[str, Tensor] = {
+            "sum_squares": torch.zeros((), dtype=torch.float64, device="cpu"),
+            "grad_norm": torch.full((), math.nan, dtype=torch.float64, device="cpu"),
+            "skipped_steps": torch.full((), skipped_steps, dtype=torch.int64, device="cpu"),
+            "skip_streak": torch.zeros((), dtype=torch.int64, device="cpu"),
+        }
+        self._steps = 0
+        self._seen: dict[str, Tensor] = {}
+        self._warn_at = _WORRYING_STREAK
+
+    def spread(self, devices: list[torch.device]) -> dict[torch.device, dict[str, Tensor]]:
+        """Sets for these devices, to be passed to `adopt` once they are in use."""
+        return {
+            device: self._sets.get(device)
+            or {name: total.to(device, copy=True) for name, total in self.main.items()}
+            for device in devices
+        }
+
+    def adopt(self, sets: dict[torch.device, dict[str, Tensor]]) -> None:
+        self._sets = sets
+        self.main = next(iter(sets.values()))
+        if not self.main["skip_streak"].is_cuda:
+            self._seen = {}
+        elif not self._seen:
+            names = ("skip_streak", "skipped_steps")
+            pinned = torch.zeros(len(names), dtype=torch.int64, device="cpu", pin_memory=True)
+            self._seen = dict(zip(names, pinned, strict=True))
+            release_after(self, pinned)
+
+    def recent(self, name: str) -> int:
+        """A count. On a GPU it is the copy that an earlier call queued, so that nothing waits."""
+        if name not in self._seen:
+            return int(self.main[name])
+        count = int(self._seen[name])
+        self._seen[name].copy_(self.main[name], non_blocking=True)
+        return count
+
+    def count_outside_skip(self) -> None:
+        """For a scaler that didn't call the step at all."""
+        for own in self._sets.values() or [self.main]:
+            own["skipped_steps"] += 1
+
+    def watch_streak(self) -> None:
+        """Warns of a long run of skipped steps."""
+        self._steps += 1
+        if self._steps % _LOOK_EVERY:
+            return
+        streak = self.recent("skip_streak")
+        if streak < _WORRYING_STREAK:
+            self._warn_at = _WORRYING_STREAK
+        elif streak >= self._warn_at:
+            self._warn_at = 2 * streak
+            warnings.warn(
+                f"evenstep has skipped {streak} steps in a row, because the gradients or the "
+                "learning rate hold inf or NaN, or overflow: the model is not training",
+                RuntimeWarning,
+                stacklevel=2,
+            )

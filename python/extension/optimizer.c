@@ -1,0 +1,243 @@
+/* Optimizer: the library's, over the parameters of one device. Python owns all the tensors, and
+ * makes sure with a Snapshot that they are still where they were. */
+#include "structs.h"
+
+typedef struct optimizer {
+    PyObject ob_base;
+    evs_device device;
+    evs_context *context;
+    evs_optimizer *optimizer;
+    evs_step_options options;
+    PyObject *is_neg; /* Tensor.is_neg */
+    bool *filled;     /* for each place, whether a parameter is there */
+    Py_ssize_t places;
+    bool running; /* without the GIL, in some thread */
+} optimizer;
+
+static bool is_free(const optimizer *self) {
+    return !self->running ||
+           PyErr_Format(PyExc_RuntimeError, "another thread is stepping this optimizer");
+}
+
+static bool set_stream(optimizer *self, PyObject *stream) {
+    void *handle = PyLong_AsVoidPtr(stream);
+    return !PyErr_Occurred() && succeeded(evs_context_set_stream(self->context, handle));
+}
+
+static bool set_groups(optimizer *self, PyObject *hypers) {
+    for (Py_ssize_t i = 0; i < PyList_Size(hypers); i++) {
+        evs_group group;
+        if (!read_group(PyList_GetItem(hypers, i), self->device, &group) ||
+            !succeeded(evs_optimizer_set_group(self->optimizer, i, &group)))
+            return false;
+    }
+    return true;
+}
+
+/* Where the gradients are: in a list, or else in the parameters. */
+typedef struct sources {
+    PyObject *params, *grads;
+} sources;
+
+static PyObject *get_grad(sources from, Py_ssize_t index) {
+    return from.grads == Py_None ? PyObject_GetAttr(PyTuple_GetItem(from.params, index), grad_name)
+                                 : PySequence_GetItem(from.grads, index);
+}
+
+static int put_grad(sources from, Py_ssize_t index, PyObject *grad) {
+    return from.grads == Py_None
+               ? PyObject_SetAttr(PyTuple_GetItem(from.params, index), grad_name, grad)
+               : PySequence_SetItem(from.grads, index, grad);
+}
+
+/* PyTorch may conjugate or negate a view as it reads it, or keep no memory for zeros, which DLPack
+ * can't say. This replaces such a gradient by its values. */
+static bool resolve(sources from, Py_ssize_t index, PyObject *grad, array *result) {
+    PyObject *resolved = ask_about_array("readable", grad, "grad");
+    bool fine = resolved != NULL;
+    if (fine && resolved != grad) {
+        Py_CLEAR(result->capsule);
+        fine = put_grad(from, index, resolved) == 0 && read_array(resolved, "grad", false, result);
+    }
+    Py_XDECREF(resolved);
+    view_as_real(&result->tensor);
+    return fine;
+}
+
+static bool bind_grad(optimizer *self, sources from, Py_ssize_t index, PyObject *grad) {
+    if (grad == Py_None)
+        return succeeded(evs_optimizer_set_grad(self->optimizer, index, NULL));
+    array result;
+    bool fine = borrow_array(grad, "grad", false, &result);
+    PyObject *negated = fine ? PyObject_CallFunctionObjArgs(self->is_neg, grad, NULL) : NULL;
+    fine = negated != NULL;
+    Py_XDECREF(negated);
+    if (fine && (negated == Py_True || result.tensor.dtype == EVS_COMPLEX64 ||
+                 result.tensor.dtype == EVS_COMPLEX128 || starts_at_null(grad, &result.tensor)))
+        fine = resolve(from, index, grad, &result);
+    Py_XDECREF(result.capsule);
+    return fine && succeeded(evs_optimizer_set_grad(self->optimizer, index, &result.tensor));
+}
+
+static bool bind_grads(optimizer *self, sources from, char *present, PyObject *updated) {
+    for (Py_ssize_t i = 0, size = PyTuple_Size(from.params); i < size; i++) {
+        PyObject *grad = get_grad(from, i);
+        present[i] = (char)(grad != Py_None);
+        const bool fine =
+            grad &&
+            (i >= self->places || !self->filled[i] ||
+             (bind_grad(self, from, i, grad) &&
+              (grad == Py_None || PyList_Append(updated, PyTuple_GetItem(from.params, i)) == 0)));
+        Py_XDECREF(grad);
+        if (!fine)
+            return false;
+    }
+    return true;
+}
+
+static bool set_options(optimizer *self, PyObject *tuple) {
+    evs_step_options options = EVS_STEP_OPTIONS_INIT;
+    PyObject *clip = NULL, *scale = NULL, *found_inf = NULL;
+    int skip_nonfinite = 0;
+    if (!PyArg_ParseTuple(tuple, "OpOO", &clip, &skip_nonfinite, &scale, &found_inf) ||
+        (clip != Py_None && !read_number(clip, "max_grad_norm", &options.max_grad_norm)) ||
+        (scale != Py_None && !read_scalar(scale, "scale", self->device, &options.grad_scale)) ||
+        (found_inf != Py_None &&
+         !read_scalar(found_inf, "found_inf", self->device, &options.found_inf)))
+        return false;
+    options.skip_nonfinite = skip_nonfinite;
+    self->options = options;
+    return true;
+}
+
+static PyObject *bind(PyObject *object, PyObject *args) {
+    optimizer *self = (optimizer *)object;
+    PyObject *stream = NULL, *hypers = NULL, *options = NULL, *present = NULL, *updated = NULL;
+    sources from = {NULL, NULL};
+    const bool fine = PyArg_ParseTuple(args, "OO!O!O!OYO!", &stream, &PyList_Type, &hypers,
+                                       &PyTuple_Type, &options, &PyTuple_Type, &from.params,
+                                       &from.grads, &present, &PyList_Type, &updated) &&
+                      is_free(self) && set_stream(self, stream) && set_groups(self, hypers) &&
+                      set_options(self, options) &&
+                      PyByteArray_Resize(present, PyTuple_Size(from.params)) == 0 &&
+                      bind_grads(self, from, PyByteArray_AsString(present), updated);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *set_params(PyObject *object, PyObject *args) {
+    optimizer *self = (optimizer *)object;
+    PyObject *places = NULL, *descs = NULL;
+    param_list list = {0};
+    bool fine = PyArg_ParseTuple(args, "O!O!", &PyList_Type, &places, &PyList_Type, &descs) &&
+                is_free(self) && read_params(descs, self->device, &list);
+    int64_t *indices = fine ? allocate(list.count, sizeof *indices) : NULL;
+    for (Py_ssize_t i = 0; indices && i < list.count; i++)
+        indices[i] = PyLong_AsLongLong(PyList_GetItem(places, i));
+    fine = indices && !PyErr_Occurred() &&
+           succeeded(evs_optimizer_set_params(self->optimizer, indices, list.params, list.count));
+    for (Py_ssize_t i = 0; fine && i < list.count; i++)
+        self->filled[indices[i]] = true;
+    PyMem_Free(indices);
+    release_params(&list);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *workspace_bytes(PyObject *self, PyObject *no_args) {
+    (void)no_args;
+    size_t bytes = 0;
+    return succeeded(evs_optimizer_workspace_bytes(((optimizer *)self)->optimizer, &bytes))
+               ? PyLong_FromSize_t(bytes)
+               : NULL;
+}
+
+static PyObject *run(PyObject *object,
+                     evs_status (*stage)(evs_optimizer *, const evs_step_options *)) {
+    optimizer *self = (optimizer *)object;
+    if (!is_free(self))
+        return NULL;
+    self->running = true;
+    PyThreadState *thread = PyEval_SaveThread();
+    const evs_status status = stage(self->optimizer, &self->options);
+    PyEval_RestoreThread(thread);
+    self->running = false;
+    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *measure(PyObject *self, PyObject *no_args) {
+    (void)no_args;
+    return run(self, evs_optimizer_measure);
+}
+
+static PyObject *apply(PyObject *object, PyObject *args) {
+    optimizer *self = (optimizer *)object;
+    int measured = 0;
+    PyObject *workspace = NULL;
+    evs_tensor room = {0};
+    if (!PyArg_ParseTuple(args, "pO", &measured, &workspace) || !is_free(self) ||
+        (workspace != Py_None && !read_tensor(workspace, "workspace", &room)))
+        return NULL;
+    self->options.sum_squares_given = measured;
+    self->options.workspace = (evs_workspace){room.data, (size_t)room.shape[0]};
+    return run(object, evs_optimizer_apply);
+}
+
+static evs_status finish_stage(evs_optimizer *stepping, const evs_step_options *options) {
+    (void)options;
+    return evs_optimizer_apply_directions(stepping);
+}
+
+static PyObject *finish(PyObject *self, PyObject *no_args) {
+    (void)no_args;
+    return run(self, finish_stage);
+}
+
+static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    (void)kwargs;
+    evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
+    PyObject *stream = NULL, *hypers = NULL, *descs = NULL, *totals = NULL, *is_neg = NULL;
+    Py_ssize_t workspace_limit = 0;
+    if (!PyArg_ParseTuple(args, "O&OO!O!O!On", parse_device, &options.device, &stream, &PyList_Type,
+                          &hypers, &PyList_Type, &descs, &PyDict_Type, &totals, &is_neg,
+                          &workspace_limit))
+        return NULL;
+    optimizer *self = (optimizer *)PyType_GenericAlloc(type, 0);
+    if (!self)
+        return NULL;
+    self->device = options.device;
+    self->is_neg = Py_NewRef(is_neg);
+    self->places = PyList_Size(descs);
+    self->filled = allocate(self->places, sizeof *self->filled);
+    for (Py_ssize_t i = 0; self->filled && i < self->places; i++)
+        self->filled[i] = PyList_GetItem(descs, i) != Py_None;
+    if (self->filled && succeeded(evs_context_create(&options, &self->context)) &&
+        set_stream(self, stream))
+        self->optimizer = create_optimizer(self->context, self->device, hypers, descs, totals,
+                                           (size_t)workspace_limit);
+    if (self->optimizer)
+        return (PyObject *)self;
+    Py_DECREF(self);
+    return NULL;
+}
+
+static void destroy(PyObject *object) {
+    optimizer *self = (optimizer *)object;
+    evs_optimizer_destroy(self->optimizer);
+    evs_context_destroy(self->context);
+    PyMem_Free(self->filled);
+    Py_XDECREF(self->is_neg);
+    free_instance(object);
+}
+
+static PyMethodDef methods[] = {{"bind", bind, METH_VARARGS, NULL},
+                                {"measure", measure, METH_NOARGS, NULL},
+                                {"apply", apply, METH_VARARGS, NULL},
+                                {"set_params", set_params, METH_VARARGS, NULL},
+                                {"workspace_bytes", workspace_bytes, METH_NOARGS, NULL},
+                                {"finish", finish, METH_NOARGS, NULL},
+                                {NULL, NULL, 0, NULL}};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, create}, {Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0, NULL}};
+
+PyType_Spec optimizer_spec = {"evenstep._core.Optimizer", sizeof(optimizer), 0, Py_TPFLAGS_DEFAULT,
+                              slots};

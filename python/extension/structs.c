@@ -1,0 +1,128 @@
+/* From Python's tuples to the structs that create an optimizer. */
+#include "structs.h"
+
+bool read_tensor(PyObject *object, const char *name, evs_tensor *tensor) {
+    array result;
+    const bool fine = read_array(object, name, false, &result);
+    Py_XDECREF(result.capsule);
+    if (fine) {
+        *tensor = result.tensor;
+        view_as_real(tensor);
+    }
+    return fine;
+}
+
+static bool is_single(const evs_tensor *tensor) {
+    for (int32_t d = 0; d < tensor->ndim; d++)
+        if (tensor->shape[d] != 1)
+            return false;
+    return true;
+}
+
+bool read_scalar(PyObject *object, const char *name, evs_device device, evs_scalar *scalar) {
+    if (device.type != EVS_CPU && !PyFloat_Check(object) &&
+        PyObject_HasAttrString(object, "__dlpack__")) {
+        evs_tensor tensor;
+        if (!read_tensor(object, name, &tensor))
+            return false;
+        if (tensor.device.type == device.type && tensor.device.index == device.index &&
+            is_single(&tensor) && (tensor.dtype == EVS_F32 || tensor.dtype == EVS_F64)) {
+            *scalar = (evs_scalar)EVS_DEVICE_SCALAR(tensor.data, tensor.dtype);
+            return true;
+        }
+    }
+    return read_number(object, name, &scalar->value);
+}
+
+bool read_number(PyObject *object, const char *name, double *number) {
+    *number = PyFloat_AsDouble(object);
+    if (*number != -1 || !PyErr_Occurred())
+        return true;
+    const bool wrong_type = PyErr_ExceptionMatches(PyExc_TypeError);
+    if (wrong_type || PyErr_ExceptionMatches(PyExc_ValueError)) {
+        PyErr_Clear();
+        PyErr_Format(wrong_type ? PyExc_TypeError : PyExc_ValueError,
+                     "%s: must be a number or a tensor of one element, not %R", name, object);
+    }
+    return false;
+}
+
+/* The list is allocated here, and the names belong to the dict. */
+static bool read_state(PyObject *dict, const evs_device *pinned_for, const evs_named_tensor **state,
+                       int64_t *count) {
+    evs_named_tensor *list = allocate(PyDict_Size(dict), sizeof *list);
+    *state = list;
+    PyObject *key = NULL;
+    PyObject *value = NULL;
+    for (Py_ssize_t place = 0; list && PyDict_Next(dict, &place, &key, &value); ++*count) {
+        list[*count].name = PyUnicode_AsUTF8AndSize(key, NULL);
+        if (!list[*count].name || !read_tensor(value, list[*count].name, &list[*count].tensor))
+            return false;
+        if (pinned_for)
+            list[*count].tensor.device = *pinned_for;
+    }
+    return list != NULL;
+}
+
+static bool read_param(PyObject *desc, evs_device device, evs_param *param, evs_tensor *direction) {
+    *param = (evs_param)EVS_PARAM_INIT;
+    if (desc == Py_None) {
+        param->weight = evs_tensor_view(device, NULL, EVS_F32, 2, (int64_t[]){0, 0});
+        return true;
+    }
+    PyObject *weight = NULL, *shard = NULL, *state = NULL;
+    int weights = 0, moments = 0, in_norm = 0, pinned = 0;
+    long long offset = 0;
+    if (!PyArg_ParseTuple(desc, "OsiiiO!pLpO", &weight, &param->name, &param->group, &weights,
+                          &moments, &PyDict_Type, &state, &pinned, &offset, &in_norm, &shard))
+        return false;
+    param->offset = offset;
+    param->in_norm = in_norm;
+    param->direction = shard == Py_None ? NULL : direction;
+    param->weight_format = (evs_weight_format)weights;
+    param->moment_format = (evs_moment_format)moments;
+    return read_tensor(weight, param->name, &param->weight) &&
+           (shard == Py_None || read_tensor(shard, "direction", direction)) &&
+           read_state(state, pinned ? &device : NULL, &param->state, &param->num_state);
+}
+
+bool read_params(PyObject *descs, evs_device device, param_list *list) {
+    list->count = PyList_Size(descs);
+    list->params = allocate(list->count, sizeof *list->params);
+    list->directions = allocate(list->count, sizeof *list->directions);
+    bool fine = list->params && list->directions;
+    for (Py_ssize_t i = 0; fine && i < list->count; i++)
+        fine = read_param(PyList_GetItem(descs, i), device, &list->params[i], &list->directions[i]);
+    return fine;
+}
+
+void release_params(param_list *list) {
+    for (Py_ssize_t i = 0; list->params && i < list->count; i++)
+        PyMem_Free((void *)list->params[i].state);
+    PyMem_Free(list->directions);
+    PyMem_Free(list->params);
+}
+
+evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObject *hypers,
+                                PyObject *descs, PyObject *totals, size_t workspace_limit) {
+    evs_optimizer_options options = EVS_OPTIMIZER_OPTIONS_INIT;
+    options.workspace_limit = workspace_limit;
+    options.workspace_lent = true;
+    options.num_groups = PyList_Size(hypers);
+    evs_group *groups = allocate(options.num_groups, sizeof *groups);
+    param_list list = {0};
+    bool fine = groups && read_state(totals, NULL, &options.state, &options.num_state) &&
+                read_params(descs, device, &list);
+    for (Py_ssize_t i = 0; fine && i < options.num_groups; i++)
+        fine = read_bare_group(PyList_GetItem(hypers, i), device, &groups[i]);
+    options.groups = groups;
+    options.params = list.params;
+    options.num_params = list.count;
+    evs_optimizer *optimizer = NULL;
+    if (fine)
+        succeeded(evs_optimizer_create(context, &options, &optimizer));
+    release_params(&list);
+    PyMem_Free((void *)options.state);
+    PyMem_Free(groups);
+    return optimizer;
+}
