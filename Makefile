@@ -27,7 +27,7 @@ compile = cmake --build '$(BUILD)' --parallel $(JOBS) >&2
 # user's cache folder. The package itself is not installed there: tests take it from python/.
 VENV = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/evenstep/venv
 PYTHON_PACKAGES = numpy safetensors scipy-openblas32 tqdm matplotlib torch transformers accelerate \
-                  peft lightning omegaconf pytest expecttest ruff mypy types-tqdm
+                  peft lightning omegaconf bitsandbytes pytest expecttest ruff mypy types-tqdm
 WITH_PYTHON = -DEVS_TESTS=ON -DEVS_PYTHON=ON -DPython_EXECUTABLE='$(VENV)/bin/python'
 
 .PHONY: build test test-c test-python python-env demo bench lint format clean

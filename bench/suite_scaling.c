@@ -1,10 +1,11 @@
 /* Ten times the tensors, or tensors ten times as large, against ten times the time of the usual
- * list. Even that list outgrows a processor's caches, so that both meet the same memory. */
+ * list. Even that list outgrows a processor's caches, so that both meet the same memory. And a step
+ * in buckets, against the whole one. */
 #include "clock.h"
 #include "report.h"
 #include "require.h"
 
-enum { TENSORS = 1000, ELEMENTS = 8192, CALLS = 5 };
+enum { TENSORS = 1000, ELEMENTS = 8192, CALLS = 5, BUCKETS = 50, BUCKET_SIZE = 10 };
 
 typedef enum phase { CREATE, STEP } phase;
 
@@ -20,18 +21,44 @@ static evs_tensor row_of(evs_tensor all, int64_t row) {
                            &all.shape[1]);
 }
 
-static void step(void *argument) {
-    const list *l = argument;
+static evs_step_options bind_grads(const list *l) {
     for (int64_t i = 0; i < l->options.num_params; i++) {
         evs_tensor grad = row_of(l->grads, i);
         require(evs_optimizer_set_grad(l->optimizer, i, &grad));
     }
     evs_step_options options = EVS_STEP_OPTIONS_INIT;
     options.max_grad_norm = 1;
+    return options;
+}
+
+static void step(void *argument) {
+    const list *l = argument;
+    const evs_step_options options = bind_grads(l);
     require(evs_optimizer_step(l->optimizer, &options));
 }
 
-/* With the first step, which makes the plan. */
+static void each_bucket(const list *l,
+                        evs_status (*call)(evs_optimizer *, const int64_t *, int64_t)) {
+    int64_t bucket[BUCKET_SIZE];
+    for (int64_t first = 0; first < l->options.num_params; first += BUCKET_SIZE) {
+        for (int i = 0; i < BUCKET_SIZE; i++)
+            bucket[i] = first + i;
+        require(call(l->optimizer, bucket, BUCKET_SIZE));
+    }
+}
+
+static void step_in_buckets(void *argument) {
+    const list *l = argument;
+    const evs_step_options options = bind_grads(l);
+    require(evs_step_begin(l->optimizer, &options));
+    each_bucket(l, evs_step_measure);
+    require(evs_step_fold(l->optimizer));
+    require(evs_step_decide(l->optimizer));
+    each_bucket(l, evs_step_apply);
+    require(evs_step_end(l->optimizer));
+}
+
+/* With the first step, which builds the tables. */
 static void create(void *argument) {
     list *l = argument;
     require(evs_optimizer_create(l->context, &l->options, &l->optimizer));
@@ -45,7 +72,8 @@ static evs_tensor random_rows(evs_context *context, int64_t rows, int64_t elemen
     return all;
 }
 
-static double seconds_for(bench *run, phase timed, int64_t tensors, int64_t elements) {
+static list new_list(bench *run, int64_t tensors, int64_t elements) {
+    static const evs_group ADAMW = EVS_GROUP_INIT(EVS_ADAMW);
     list l = {run->context, EVS_OPTIMIZER_OPTIONS_INIT,
               random_rows(run->context, tensors, elements),
               random_rows(run->context, tensors, elements), NULL};
@@ -56,12 +84,23 @@ static double seconds_for(bench *run, phase timed, int64_t tensors, int64_t elem
         params[i] = (evs_param)EVS_PARAM_INIT;
         params[i].weight = row_of(l.weights, i);
     }
-    l.options.groups = &(evs_group)EVS_GROUP_INIT(EVS_ADAMW);
+    l.options.groups = &ADAMW;
     l.options.num_groups = 1;
     l.options.params = params;
     l.options.num_params = tensors;
-
     create(&l);
+    return l;
+}
+
+static void free_list(const list *l) {
+    evs_optimizer_destroy(l->optimizer);
+    evs_free(l->context, l->weights.data);
+    evs_free(l->context, l->grads.data);
+    free((void *)l->options.params);
+}
+
+static double seconds_for(bench *run, phase timed, int64_t tensors, int64_t elements) {
+    list l = new_list(run, tensors, elements);
     double seconds[CALLS];
     for (int i = 0; i < CALLS; i++) {
         if (timed == CREATE)
@@ -69,11 +108,21 @@ static double seconds_for(bench *run, phase timed, int64_t tensors, int64_t elem
         require(evs_synchronize(run->context));
         seconds[i] = time_calls(run, (job){timed == CREATE ? create : step, &l}, 1);
     }
-    evs_optimizer_destroy(l.optimizer);
-    evs_free(run->context, l.weights.data);
-    evs_free(run->context, l.grads.data);
-    free(params);
+    free_list(&l);
     return median(seconds, CALLS);
+}
+
+static void time_buckets(bench *run, const char *name, int64_t elements) {
+    result row = {.workload = "scaling", .row = name, .baseline = "the whole step"};
+    if (!bench_wants(run, row.workload, row.row))
+        return;
+    list l = new_list(run, (int64_t)BUCKETS * BUCKET_SIZE, elements);
+    timing timed[2];
+    time_rivals(run, (job[]){{step_in_buckets, &l}, {step, &l}}, timed);
+    row.timed = timed[0];
+    row.baseline_seconds = timed[1].single;
+    report_row(run, &row);
+    free_list(&l);
 }
 
 void suite_scaling(bench *run) {
@@ -95,4 +144,8 @@ void suite_scaling(bench *run) {
         row.timed.single_calls = CALLS;
         report_row(run, &row);
     }
+    time_buckets(run, "50-buckets/1K", 1 << 10);
+    time_buckets(run, "50-buckets/4K", 1 << 12);
+    time_buckets(run, "50-buckets/16K", 1 << 14);
+    time_buckets(run, "50-buckets/256K", 1 << 18);
 }

@@ -38,7 +38,7 @@ grep -qF 'the quick ?[31mbrown fox? jumps' "$output" || fail "the sample is wron
 if tr -d '\t' <"$output" | grep -q '[[:cntrl:]]'; then fail "it printed a control byte"; fi
 
 # Every rule brings the loss from 5.5 to below 2, each in its own way. RAdam starts slowly.
-for rule in adamw adam transformers radam sgd lion muon; do
+for rule in adamw adam transformers radam sgd lion muon ademamix; do
     "$demo" --rule $rule --steps 30 "$folder/a text" >"$output" 2>&1 || fail "$rule stopped"
     grep -q '^held-out loss: [01]\.' "$output" || fail "$rule did not learn"
     sed -n 's/^step .* loss \(.*\) gradient norm \([^ ]*\) .*/\1\2/p' "$output" | cksum >>"$folder/runs"

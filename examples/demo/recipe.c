@@ -21,12 +21,13 @@ static const struct {
     [EVS_SGD] = {"sgd", 0.6, 0},
     [EVS_LION] = {"lion", 2e-3, 0.5},
     [EVS_MUON] = {"muon", 0.05, 0.1},
+    [EVS_ADEMAMIX] = {"ademamix", 6e-3, 0.1},
 };
 
 evs_rule recipe_rule_named(const char *name) {
-    for (evs_rule rule = EVS_ADAMW; rule <= EVS_MUON; rule++)
+    for (size_t rule = 0; rule < sizeof rules / sizeof *rules; rule++)
         if (strcmp(name, rules[rule].name) == 0)
-            return rule;
+            return (evs_rule)rule;
     errx(EXIT_FAILURE, "--rule takes " RULE_NAMES ", not '%s'", name);
 }
 

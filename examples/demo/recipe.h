@@ -5,7 +5,7 @@
 #include "model.h"
 #include "text.h"
 
-#define RULE_NAMES "adamw|adam|transformers|radam|sgd|lion|muon"
+#define RULE_NAMES "adamw|adam|transformers|radam|sgd|lion|muon|ademamix"
 
 /* Exits unless the name is one of RULE_NAMES. */
 evs_rule recipe_rule_named(const char *name);

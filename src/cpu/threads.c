@@ -3,12 +3,13 @@
 #include <dlfcn.h>
 #include <omp.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "base/float_env.h"
 #include "cpu/cpu.h"
 
-/* Below this, waking the threads costs more than they save. */
-enum { LEAST_THREADED_ELEMENTS = 1 << 16 };
+/* Below this, handing out the tiles costs more than the threads save. */
+enum { LEAST_THREADED_ELEMENTS = 1 << 13, LEAST_SHARE = 1 << 16 };
 
 /* After a fork, GNU OpenMP waits forever for threads that only the parent has. It may have started
  * them for another library, so every child stays on one thread. */
@@ -53,9 +54,16 @@ void evs_cpu_run(const evs_context *context, evs_tile_fn *run, const void *task,
         run_range(run, task, 0, tiles);
         return;
     }
-    /* Shares long enough to stream, and many enough that a slow core holds nobody up. */
-    const int64_t shares = min_i64(tiles, 64 * (int64_t)threads);
-#pragma omp parallel for num_threads(threads) schedule(dynamic)
-    for (int64_t share = 0; share < shares; share++)
-        run_range(run, task, tiles * share / shares, tiles * (share + 1) / shares);
+    /* Shares long enough to stream, and many enough that a slow core holds nobody up. Each thread
+     * has its first without asking, which is all that a small task costs. */
+    const int64_t most = min_i64(64 * (int64_t)threads, threads + elements / LEAST_SHARE);
+    const int64_t shares = min_i64(tiles, most);
+    atomic_int_fast64_t handed_out = 0;
+#pragma omp parallel num_threads(threads)
+    {
+        const int64_t team = omp_get_num_threads();
+        for (int64_t share = omp_get_thread_num();
+             share<shares; share = shares> team ? team + handed_out++ : shares)
+            run_range(run, task, tiles * share / shares, tiles * (share + 1) / shares);
+    }
 }

@@ -102,7 +102,7 @@ TEST(each_of_500_groups_keeps_its_own_rule) {
 }
 
 /* A few elements get gradients of their own, and must do as they do in a small twin. The second
- * step reads the gradient backwards, which takes the strided path. */
+ * step reads the gradient backwards, which takes the strided variant. */
 TEST_ON(GPUS, one_tensor_past_two_to_the_31) {
     const int64_t half = is_quick_run() ? TILE : INT64_C(1) << 31;
     const int64_t count = half + 8;

@@ -18,7 +18,7 @@ static int64_t huge_count(void) {
     return (is_quick_run() ? TILE : INT64_C(1) << 31) + 8;
 }
 
-/* Read backwards, a tensor takes the strided path. */
+/* Read backwards, a tensor takes the strided variant. */
 static evs_tensor in_direction(evs_tensor vector, int64_t stride) {
     int64_t count = count_elements(vector);
     return strided_view(vector, stride < 0 ? count - 1 : 0, DIMS(count), DIMS(stride));

@@ -8,7 +8,7 @@ from training import assert_identical, gradient, params_of, snapshot, train
 
 from evenstep.torch import Lion
 
-SIGNED = ("exp_avg", "momentum_buffer")
+SIGNED = ("exp_avg", "momentum_buffer", "exp_avg_slow")
 MOMENTS = (*SIGNED, "exp_avg_sq", "max_exp_avg_sq")
 GROUP = 32
 
@@ -83,9 +83,9 @@ def moment_format(param, form):
 
 def nearest_moment(values, key, param, form):
     moments, order = moment_format(param, form)
-    if moments == "int8":
+    if moments == "int8" and key != "exp_avg_slow":
         return nearest_levels(values, order, signed=key in SIGNED)
-    return values.bfloat16().float() if moments == "bf16" else values
+    return values if moments == "f32" else values.bfloat16().float()
 
 
 def nearest_weight(full, param, form):

@@ -18,7 +18,7 @@ from oracles import ORACLES, Plain, every_rule
 from torch.distributed.checkpoint import CheckpointException
 from torch.utils._pytree import tree_map_only
 from training import assert_identical, params_of, settings_for
-from user_actions import EDITS, FLAGS, MOMENTS, OPTIONS, ROUTES, step
+from user_actions import EDITS, FLAGS, MOMENTS, OPTIONS, ROUTES, option_for, step
 
 from evenstep.torch import AdamW, Muon, Optimizer
 
@@ -48,7 +48,7 @@ class Run:
         if rule is AdamW:  # any load sets it again
             self.options.remove("decoupled_weight_decay")
         for group in self.optimizer.param_groups:
-            group.update({key: copy.deepcopy(pick(OPTIONS[key])) for key in self.options})
+            group.update({key: option_for(rule, key, pick(OPTIONS[key])) for key in self.options})
         # torch casts the state to the parameter's type.
         self.survives_torch = form in FULL or (
             form.dtype == torch.bfloat16

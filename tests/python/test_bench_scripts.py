@@ -92,6 +92,12 @@ def test_the_host_time_of_dtensors_is_tabulated():
     assert all(float(time) > 0 for row in rows[:2] for time in row[1:])
 
 
+def test_the_cost_of_changes_is_tabulated():
+    rows = table_of(run_script("changes.py", "--steps", "1", "--sides", "8"))
+    assert len(rows) == 4
+    assert all(float(row[1]) > 0 and float(row[3]) > 0 for row in rows)
+
+
 def test_offload_says_that_it_needs_a_gpu():
     finished = run_script("offload.py", CUDA_VISIBLE_DEVICES="")
     assert finished.returncode == 2

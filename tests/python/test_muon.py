@@ -1,10 +1,7 @@
 """Muon's step: against torch's and against f64, on every kind of matrix."""
 
 import copy
-import gc
-import mmap
-import sys
-from pathlib import Path
+import weakref
 
 import pytest
 import torch
@@ -227,23 +224,40 @@ def test_any_workspace_limit(device, limit):
     assert_moves_alike(ours, on_matrices(PlainMuon, device, shapes), our_error)
 
 
-def resident_bytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+def test_the_workspace_is_torchs_for_one_step_and_within_the_limit_of_a_copy_too(monkeypatch):
+    taken = []
 
+    def empty(*args, original=torch.empty, **kwargs):
+        tensor = original(*args, **kwargs)
+        taken.append((tensor.nbytes, weakref.ref(tensor)))
+        return tensor
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_the_limit_bounds_the_memory_of_a_copy_too():
-    def growth(**options):
+    def workspace(**options):
         optimizer = copy.deepcopy(Muon([torch.ones(96, 64, 1024)], momentum=0, **options))
-        [param] = params_of(optimizer)
-        param.grad = torch.ones_like(param)
-        gc.collect()
-        before = resident_bytes()
+        train(optimizer, steps=[0])
+        taken.clear()
         optimizer.step()
-        return resident_bytes() - before
+        [(size, tensor)] = taken
+        assert tensor() is None
+        return size
 
-    assert growth() > 40e6
-    assert growth(workspace_limit=4e6) < 5e6
+    monkeypatch.setattr(torch, "empty", empty)
+    assert workspace() > 10e6
+    assert workspace(workspace_limit=4e6) <= 4e6
+
+
+@pytest.mark.cuda
+def test_optimizers_hold_no_workspace_between_their_steps():
+    optimizers = [Muon(new_params("cuda", shapes=[(1024, 1024)] * 8), momentum=0) for _ in range(9)]
+    for optimizer in optimizers:
+        set_grads(optimizer)
+    optimizers.pop().step()
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    for optimizer in optimizers:
+        optimizer.step()
+    assert torch.cuda.memory_allocated() - before < 1e6
+    assert 50e6 < torch.cuda.max_memory_allocated() - before < 100e6
 
 
 def test_the_same_bits_from_run_to_run(device):

@@ -28,7 +28,7 @@ from training import (
     train,
 )
 
-from evenstep.torch import AdamW, Muon
+from evenstep.torch import AdamW, AdEMAMix, Muon
 
 OUR_ARGUMENTS = {
     "max_grad_norm": None,
@@ -52,10 +52,13 @@ def positional_names(kind):
 
 @every_rule
 def test_signature_extends_the_original(rule):
-    expected = {name: each.default for name, each in arguments_of(ORIGINALS[rule]).items()}
+    original = (
+        pytest.importorskip("bitsandbytes").optim.AdEMAMix if rule is AdEMAMix else ORIGINALS[rule]
+    )
+    expected = {name: each.default for name, each in arguments_of(original).items()}
     expected |= OUR_ARGUMENTS
     assert {name: arguments_of(rule)[name].default for name in expected} == expected
-    assert positional_names(rule) == positional_names(ORIGINALS[rule])
+    assert positional_names(rule) == positional_names(original)
 
 
 @every_rule

@@ -1,4 +1,4 @@
-"""Whatever is changed between two steps takes effect, though the optimizer keeps a plan."""
+"""Whatever is changed between two steps takes effect, though the optimizer keeps addresses."""
 
 import gc
 import sys

@@ -61,7 +61,7 @@ def trained(device="cpu"):
 
 def assert_step_is_refused(optimizer, cause):
     before = snapshot(optimizer)
-    # Twice, so that the first refusal can't leave a plan behind that passes for checked.
+    # Twice, so that the first refusal can't leave tables behind that pass for checked.
     for _ in range(2):
         with refusal(cause):
             optimizer.step()

@@ -37,7 +37,8 @@ def class_lines(name, cls):
     """What a framework's base class defines is the framework's to keep."""
     yield name
     for base in cls.__mro__[1:]:
-        if base not in (object, Exception, BaseException):
+        is_private = base.__module__ == "evenstep.torch._private"
+        if base not in (object, Exception, BaseException) and not is_private:
             yield f"{name} is: {base.__name__} of {package_of(base)}"
     if dataclasses.is_dataclass(cls):  # results, which users read but don't make
         yield from (f"{name}.{field.name}" for field in dataclasses.fields(cls))

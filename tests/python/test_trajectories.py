@@ -21,7 +21,7 @@ from training import (
     train,
 )
 
-from evenstep.torch import SGD, Adam, AdamW, Lion, Muon, RAdam, TransformersAdamW
+from evenstep.torch import SGD, Adam, AdamW, AdEMAMix, Lion, Muon, RAdam, TransformersAdamW
 
 PAST_RADAMS_SWITCH = range(8)
 
@@ -66,7 +66,8 @@ def test_decay_comes_first_or_last(rule, expected):
 def test_groups_have_their_own_settings(device, rule):
     def build(kind):
         first, second, *rest = new_params(device, shapes=shapes_for(rule))
-        averaging = {"momentum": 0.5} if rule in (SGD, Muon) else {"betas": (0.5, 0.9)}
+        betas = (0.5, 0.9, 0.95) if rule is AdEMAMix else (0.5, 0.9)
+        averaging = {"momentum": 0.5} if rule in (SGD, Muon) else {"betas": betas}
         groups = [
             {"params": [first], "lr": 0.2, **averaging},
             {"params": []},

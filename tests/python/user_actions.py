@@ -19,7 +19,7 @@ from torch.distributed.checkpoint.state_dict import (
 )
 from torch.optim import lr_scheduler
 
-from evenstep.torch import SGD
+from evenstep.torch import SGD, AdEMAMix
 
 SEEDS = range(1000)
 FLAGS = [False, True]
@@ -31,6 +31,7 @@ OPTIONS = {
     "momentum": [0, 0.5, 0.9],
     "dampening": [0, 0.25],
     "ns_steps": [1, 5],
+    "alpha": [0, 2.0, 8],
     "adjust_lr_fn": [None, "match_rms_adamw"],
     "decoupled_weight_decay": FLAGS,
 } | dict.fromkeys(["maximize", "amsgrad", "nesterov", "correct_bias", "flatten"], FLAGS)
@@ -41,7 +42,12 @@ SCHEDULERS = {
     "CosineAnnealingLR": {"T_max": 3},
     "OneCycleLR": {"max_lr": 0.05, "total_steps": 60, "pct_start": 0.1},
 }
-MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer")
+MOMENTS = ("exp_avg", "exp_avg_sq", "max_exp_avg_sq", "momentum_buffer", "exp_avg_slow")
+
+
+def option_for(rule, key, value):
+    third_beta = key == "betas" and rule is AdEMAMix
+    return type(value)([*value, 0.95]) if third_beta else copy.deepcopy(value)
 
 
 def _require(pick, condition):
@@ -61,7 +67,7 @@ def step_a_shallow_copy(run, pick):
 def edit_group(run, pick):
     key = pick(run.options)
     value = pick(OPTIONS[key] * 10 + ([NONSENSE[key]] if key in NONSENSE else []))
-    run.group(pick(run.names))[key] = copy.deepcopy(value)
+    run.group(pick(run.names))[key] = option_for(run.rule, key, value)
     if key in NONSENSE and value == NONSENSE[key]:
         run.spoiled.add("beta2" if key == "betas" else key)
 

@@ -132,7 +132,12 @@ def _read_groups(
     groups = [_merge_group(then, now, list(optimizer.defaults)) for then, now in pairs]
     if headers and headers[-1].version == 1:
         migration.from_version_1(groups)
-    hypers = [hyper_of(group) for group in groups]
+    try:
+        hypers = [hyper_of(group) for group in groups]
+    except ValueError:  # another rule's options may make no sense to this one
+        for each in headers:
+            header.check_rules(each, [hyper_of(group) for group in optimizer.param_groups])
+        raise
     for each in headers:
         header.check_rules(each, hypers)
     for group, hyper in zip(groups, hypers, strict=True):
