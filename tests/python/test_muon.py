@@ -233,7 +233,7 @@ def test_the_workspace_is_torchs_for_one_step_and_within_the_limit_of_a_copy_too
         return tensor
 
     def workspace(**options):
-        optimizer = copy.deepcopy(Muon([torch.ones(96, 64, 1024)], momentum=0, **options))
+        optimizer = copy.deepcopy(Muon(new_params(shapes=[(96, 64, 1024)]), momentum=0, **options))
         train(optimizer, steps=[0])
         taken.clear()
         optimizer.step()
