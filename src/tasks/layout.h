@@ -95,12 +95,11 @@ typedef struct evs_ranges {
 
 /* The launch's n-th, for n below the total. */
 EVS_INLINE int64_t nth_in(const evs_ranges *all, int64_t n) {
-    if (n < all->ranges[0].end)
-        return n + all->ranges[0].shift;
-    int i = 1;
-    while (n >= all->ranges[i].end)
-        i++;
-    return n + all->ranges[i].shift;
+    int32_t shift = all->ranges[0].shift;
+    if (__builtin_expect((int32_t)n >= all->ranges[0].end, 0))
+        for (int i = 0; (int32_t)n >= all->ranges[i].end; i++)
+            shift = all->ranges[i + 1].shift;
+    return (int32_t)n + shift;
 }
 
 typedef struct evs_tile {

@@ -251,7 +251,7 @@ def test_optimizers_hold_no_workspace_between_their_steps():
     optimizers = [Muon(new_params("cuda", shapes=[(1024, 1024)] * 8), momentum=0) for _ in range(9)]
     for optimizer in optimizers:
         set_grads(optimizer)
-    optimizers.pop().step()
+    optimizers[0].step()  # cuBLAS takes its own memory once
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     for optimizer in optimizers:

@@ -12,11 +12,20 @@ constexpr int blocks_in_flight(evs_variant variant) {
                                                                 : 6;
 }
 
+/* All that a block reads but the data. */
+struct block_tables {
+    evs_param_desc desc;
+    evs_param_step step;
+    evs_tile tile;
+};
+
+static __shared__ block_tables block;
+
 /* Tails, misalignment, strides and skipped steps. As a call, it leaves the registers of the common
  * case alone. */
 template <evs_variant VARIANT, evs_rule FAMILY>
-EVS_CALLED void update_edge(const evs_update_task *task, int64_t item, int64_t index) {
-    const evs_param_view view = view_of(&task->params, item, VARIANT, FAMILY);
+EVS_CALLED void update_edge(const evs_layout *layouts, int64_t index) {
+    const evs_param_view view = make_view(&block.desc, &block.step, layouts, VARIANT, FAMILY);
     if (view.step->update)
         update_span(view, edge_place(index, view.desc->count));
     else if (passes_through(view))
@@ -43,16 +52,9 @@ EVS_INLINE void wait_for_prepare(const evs_update_task *task) {
         wait_for_previous();
 }
 
-/* All that a block reads but the data. */
-struct block_tables {
-    evs_param_desc desc;
-    evs_param_step step;
-    evs_tile tile;
-};
-
 /* While memory is busy, each read of the tables takes half a microsecond, and they would follow one
  * another. So a few threads fetch them all at once. */
-EVS_INLINE void fetch_tables(const evs_update_task *task, block_tables *block) {
+EVS_INLINE void fetch_tables(const evs_update_task *task) {
     enum {
         DESC = sizeof(evs_param_desc) / sizeof(int4),
         STEP = sizeof(evs_param_step) / sizeof(int4)
@@ -64,9 +66,9 @@ EVS_INLINE void fetch_tables(const evs_update_task *task, block_tables *block) {
                 ? reinterpret_cast<const int4 *>(&task->params.descs[tile.item])
                 : reinterpret_cast<const int4 *>(&task->params.steps[tile.item]) - DESC;
         wait_for_prepare(task);
-        reinterpret_cast<int4 *>(block)[threadIdx.x] = from[threadIdx.x];
+        reinterpret_cast<int4 *>(&block)[threadIdx.x] = from[threadIdx.x];
         if (threadIdx.x == 0)
-            block->tile = tile;
+            block.tile = tile;
     }
     wait_for_prepare(task);
     __syncthreads();
@@ -76,8 +78,7 @@ template <evs_variant VARIANT, evs_rule FAMILY>
 static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, blocks_in_flight(VARIANT))
     update_kernel(EVS_ARGUMENT evs_update_task task) {
     constexpr int ROUND = LANES * EVS_BLOCK_THREADS;
-    __shared__ block_tables block;
-    fetch_tables(&task, &block);
+    fetch_tables(&task);
     let_next_start();
     const evs_param_view view =
         make_view(&block.desc, &block.step, task.params.layouts, VARIANT, FAMILY);
@@ -90,11 +91,11 @@ static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, blocks_in_flight(VAR
             update_plain<VARIANT, FAMILY>(view, index);
 #pragma unroll 1
         for (; index < end; index += ROUND)
-            update_edge<VARIANT, FAMILY>(&task, block.tile.item, index);
+            update_edge<VARIANT, FAMILY>(task.params.layouts, index);
     } else if (plain & (index + LANES <= view.desc->count)) {
         update_plain<VARIANT, FAMILY>(view, index);
     } else if (index < view.desc->count) {
-        update_edge<VARIANT, FAMILY>(&task, block.tile.item, index);
+        update_edge<VARIANT, FAMILY>(task.params.layouts, index);
     }
 }
 

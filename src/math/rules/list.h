@@ -66,14 +66,20 @@ EVS_INLINE void rule_prepare(const evs_hyper *hyper, int64_t t, double *c) {
 #undef EVS_CASE
 }
 
-/* With the family a constant, the other families' formulas go. */
+/* With the family a constant, the other families' formulas go. Its own rule is taken without a
+ * test, behind which the compiler would put the loads. */
 EVS_INLINE vreal rule_update(evs_rule of_family, evs_rule formula, const real *c, vreal p, vreal g,
                              evs_moments *moments) {
-#define EVS_CASE(value, name, family)                                                              \
-    if (of_family == (family) && formula == (value))                                               \
+#define EVS_RELATIVE(value, name, family)                                                          \
+    if (of_family == (family) && (value) != (family) && formula == (value))                        \
         return name##_update(c, p, g, moments);
-    EVS_FORMULAS(EVS_CASE)
-#undef EVS_CASE
+#define EVS_OWN(value, name, family)                                                               \
+    if (of_family == (value))                                                                      \
+        return name##_update(c, p, g, moments);
+    EVS_FORMULAS(EVS_RELATIVE)
+    EVS_FORMULAS(EVS_OWN)
+#undef EVS_RELATIVE
+#undef EVS_OWN
     return p;
 }
 
