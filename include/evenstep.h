@@ -111,6 +111,21 @@ EVS_API evs_status evs_synchronize(evs_context *context);
 EVS_API evs_status evs_alloc(evs_context *context, size_t bytes, void **memory);
 EVS_API void evs_free(evs_context *context, void *memory);
 
+/* Zeroed host memory that the context's device can reach too ("pinned"), in one piece of huge
+ * pages. More than the host has available is refused before any is taken. A child of fork doesn't
+ * get it. Freeing takes the same size, and first waits for all work on the device. */
+EVS_API evs_status evs_alloc_pinned(evs_context *context, size_t bytes, void **memory);
+EVS_API void evs_free_pinned(evs_context *context, void *memory, size_t bytes);
+
+/* What Linux and this process's control group have left, or SIZE_MAX if they don't say. */
+EVS_API size_t evs_host_bytes_available(void);
+
+/* Memory of the device, at a multiple of 16, that the library's queued work may overwrite. */
+typedef struct evs_workspace {
+    void *data;
+    size_t bytes;
+} evs_workspace;
+
 /* Copies, ordered on the stream. Those to and from the host wait until they are done. */
 EVS_API evs_status evs_upload(evs_context *context, void *to, const void *from_host, size_t bytes);
 EVS_API evs_status evs_download(evs_context *context, void *to_host, const void *from,
@@ -308,12 +323,14 @@ typedef struct evs_param {
      * caller replaces that by its part of the result, and evs_optimizer_apply_directions updates
      * the weight. */
     const evs_tensor *direction;
+    /* The state lies in pinned host memory: see "Less on the device". Not with outputs. */
+    bool offload;
 } evs_param;
 
 #define EVS_PARAM_INIT                                                                             \
     {                                                                                              \
         sizeof(evs_param), NULL, {NULL, EVS_F32, 0, {EVS_CPU, 0}, {0}, {0}}, 0, EVS_WEIGHTS_AUTO,  \
-            EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0, 0, NULL                         \
+            EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0, 0, NULL, false                  \
     }
 
 /* A loss scale that adapts on the device. Multiply the loss by the state "loss_scale". */
@@ -348,10 +365,20 @@ typedef struct evs_optimizer_options {
     int64_t num_state;
     size_t workspace_limit; /* bytes for Muon, which takes more if one matrix needs it */
     bool workspace_lent;    /* each step brings that memory, and the optimizer holds none */
+    /* What offloaded tensors pass through; the optimizer's for its whole life. With no data, up to
+     * that many bytes are allocated if a large parameter is offloaded. With no bytes, kernels reach
+     * across the bus, which is slower and keeps the GPU from other work meanwhile. */
+    evs_workspace staging;
+    /* Copies of the state neither wait for the stream's earlier work nor hold up its later work.
+     * Touch offloaded state only after evs_optimizer_synchronize, and be done before a step. */
+    bool unordered_copies;
 } evs_optimizer_options;
 
 #define EVS_OPTIMIZER_OPTIONS_INIT                                                                 \
-    { sizeof(evs_optimizer_options), NULL, 0, NULL, 0, NULL, NULL, 0, 1000000000, false }
+    {                                                                                              \
+        sizeof(evs_optimizer_options), NULL, 0, NULL, 0, NULL, NULL, 0, 1000000000, false,         \
+            {NULL, 1 << 28}, false                                                                 \
+    }
 
 typedef struct evs_optimizer evs_optimizer;
 
@@ -487,12 +514,6 @@ EVS_API evs_status evs_convert(evs_context *context, const evs_storage *to,
 
 /* ---- The optimizer: one step -------------------------------------------------------------- */
 
-/* Memory of the device, at a multiple of 16, that a call's queued work may overwrite. */
-typedef struct evs_workspace {
-    void *data;
-    size_t bytes;
-} evs_workspace;
-
 /* What each step must bring if the workspace is lent; 0 without Muon. New parameters change it. */
 EVS_API evs_status evs_optimizer_workspace_bytes(const evs_optimizer *optimizer, size_t *bytes);
 
@@ -511,15 +532,17 @@ typedef struct evs_step_options {
      * say on another device. Not for evs_optimizer_step, nor with a dynamic loss scale. */
     bool sum_squares_given;
     evs_workspace workspace; /* if the optimizer was created with workspace_lent */
+    /* For an open step that needs no norm: a parameter whose own gradient isn't finite, or could
+     * overflow its state, is left as it is. The end adds the number of those to "skipped_steps",
+     * and writes "grad_norm". */
+    bool skip_single_tensors;
 } evs_step_options;
 
-#define EVS_STEP_OPTIONS_INIT                                                                      \
-    {                                                                                              \
-        sizeof(evs_step_options), __builtin_inf(), EVS_HOST_SCALAR(1.0), EVS_HOST_SCALAR(0.0),     \
-            false, false, 0, false, {                                                              \
-            NULL, 0                                                                                \
-        }                                                                                          \
-    }
+/* clang-format off */
+#define EVS_STEP_OPTIONS_INIT {                                                                    \
+    sizeof(evs_step_options), __builtin_inf(), EVS_HOST_SCALAR(1.0), EVS_HOST_SCALAR(0.0),         \
+    false, false, 0, false, {NULL, 0}, false}
+/* clang-format on */
 
 /* One step; NULL options mean the defaults. With a clip, a scale or skip_nonfinite it is measure
  * and then apply, otherwise apply alone. found_inf skips it, as does a norm that isn't finite or
@@ -564,7 +587,7 @@ EVS_API evs_status evs_optimizer_apply_directions(evs_optimizer *optimizer);
  * Refused, with the step left open, are: a call out of order; a gradient that is bound but not
  * measured, at the fold or when it is applied; a parameter that is applied twice; and the end while
  * a gradient is bound that was not applied. Until the end, so are another step and any change of
- * the groups or parameters. */
+ * the groups. Parameters can be replaced once the step has been decided without measuring. */
 EVS_API evs_status evs_step_begin(evs_optimizer *optimizer, const evs_step_options *options);
 EVS_API evs_status evs_step_measure(evs_optimizer *optimizer, const int64_t *bucket, int64_t count);
 EVS_API evs_status evs_step_fold(evs_optimizer *optimizer);
@@ -574,6 +597,40 @@ EVS_API evs_status evs_step_end(evs_optimizer *optimizer);
 
 /* Gives up an open step, if there is one. What it has decided and applied stays. */
 EVS_API evs_status evs_step_cancel(evs_optimizer *optimizer);
+
+/* ---- The optimizer: less on the device ---------------------------------------------------- */
+
+/* A parameter with `offload` keeps its state in pinned host memory, and no bit of a step changes.
+ * Its state's tensors name the context's device, which can reach them; those that are lent may name
+ * the CPU instead. Large ones pass through the staging memory in chunks. Copies run on two streams
+ * of the library's, ahead of the kernels, in the order in which the parameters came last time. A
+ * graph can't capture that. All arithmetic stays on the context's stream, so work that is queued
+ * there after a call sees every new weight.
+ *
+ * Gradients can wait on the host too. For a step that keeps its clip:
+ *
+ *   evs_optimizer_collect_grad   for each gradient of each backward pass, which can then be freed
+ *   evs_optimizer_step           or an open step
+ *   evs_optimizer_set_grad       with NULL for each parameter, so that the next sums start afresh
+ *
+ * Or, to accumulate on the host and step during the last backward pass, call for each gradient of
+ * that pass evs_optimizer_recall_grad and then evs_step_apply. Neither collecting nor recalling is
+ * possible in an open step that measures. */
+
+/* Makes `host` the parameter's gradient: pinned memory, dense in the order of the state. It gets
+ * `grad`, or if it is the parameter's gradient already, the sum of both, rounded to its type. That
+ * is measured on the way, and isn't read again for the norm. With a NULL grad, `host` is taken as
+ * it stands. Touch it only after evs_optimizer_synchronize, and then pass it again. */
+EVS_API evs_status evs_optimizer_collect_grad(evs_optimizer *optimizer, int64_t param,
+                                              const evs_tensor *grad, const evs_tensor *host);
+
+/* Writes the collected gradient plus `grad` to `sum`, which becomes the parameter's gradient. Both
+ * lie on the device, and `sum` is `grad` itself or lies apart. */
+EVS_API evs_status evs_optimizer_recall_grad(evs_optimizer *optimizer, int64_t param,
+                                             const evs_tensor *grad, const evs_tensor *sum);
+
+/* Waits for the context's stream and for the optimizer's copies. */
+EVS_API evs_status evs_optimizer_synchronize(evs_optimizer *optimizer);
 
 /* ---- Primitives --------------------------------------------------------------------------- */
 

@@ -14,14 +14,16 @@ add_compile_options(
 set(optimizer_sources
   buckets.c create.c describe.c grad.c open_step.c options.c param.c phases.c regions.c replace.c
   schema.c slots.c state.c step.c step_tables.c
-  muon/batches.c muon/newton_schulz.c muon/orthogonalize.c muon/sets.c muon/shapes.c muon/step.c)
+  muon/batches.c muon/newton_schulz.c muon/orthogonalize.c muon/sets.c muon/shapes.c muon/step.c
+  offload/chunks.c offload/collect.c offload/passes.c offload/ring.c offload/staging.c)
 list(TRANSFORM optimizer_sources PREPEND core/optimizer/)
 add_library(evs_objects OBJECT
   base/error.c
   core/compare.c core/context.c core/convert.c core/fill.c core/matmul.c core/memory.c core/norm.c
-  core/order.c core/overlap.c core/random.c core/report.c core/scratch.c core/tables.c core/tensor.c
+  core/order.c core/overlap.c core/pinned.c core/random.c core/report.c core/scratch.c core/tables.c
+  core/tensor.c
   ${optimizer_sources}
-  cpu/backend.c cpu/blas.c cpu/isa.c cpu/matmul.c cpu/processor.c cpu/threads.c)
+  cpu/backend.c cpu/blas.c cpu/bus.c cpu/isa.c cpu/matmul.c cpu/processor.c cpu/threads.c)
 target_link_libraries(evs_objects PRIVATE OpenMP::OpenMP_C)
 set(objects $<TARGET_OBJECTS:evs_objects>)
 set(system_libraries OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
@@ -52,7 +54,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 
 set(gpu_sources
-  gpu/backend.cu gpu/blas.cu gpu/kernels_f32.cu gpu/kernels_f64.cu gpu/kernels_narrow.cu)
+  gpu/backend.cu gpu/blas.cu gpu/bus.cu gpu/kernels_f32.cu gpu/kernels_f64.cu gpu/kernels_narrow.cu)
 if(EVS_HIP)
   compile_with_hipcc(hip_objects ${gpu_sources})
   add_custom_target(evs_hip DEPENDS ${hip_objects}) # or each library would compile them, at once

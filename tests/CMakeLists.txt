@@ -29,6 +29,7 @@ set(suites
     optimizer/muon_storage.c
     optimizer/muon_values.c
     optimizer/muon_workspace.c
+    optimizer/offload.c
     optimizer/outputs.c
     optimizer/replacing.c
     optimizer/rounding.c
@@ -66,6 +67,7 @@ add_executable(evenstep_tests
     faults/trial.c
     optimizer/model.c
     optimizer/muon_reference.c
+    optimizer/offloading.c
     optimizer/reference.c
     optimizer/storage.c
     optimizer/variants.c
@@ -122,16 +124,18 @@ target_link_libraries(evenstep_plugin PRIVATE evenstep_static)
 add_test(NAME unload COMMAND evenstep_unload $<TARGET_FILE:evenstep>)
 add_test(NAME unload_plugin COMMAND evenstep_unload $<TARGET_FILE:evenstep_plugin>)
 
-# These suites watch the library's host memory, which only the static library lets them do.
-set(heap_suites faults/growth.c faults/out_of_memory.c)
+# These suites watch the library's host memory or change its back end, which only the static library
+# lets them do.
+set(heap_suites faults/growth.c faults/late_queues.c faults/out_of_memory.c)
 add_executable(evenstep_heap_tests
-    ${heap_suites} faults/heap.c optimizer/model.c optimizer/variants.c support/check.c
-    support/hash.c support/numbers.c support/runner.c support/scope.c support/target.c
-    support/tensors.c)
+    ${heap_suites} faults/heap.c optimizer/model.c optimizer/offloading.c optimizer/storage.c
+    optimizer/variants.c support/check.c support/hash.c support/numbers.c support/runner.c
+    support/scope.c support/target.c support/tensors.c)
 foreach(property COMPILE_DEFINITIONS INCLUDE_DIRECTORIES BUILD_RPATH)
     get_target_property(value evenstep_tests ${property})
     set_target_properties(evenstep_heap_tests PROPERTIES ${property} "${value}")
 endforeach()
+target_include_directories(evenstep_heap_tests PRIVATE ../src)
 target_link_libraries(evenstep_heap_tests PRIVATE evenstep_static ${CMOCKA_LIBRARY} m)
 target_link_options(evenstep_heap_tests PRIVATE
     LINKER:--wrap=evs_host_alloc,--wrap=calloc,--wrap=free)

@@ -78,6 +78,12 @@ bool evs_add_range(evs_ranges *all, int64_t first, int64_t end) {
     return true;
 }
 
+evs_ranges evs_tiles_within(int64_t first_tile, int64_t tile_size, int64_t begin, int64_t end) {
+    evs_ranges ranges = {0};
+    evs_add_range(&ranges, first_tile + begin / tile_size, first_tile + divide_up(end, tile_size));
+    return ranges;
+}
+
 evs_ranges evs_first_ones(int64_t count) {
     evs_ranges ranges = {0};
     evs_add_range(&ranges, 0, count);

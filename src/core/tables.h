@@ -37,6 +37,9 @@ evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t ite
 bool evs_add_range(evs_ranges *all, int64_t first, int64_t end);
 evs_ranges evs_first_ones(int64_t count);
 
+/* Those of one tensor's elements from `begin`, which starts a tile, to `end`. */
+evs_ranges evs_tiles_within(int64_t first_tile, int64_t tile_size, int64_t begin, int64_t end);
+
 /* Refuses more tiles than one update or matrix stage takes. Its launch would refuse them too, but
  * only after the step's first writes. */
 evs_status evs_check_tiles(const evs_context *context, int64_t tiles, int64_t tile_size);

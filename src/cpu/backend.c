@@ -78,6 +78,12 @@ static evs_status run_elements(evs_context *context, evs_tile_fn *run, const voi
     return EVS_OK;
 }
 
+static evs_status add(evs_context *context, const evs_add_task *task) {
+    const evs_isa *isa = isa_of(context);
+    return run_elements(context, task->f64 ? isa->f64->add : isa->f32->add, task,
+                        task->to.count - task->begin);
+}
+
 static evs_status sum(evs_context *context, const evs_sum_task *task) {
     evs_cpu_run(context, isa_of(context)->f64->sum_pair, task, (task->tiles.total + 1) / 2,
                 task->elements);
@@ -157,6 +163,8 @@ const evs_backend *evs_cpu_backend(void) {
         .send = copy,
         .synchronize = synchronize,
         .capturing = capturing,
+        .bus = &evs_cpu_bus,
+        .add = add,
         .sum = sum,
         .fold = fold,
         .prepare = prepare,

@@ -36,6 +36,9 @@ int32_t evs_cpu_threads(const evs_context *context);
 void evs_cpu_run(const evs_context *context, evs_tile_fn *run, const void *task, int64_t tiles,
                  int64_t elements);
 
+/* bus.c */
+extern const evs_bus evs_cpu_bus;
+
 /* blas.c and matmul.c */
 evs_status evs_cpu_load_blas(evs_context *context);
 evs_status evs_cpu_matmul(evs_context *context, const evs_matmul_task *task);

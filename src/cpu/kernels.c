@@ -1,6 +1,7 @@
 /* The table EVS_KERNELS, for the instruction set and precision that the build names. */
 #include "cpu/kernels.h"
 
+#include "cpu/loops/add.h"
 #include "cpu/loops/matrices.h"
 #include "cpu/loops/random.h"
 #include "cpu/loops/update.h"
@@ -11,6 +12,7 @@
 #include "cpu/loops/fill.h"
 
 const evs_f32_kernels EVS_KERNELS = {.update = update_tile,
+                                     .add = add_tile,
                                      .matrix_stage = matrix_tile,
                                      .random = random_tile,
                                      .fill = fill_tile,
@@ -25,6 +27,7 @@ const evs_f32_kernels EVS_KERNELS = {.update = update_tile,
 #include "cpu/loops/sum.h"
 
 const evs_f64_kernels EVS_KERNELS = {.update = update_tile,
+                                     .add = add_tile,
                                      .matrix_stage = matrix_tile,
                                      .random = random_tile,
                                      .prepare = prepare_all,

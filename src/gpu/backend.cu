@@ -96,6 +96,10 @@ static evs_status matrix_stage(evs_context *context, const evs_matrix_task *task
     return (task->f64 ? evs_gpu_matrix_stage_f64 : evs_gpu_matrix_stage_f32)(context, task);
 }
 
+static evs_status add(evs_context *context, const evs_add_task *task) {
+    return (task->f64 ? evs_gpu_add_f64 : evs_gpu_add_f32)(context, task);
+}
+
 static evs_status generate(evs_context *context, const evs_random_task *task) {
     return (task->out.dtype == EVS_F64 ? evs_gpu_random_f64 : evs_gpu_random_f32)(context, task);
 }
@@ -112,6 +116,8 @@ const evs_backend *evs_gpu_backend(void) {
         .send = evs_gpu_send,
         .synchronize = synchronize,
         .capturing = capturing,
+        .bus = &evs_gpu_bus,
+        .add = add,
         .sum = evs_gpu_sum,
         .fold = evs_gpu_fold,
         .prepare = evs_gpu_prepare,

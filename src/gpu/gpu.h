@@ -90,6 +90,7 @@ inline int64_t blocks_for(int64_t count, int64_t per_block) {
 evs_status evs_gpu_check_kernels(const evs_context *context, bool *chains);
 evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task);
 evs_status evs_gpu_matrix_stage_f32(evs_context *context, const evs_matrix_task *task);
+evs_status evs_gpu_add_f32(evs_context *context, const evs_add_task *task);
 evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task);
 evs_status evs_gpu_fill(evs_context *context, const evs_fill_task *task);
 evs_status evs_gpu_convert(evs_context *context, const evs_convert_task *task);
@@ -102,12 +103,16 @@ evs_status evs_gpu_update_narrow(evs_context *context, const evs_update_task *ta
 /* kernels_f64.cu */
 evs_status evs_gpu_update_f64(evs_context *context, const evs_update_task *task);
 evs_status evs_gpu_matrix_stage_f64(evs_context *context, const evs_matrix_task *task);
+evs_status evs_gpu_add_f64(evs_context *context, const evs_add_task *task);
 evs_status evs_gpu_random_f64(evs_context *context, const evs_random_task *task);
 evs_status evs_gpu_prepare(evs_context *context, const evs_prepare_task *task);
 evs_status evs_gpu_sum(evs_context *context, const evs_sum_task *task);
 evs_status evs_gpu_fold(evs_context *context, const evs_fold_task *task);
 evs_status evs_gpu_norm(evs_context *context, const evs_norm_task *task);
 evs_status evs_gpu_compare(evs_context *context, const evs_compare_task *task);
+
+/* bus.cu */
+extern evs_bus evs_gpu_bus; /* not const, or hipcc would want it on the device too */
 
 /* blas.cu */
 evs_status evs_gpu_load_blas(evs_context *context);

@@ -2,6 +2,7 @@
 #define EVS_REAL_BITS 32
 #define EVS_SIMD_HEADER "simd/gpu.h"
 
+#include "gpu/kernels/add.cuh"
 #include "gpu/kernels/convert.cuh"
 #include "gpu/kernels/fill.cuh"
 #include "gpu/kernels/matrices.cuh"
@@ -40,4 +41,8 @@ evs_status evs_gpu_matrix_stage_f32(evs_context *context, const evs_matrix_task 
 
 evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task) {
     return launch_random(context, task);
+}
+
+evs_status evs_gpu_add_f32(evs_context *context, const evs_add_task *task) {
+    return launch_add(context, task);
 }

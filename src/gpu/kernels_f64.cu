@@ -2,6 +2,7 @@
 #define EVS_REAL_BITS 64
 #define EVS_SIMD_HEADER "simd/gpu.h"
 
+#include "gpu/kernels/add.cuh"
 #include "gpu/kernels/compare.cuh"
 #include "gpu/kernels/matrices.cuh"
 #include "gpu/kernels/prepare.cuh"
@@ -21,4 +22,8 @@ evs_status evs_gpu_matrix_stage_f64(evs_context *context, const evs_matrix_task 
 
 evs_status evs_gpu_random_f64(evs_context *context, const evs_random_task *task) {
     return launch_random(context, task);
+}
+
+evs_status evs_gpu_add_f64(evs_context *context, const evs_add_task *task) {
+    return launch_add(context, task);
 }

@@ -3,6 +3,7 @@
 #ifndef EVS_TASKS_BACKEND_H
 #define EVS_TASKS_BACKEND_H
 
+#include "tasks/bus.h"
 #include "tasks/compare_task.h"
 #include "tasks/matrix_task.h"
 #include "tasks/step_task.h"
@@ -44,7 +45,9 @@ typedef struct evs_backend {
     evs_status (*send)(evs_context *context, void *to, const void *from_host, size_t bytes);
     evs_status (*synchronize)(evs_context *context);
     bool (*capturing)(evs_context *context);
+    const evs_bus *bus;
 
+    evs_status (*add)(evs_context *context, const evs_add_task *task);
     evs_status (*sum)(evs_context *context, const evs_sum_task *task);
     evs_status (*fold)(evs_context *context, const evs_fold_task *task);
     evs_status (*prepare)(evs_context *context, const evs_prepare_task *task);

@@ -129,8 +129,9 @@ typedef struct evs_prepare_task {
     evs_ranges params;
     int64_t t; /* 0: each parameter's own count + 1 */
     bool zero_grads;
-    /* It first makes the decision, from the fields below, and records it. Else it finds it there.
-     */
+    const double *tensor_sums; /* if not NULL, each parameter is also judged by its own */
+    int64_t tensors;
+    /* It first makes and records the decision, from the fields below. Else it finds it there. */
     bool decides;
     evs_decision *decision;
 

@@ -350,3 +350,16 @@ TYPE(evs_workspace, 16)
 FIELD(evs_workspace, data, void *, 0)
 FIELD(evs_workspace, bytes, size_t, 8)
 FIELD(evs_step_options, workspace, evs_workspace, 88)
+FIELD(evs_step_options, skip_single_tensors, bool, 104)
+
+FUNCTION(evs_alloc_pinned, evs_status, (evs_context *, size_t, void **))
+FUNCTION(evs_free_pinned, void, (evs_context *, void *, size_t))
+FUNCTION(evs_host_bytes_available, size_t, (void))
+FUNCTION(evs_optimizer_collect_grad, evs_status,
+         (evs_optimizer *, int64_t, const evs_tensor *, const evs_tensor *))
+FUNCTION(evs_optimizer_recall_grad, evs_status,
+         (evs_optimizer *, int64_t, const evs_tensor *, const evs_tensor *))
+FUNCTION(evs_optimizer_synchronize, evs_status, (evs_optimizer *))
+FIELD(evs_param, offload, bool, 256)
+FIELD(evs_optimizer_options, staging, evs_workspace, 80)
+FIELD(evs_optimizer_options, unordered_copies, bool, 96)

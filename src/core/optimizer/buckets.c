@@ -71,6 +71,18 @@ void evs_select_whole(evs_optimizer *optimizer) {
     bridge_if_short(optimizer, gap, optimizer->num_params);
 }
 
+const evs_bucket *evs_unsummed_in(evs_optimizer *optimizer, const evs_bucket *bucket) {
+    if (!optimizer->grads_on_host)
+        return bucket;
+    evs_bucket *part = &optimizer->unsummed;
+    part->num_runs = 0;
+    part->elements = bucket->elements;
+    EVS_EACH_PARAM (param, bucket)
+        if (!optimizer->records[param].summed)
+            add_run(part, param, param + 1);
+    return part;
+}
+
 bool evs_next_ranges(const evs_bucket *bucket, int64_t *next, const int32_t *firsts,
                      evs_ranges *ranges) {
     ranges->count = ranges->total = 0;

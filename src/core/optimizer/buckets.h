@@ -29,6 +29,9 @@ void evs_select_whole(evs_optimizer *optimizer);
 /* It comes after all that are there. */
 void evs_select_also(evs_optimizer *optimizer, int64_t param);
 
+/* Those of a bucket whose gradients were not measured while they were collected. */
+const evs_bucket *evs_unsummed_in(evs_optimizer *optimizer, const evs_bucket *bucket);
+
 /* What the next launch takes, from the run `*next` on; false once nothing is left. `firsts` turns
  * parameters into their tiles, unless it is NULL. */
 bool evs_next_ranges(const evs_bucket *bucket, int64_t *next, const int32_t *firsts,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "core/optimizer/muon/muon.h"
+#include "core/optimizer/offload/staging.h"
 
 static evs_status check_loss_scale(const evs_loss_scale *scale) {
     EVS_REQUIRE_SIZE(scale, "", EVS_LOSS_SCALE_INIT);
@@ -66,13 +67,16 @@ static evs_status set_up(evs_optimizer *optimizer, const evs_optimizer_options *
 
     EVS_HOST_ALLOC(optimizer->records, options->num_params);
     EVS_HOST_ALLOC(optimizer->bucket.runs, options->num_params);
+    EVS_HOST_ALLOC(optimizer->unsummed.runs, options->num_params);
     optimizer->num_params = options->num_params;
+    const evs_param *next = options->params;
     for (int64_t i = 0; i < options->num_params; i++)
-        EVS_TRY(evs_read_param(optimizer, i, &options->params[i]));
-    EVS_TRY(evs_sort_matrices(
-        optimizer, &optimizer->matrices)); /* it has a limit, so before memory is taken */
+        EVS_TRY(evs_read_param(optimizer, i, &next));
+    /* This has a limit, and so comes before memory is taken. */
+    EVS_TRY(evs_sort_matrices(optimizer, &optimizer->matrices));
     EVS_TRY(evs_allocate_state(optimizer));
     EVS_TRY(evs_map_regions(optimizer));
+    EVS_TRY(evs_open_staging(optimizer, options));
     return evs_prepare_batches(optimizer, optimizer->matrices);
 }
 
@@ -99,6 +103,9 @@ evs_status evs_optimizer_create(evs_context *context, const evs_optimizer_option
 void evs_optimizer_destroy(evs_optimizer *optimizer) {
     if (!optimizer)
         return;
+    evs_close_staging(optimizer);
+    evs_free_pinned(optimizer->context, optimizer->owned_pinned.data,
+                    optimizer->owned_pinned.bytes);
     evs_free_step_tables(optimizer);
     evs_free_matrices(optimizer->context, optimizer->matrices);
     evs_free(optimizer->context, optimizer->owned_state);
@@ -106,6 +113,7 @@ void evs_optimizer_destroy(evs_optimizer *optimizer) {
         evs_release_record(&optimizer->records[i]);
     free(optimizer->records);
     free(optimizer->bucket.runs);
+    free(optimizer->unsummed.runs);
     free(optimizer->groups);
     free(optimizer->hypers);
     free(optimizer->regions);

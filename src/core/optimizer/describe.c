@@ -46,7 +46,9 @@ evs_status evs_describe_param(const evs_group *group, const evs_param *param,
     EVS_REQUIRE_POINTER(group);
     EVS_REQUIRE_POINTER(param);
     EVS_REQUIRE_POINTER(info);
-    EVS_REQUIRE_SIZE(param, "param.", EVS_PARAM_INIT);
+    evs_param widened;
+    EVS_TRY_AT(evs_widen_param(param, &widened), "param.");
+    param = &widened;
     EVS_REQUIRE_SIZE(info, "info.", EVS_PARAM_INFO_INIT);
     evs_group checked;
     EVS_TRY_AT(evs_read_group(group, true, &checked), "group.");

@@ -1,7 +1,7 @@
 /* Binding gradients. It happens for every parameter in every step, while the GPU waits. */
 #include <inttypes.h>
 
-#include "core/optimizer/optimizer.h"
+#include "core/optimizer/offload/staging.h"
 
 static void bind(evs_optimizer *optimizer, int64_t param, void *address) {
     if (optimizer->grads[param] == address)
@@ -49,14 +49,38 @@ static void remember(const evs_optimizer *optimizer, evs_param_record *record,
         record->safe_starts = (evs_extent){gap.begin, gap.end - (extent.end - extent.begin) + 1};
 }
 
+static evs_status check_form(const evs_optimizer *optimizer, const evs_param_record *record,
+                             const evs_tensor *grad) {
+    const bool wide = record->dtypes[EVS_SLOT_WEIGHT] == EVS_F64;
+    return evs_check_companion(optimizer, record, grad,
+                               wide ? EVS_FLOATS : EVS_HALVES | EVS_ONLY(EVS_F32));
+}
+
+evs_status evs_check_grad(const evs_optimizer *optimizer, int64_t param, const evs_tensor *grad) {
+    EVS_TRY_AT(check_form(optimizer, &optimizer->records[param], grad),
+               "%s: ", evs_path_of(optimizer, param, EVS_SLOT_GRAD).text);
+    return evs_check_grad_apart(optimizer, param, grad);
+}
+
+void evs_leave_host(evs_optimizer *optimizer, int64_t param) {
+    evs_param_record *record = &optimizer->records[param];
+    optimizer->grads_on_host -= record->grad_on_host;
+    record->grad_on_host = record->summed = false;
+}
+
+static void drop_collected(evs_optimizer *optimizer, int64_t param) {
+    if (!optimizer->grads_on_host || !optimizer->records[param].grad_on_host)
+        return;
+    evs_leave_host(optimizer, param);
+    evs_forget_fetched(optimizer);
+    bind(optimizer, param, NULL);
+}
+
 __attribute__((noinline)) static evs_status check_and_bind(evs_optimizer *optimizer, int64_t param,
                                                            const evs_tensor *grad) {
     evs_param_record *record = &optimizer->records[param];
-    const evs_dtypes allowed =
-        record->dtypes[EVS_SLOT_WEIGHT] == EVS_F64 ? EVS_FLOATS : EVS_HALVES | EVS_ONLY(EVS_F32);
-    EVS_TRY_AT(evs_check_companion(optimizer, record, grad, allowed),
-               "%s: ", evs_path_of(optimizer, param, EVS_SLOT_GRAD).text);
-    EVS_TRY(evs_check_grad_apart(optimizer, param, grad));
+    EVS_TRY(evs_check_grad(optimizer, param, grad));
+    drop_collected(optimizer, param);
     if (!is_as_before(record, grad)) {
         EVS_TRY(evs_bind_slot(record, EVS_SLOT_GRAD, grad));
         optimizer->tables_current = false;
@@ -68,12 +92,19 @@ __attribute__((noinline)) static evs_status check_and_bind(evs_optimizer *optimi
     return EVS_OK;
 }
 
-evs_status evs_optimizer_set_grad(evs_optimizer *optimizer, int64_t param, const evs_tensor *grad) {
+evs_status evs_check_param_index(const evs_optimizer *optimizer, int64_t param) {
     EVS_REQUIRE_POINTER(optimizer);
     EVS_REQUIRE(param >= 0 && param < optimizer->num_params,
                 "param: is %" PRId64 ", but there are %" PRId64 " parameters", param,
                 optimizer->num_params);
-    if (grad && !is_familiar(optimizer, &optimizer->records[param], grad))
+    return EVS_OK;
+}
+
+evs_status evs_optimizer_set_grad(evs_optimizer *optimizer, int64_t param, const evs_tensor *grad) {
+    EVS_TRY(evs_check_param_index(optimizer, param));
+    if (!grad)
+        drop_collected(optimizer, param);
+    else if (!is_familiar(optimizer, &optimizer->records[param], grad))
         return check_and_bind(optimizer, param, grad);
     bind(optimizer, param, grad ? grad->data : NULL);
     return EVS_OK;

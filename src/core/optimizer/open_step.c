@@ -1,5 +1,5 @@
 /* A step in buckets: the order of its calls, and that each gradient is taken once. */
-#include "core/optimizer/optimizer.h"
+#include "core/optimizer/offload/staging.h"
 
 static evs_status check_phase(const evs_optimizer *optimizer, evs_phase first, evs_phase last) {
     static const char *const STATES[] = {
@@ -18,12 +18,15 @@ static evs_status check_measuring(const evs_optimizer *optimizer) {
     EVS_TRY(check_phase(optimizer, EVS_BEGUN, EVS_MEASURING));
     EVS_REQUIRE(!optimizer->open.options.sum_squares_given,
                 "optimizer: its step began with sum_squares_given, so it measures nothing");
+    EVS_REQUIRE(!optimizer->open.options.skip_single_tensors,
+                "optimizer: its step began with skip_single_tensors, so evs_step_apply measures");
     return EVS_OK;
 }
 
 static evs_status check_measured(const evs_optimizer *optimizer, int64_t param) {
-    EVS_REQUIRE(!optimizer->grads[param] ||
-                    optimizer->records[param].measured_in == optimizer->open.number,
+    const evs_param_record *record = &optimizer->records[param];
+    EVS_REQUIRE(!optimizer->grads[param] || record->summed ||
+                    record->measured_in == optimizer->open.number,
                 "%s: is bound, but was not measured, so the norm lacks it",
                 evs_path_of(optimizer, param, EVS_SLOT_GRAD).text);
     return EVS_OK;
@@ -37,6 +40,9 @@ evs_status evs_step_begin(evs_optimizer *optimizer, const evs_step_options *opti
     evs_select_none(optimizer);
     EVS_TRY(evs_check_applying(optimizer, &checked));
     EVS_TRY(evs_send_bindings(optimizer, true));
+    EVS_TRY(evs_end_round(optimizer));
+    if (checked.skip_single_tensors)
+        EVS_TRY(evs_clear_tensor_sums(optimizer));
     optimizer->measured = false;
     optimizer->open = (evs_open_step){EVS_BEGUN, optimizer->open.number + 1, false, checked};
     return EVS_OK;
@@ -95,7 +101,16 @@ static evs_status apply(evs_optimizer *optimizer) {
     EVS_TRY(evs_send_bindings(optimizer, false));
     EVS_EACH_PARAM (param, &optimizer->bucket)
         optimizer->records[param].applied_in = optimizer->open.number;
+    if (optimizer->open.options.skip_single_tensors)
+        EVS_TRY(evs_measure_tensors(optimizer));
     return evs_apply_phase(optimizer, &optimizer->open.options, EVS_DECIDED_BEFORE);
+}
+
+static evs_status count_skipped_tensors(evs_optimizer *optimizer) {
+    EVS_TRY(evs_ensure_tables(optimizer));
+    EVS_TRY(evs_fold_tensor_sums(optimizer));
+    evs_select_none(optimizer);
+    return evs_apply_phase(optimizer, &optimizer->open.options, EVS_WITH_NORM);
 }
 
 evs_status evs_step_apply(evs_optimizer *optimizer, const int64_t *bucket, int64_t count) {
@@ -125,11 +140,13 @@ evs_status evs_step_end(evs_optimizer *optimizer) {
     }
     if (optimizer->bucket.num_runs)
         EVS_TRY(apply(optimizer));
+    if (optimizer->open.options.skip_single_tensors)
+        EVS_TRY(count_skipped_tensors(optimizer));
     return evs_step_cancel(optimizer);
 }
 
 evs_status evs_step_cancel(evs_optimizer *optimizer) {
     EVS_REQUIRE_POINTER(optimizer);
     optimizer->open.phase = EVS_CLOSED;
-    return EVS_OK;
+    return evs_end_round(optimizer);
 }

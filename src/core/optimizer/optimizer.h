@@ -18,6 +18,7 @@ typedef struct evs_region {
 /* One kind of update launch. */
 typedef struct evs_update_kernel {
     evs_update_task task;
+    bool staged; /* it is launched for one chunk at a time */
     int64_t elements;
     int32_t *first_tiles; /* of each parameter, and then their number */
 } evs_update_kernel;
@@ -27,8 +28,10 @@ typedef struct evs_step_tables {
     struct evs_step_tables *earlier; /* kept, because a graph may still replay them */
     bool captured;
     void *memory;
-    char *bindings;    /* where the optimizer's are sent */
-    size_t live_bytes; /* from the `steps` on: all that a step writes */
+    char *bindings;         /* where the optimizer's are sent */
+    size_t live_bytes;      /* from the `steps` on: all that a step writes, but the tiles' sums */
+    int32_t *first_layouts; /* of each parameter */
+    double *tensor_sums;    /* of each, for skip_single_tensors */
     evs_param_tables params;
     evs_sum_task sum;
     int32_t *first_sum_tiles; /* as `first_tiles` */
@@ -60,6 +63,9 @@ struct evs_optimizer {
     evs_loss_scale loss_scale; /* size 0: none */
     void *totals[EVS_TOTALS];
     void *owned_state;
+    evs_workspace owned_pinned;  /* the state of offloaded parameters */
+    struct evs_staging *staging; /* NULL: there is none */
+    int64_t grads_on_host;
 
     evs_region *regions; /* of all but the gradients */
     int64_t num_regions;
@@ -70,7 +76,8 @@ struct evs_optimizer {
     bool workspace_lent;
 
     evs_step_tables *tables;
-    evs_bucket bucket; /* of the call that is running */
+    evs_bucket bucket;   /* of the call that is running */
+    evs_bucket unsummed; /* room for a part of one */
     evs_open_step open;
     bool tables_current;
     bool measured;       /* by evs_optimizer_measure, with the gradients bound now */
@@ -81,10 +88,19 @@ static inline size_t evs_bindings_bytes(const evs_optimizer *optimizer, int64_t 
     return (size_t)optimizer->num_groups * sizeof(evs_hyper) + (size_t)params * sizeof(void *);
 }
 
+static inline bool evs_step_has_measured(const evs_optimizer *optimizer) {
+    return optimizer->open.phase == EVS_MEASURING ||
+           (optimizer->open.phase != EVS_CLOSED && optimizer->open.folded);
+}
+
 /* slots.c. A tensor's dtype is 0 if there is none. */
 evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot);
 evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_param_record *record,
                                const evs_tensor *tensor, evs_dtypes allowed);
+/* A tensor in pinned memory may name the CPU. It is read as one of the context's device, and after
+ * the usual checks the second says whether that device can reach it. */
+evs_tensor evs_read_pinned(const evs_optimizer *optimizer, const evs_tensor *given);
+evs_status evs_check_pinned(const evs_optimizer *optimizer, const evs_tensor *tensor);
 const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot);
 
 typedef struct evs_slot_path {
@@ -94,8 +110,13 @@ typedef struct evs_slot_path {
 /* As in `params[3] ("fc.bias").state["exp_avg"]`. A negative slot gives the parameter alone. */
 evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot);
 
-/* param.c. The record starts as zeros. */
-evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param *param);
+/* param.c. The record starts as zeros. `*next` advances in the caller's list. */
+evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param **next);
+
+/* grad.c */
+evs_status evs_check_param_index(const evs_optimizer *optimizer, int64_t param);
+evs_status evs_check_grad(const evs_optimizer *optimizer, int64_t param, const evs_tensor *grad);
+void evs_leave_host(evs_optimizer *optimizer, int64_t param); /* its gradient is no longer there */
 
 /* state.c */
 evs_status evs_lend_state(evs_optimizer *optimizer, int64_t param, const evs_named_tensor *list,
@@ -114,6 +135,7 @@ evs_status evs_check_grads_writable(evs_optimizer *optimizer);
 
 /* step_tables.c */
 evs_status evs_ensure_tables(evs_optimizer *optimizer);
+evs_param_desc evs_desc_in_tables(const evs_optimizer *optimizer, int64_t param);
 /* For a parameter of which only addresses and keys have changed. */
 evs_status evs_patch_tables(evs_optimizer *optimizer, int64_t param);
 void evs_free_step_tables(evs_optimizer *optimizer);
@@ -127,6 +149,10 @@ evs_status evs_check_applying(evs_optimizer *optimizer, const evs_step_options *
 evs_status evs_send_bindings(evs_optimizer *optimizer, bool with_groups);
 evs_status evs_measure_phase(evs_optimizer *optimizer, bool first);
 evs_status evs_fold_phase(evs_optimizer *optimizer, const evs_step_options *options);
+/* For skip_single_tensors: the sums of the bucket's parameters, and at the end the total. */
+evs_status evs_clear_tensor_sums(evs_optimizer *optimizer);
+evs_status evs_measure_tensors(evs_optimizer *optimizer);
+evs_status evs_fold_tensor_sums(evs_optimizer *optimizer);
 
 typedef enum evs_deciding { EVS_DECIDED_BEFORE, EVS_WITH_NORM, EVS_WITHOUT_NORM } evs_deciding;
 evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *options,

@@ -12,6 +12,9 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_param_record *record
                 optimizer->num_groups);
     record->group = param->group;
     record->in_norm = param->in_norm;
+    record->offload = param->offload;
+    EVS_REQUIRE(!param->offload || param->num_outputs == 0,
+                "offload: is set, but offloaded state is updated in place, and there are outputs");
     EVS_TRY(evs_resolve_param(record, param, &optimizer->groups[param->group]));
     return evs_bind_slot(record, EVS_SLOT_WEIGHT, weight);
 }
@@ -39,14 +42,13 @@ static evs_status read_direction(const evs_optimizer *optimizer, evs_param_recor
     return evs_bind_slot(record, EVS_SLOT_DIRECTION, direction);
 }
 
-static evs_status check_size(const evs_param *param) {
-    EVS_REQUIRE_SIZE(param, "", EVS_PARAM_INIT);
-    return EVS_OK;
+evs_status evs_widen_param(const evs_param *given, evs_param *param) {
+    *param = (evs_param)EVS_PARAM_INIT;
+    return evs_read_struct(param, given, offsetof(evs_param, offload), "EVS_PARAM_INIT");
 }
 
-evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param *param) {
+static evs_status read_widened(evs_optimizer *optimizer, int64_t index, const evs_param *param) {
     evs_param_record *record = &optimizer->records[index];
-    EVS_TRY_AT(check_size(param), "params[%" PRId64 "].", index);
     if (param->name) {
         EVS_HOST_ALLOC(record->name, strlen(param->name) + 1);
         memcpy(record->name, param->name, strlen(param->name));
@@ -65,4 +67,11 @@ evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_par
     EVS_TRY_AT(evs_check_companion(optimizer, record, param->half_copy, EVS_HALVES),
                "%s: ", evs_path_of(optimizer, index, EVS_SLOT_COPY).text);
     return evs_bind_slot(record, EVS_SLOT_COPY, param->half_copy);
+}
+
+evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param **next) {
+    evs_param param;
+    EVS_TRY_AT(evs_widen_param(*next, &param), "params[%" PRId64 "].", index);
+    *next = (const evs_param *)((const char *)*next + (*next)->struct_size);
+    return read_widened(optimizer, index, &param);
 }

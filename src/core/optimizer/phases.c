@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/optimizer/muon/muon.h"
+#include "core/optimizer/offload/staging.h"
 
 /* Bytes between two runs of the bindings that are sent along, to save a launch. */
 enum { LARGEST_GAP_SENT = 4000 };
@@ -36,6 +37,11 @@ static evs_status check_options(const evs_optimizer *optimizer, const evs_step_o
         !options->sum_squares_given || !optimizer->loss_scale.struct_size,
         "sum_squares_given: is set, but a dynamic loss scale needs the optimizer's own measure");
 
+    EVS_REQUIRE(!options->skip_single_tensors ||
+                    !(evs_needs_norm(optimizer, options) || options->sum_squares_given),
+                "skip_single_tensors: is set, but so is a clip, a scale, skip_nonfinite or "
+                "sum_squares_given, which decide for all tensors");
+
     const evs_scalar flag = options->found_inf;
     if (flag.pointer)
         EVS_TRY_AT(evs_check_pointer(flag.pointer, flag.dtype,
@@ -65,6 +71,9 @@ evs_status evs_read_step_options(const evs_optimizer *optimizer, const evs_step_
 }
 
 evs_status evs_check_applying(evs_optimizer *optimizer, const evs_step_options *options) {
+    EVS_REQUIRE(!options->zero_grads || !optimizer->grads_on_host,
+                "options.zero_grads: is set, but a collected gradient is not zeroed; take it away "
+                "after the step");
     if (options->zero_grads)
         EVS_TRY_AT(evs_check_grads_writable(optimizer), "options.zero_grads: ");
     EVS_TRY_AT(evs_check_workspace(optimizer, options->workspace), "options.workspace: ");
@@ -93,16 +102,25 @@ evs_status evs_send_bindings(evs_optimizer *optimizer, bool with_groups) {
     return send_bytes(optimizer, begin, end);
 }
 
+static evs_status clear_sums(evs_optimizer *optimizer, double *sums, int64_t count) {
+    const evs_tensor view = evs_tensor_view(optimizer->context->device, sums, EVS_F64, 1, &count);
+    return evs_fill(optimizer->context, &view, 0);
+}
+
 /* The tiles that no bucket measures must add nothing. */
 static evs_status clear_other_tiles(evs_optimizer *optimizer) {
-    const evs_sum_task *sum = &optimizer->tables->sum;
+    const evs_step_tables *tables = optimizer->tables;
+    const int32_t *firsts = tables->first_sum_tiles;
     evs_ranges ranges;
-    evs_next_ranges(&optimizer->bucket, &(int64_t){0}, optimizer->tables->first_sum_tiles, &ranges);
-    if (ranges.total == sum->tiling.tiles)
+    evs_next_ranges(&optimizer->bucket, &(int64_t){0}, firsts, &ranges);
+    if (ranges.total == tables->sum.tiling.tiles)
         return EVS_OK;
-    const evs_tensor sums =
-        evs_tensor_view(optimizer->context->device, sum->tile_sums, EVS_F64, 1, &sum->tiling.tiles);
-    return evs_fill(optimizer->context, &sums, 0);
+    const evs_bucket all = {&(evs_param_run){0, (int32_t)optimizer->num_params}, 1, 0};
+    const evs_bucket *stale = evs_unsummed_in(optimizer, &all);
+    for (const evs_param_run *run = stale->runs; run < stale->runs + stale->num_runs; run++)
+        EVS_TRY(clear_sums(optimizer, tables->sum.tile_sums + firsts[run->first],
+                           firsts[run->end] - firsts[run->first]));
+    return EVS_OK;
 }
 
 evs_status evs_measure_phase(evs_optimizer *optimizer, bool first) {
@@ -110,9 +128,11 @@ evs_status evs_measure_phase(evs_optimizer *optimizer, bool first) {
     evs_sum_task *sum = &optimizer->tables->sum;
     if (first)
         EVS_TRY(clear_other_tiles(optimizer));
-    sum->elements = optimizer->bucket.elements;
-    for (int64_t next = 0; evs_next_ranges(&optimizer->bucket, &next,
-                                           optimizer->tables->first_sum_tiles, &sum->tiles);)
+    EVS_TRY(evs_await_collected(optimizer, true));
+    const evs_bucket *bucket = evs_unsummed_in(optimizer, &optimizer->bucket);
+    sum->elements = bucket->elements;
+    for (int64_t next = 0;
+         evs_next_ranges(bucket, &next, optimizer->tables->first_sum_tiles, &sum->tiles);)
         EVS_TRY(context->backend->sum(context, sum));
     return EVS_OK;
 }
@@ -120,6 +140,34 @@ evs_status evs_measure_phase(evs_optimizer *optimizer, bool first) {
 evs_status evs_fold_phase(evs_optimizer *optimizer, const evs_step_options *options) {
     optimizer->tables->fold.found_inf = options->found_inf;
     return optimizer->context->backend->fold(optimizer->context, &optimizer->tables->fold);
+}
+
+static evs_status fold_into(evs_optimizer *optimizer, double *result, const double *sums,
+                            int64_t count) {
+    evs_fold_task task = {.tile_sums = sums, .tiles = count};
+    task.result = result;
+    return optimizer->context->backend->fold(optimizer->context, &task);
+}
+
+evs_status evs_clear_tensor_sums(evs_optimizer *optimizer) {
+    return clear_sums(optimizer, optimizer->tables->tensor_sums, optimizer->num_params);
+}
+
+evs_status evs_measure_tensors(evs_optimizer *optimizer) {
+    const evs_step_tables *tables = optimizer->tables;
+    const int32_t *firsts = tables->first_sum_tiles;
+    EVS_TRY(evs_measure_phase(optimizer, false));
+    EVS_EACH_PARAM (param, &optimizer->bucket)
+        if (optimizer->grads[param])
+            EVS_TRY(fold_into(optimizer, tables->tensor_sums + param,
+                              tables->sum.tile_sums + firsts[param],
+                              firsts[param + 1] - firsts[param]));
+    return EVS_OK;
+}
+
+evs_status evs_fold_tensor_sums(evs_optimizer *optimizer) {
+    return fold_into(optimizer, optimizer->totals[EVS_TOTAL_SUM_SQUARES],
+                     optimizer->tables->tensor_sums, optimizer->num_params);
 }
 
 static void set_up_decision(const evs_optimizer *optimizer, const evs_step_options *options,
@@ -143,6 +191,7 @@ static evs_status prepare(evs_optimizer *optimizer, const evs_step_options *opti
     evs_prepare_task *task = &optimizer->tables->prepare;
     task->t = options->step;
     task->zero_grads = options->zero_grads;
+    task->tensor_sums = options->skip_single_tensors ? optimizer->tables->tensor_sums : NULL;
     task->decides = deciding != EVS_DECIDED_BEFORE;
     if (task->decides)
         set_up_decision(optimizer, options, deciding == EVS_WITH_NORM, task);
@@ -155,6 +204,7 @@ static evs_status prepare(evs_optimizer *optimizer, const evs_step_options *opti
 
 evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *options,
                            evs_deciding deciding) {
+    EVS_TRY(evs_await_collected(optimizer, false));
     EVS_TRY(prepare(optimizer, options, deciding));
     bool any = false;
     for (int32_t k = 0; k < optimizer->tables->num_kernels; k++) {
@@ -162,11 +212,13 @@ evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *opt
         evs_update_task *task = &kernel->task;
         task->elements = min_i64(kernel->elements, optimizer->bucket.elements);
         for (int64_t next = 0;
+             !kernel->staged &&
              evs_next_ranges(&optimizer->bucket, &next, kernel->first_tiles, &task->tiles);
              any = true) {
             task->follows_update = any;
             EVS_TRY(optimizer->context->backend->update(optimizer->context, task));
         }
     }
+    EVS_TRY(evs_update_staged(optimizer));
     return optimizer->matrices ? evs_step_matrices(optimizer, options->workspace) : EVS_OK;
 }

@@ -30,7 +30,8 @@ typedef struct evs_param_record {
     evs_order order;      /* in which all slots are numbered: as a rule, the weight's in memory */
     int32_t ndim;
     uint8_t grad_alignment;
-    bool in_norm;
+    bool in_norm, offload;
+    bool grad_on_host, summed; /* collected; and its tiles' sums are in the tables */
     uint8_t dtypes[EVS_SLOTS]; /* 0: no such tensor. An absent gradient keeps its last one */
     int64_t shape[EVS_MAX_DIMS];
     int64_t id, offset;
@@ -58,6 +59,9 @@ evs_tensor evs_record_tensor(const evs_param_record *record, int slot);  /* on n
 evs_status evs_bind_slot(evs_param_record *record, int slot, const evs_tensor *tensor);
 const char *evs_record_slot_name(const evs_param_record *record, int slot);
 void evs_release_record(evs_param_record *record);
+
+/* param.c. It takes a caller's struct of any release. */
+evs_status evs_widen_param(const evs_param *given, evs_param *param);
 
 /* options.c. The first takes a caller's struct of any release. */
 evs_status evs_read_group(const evs_group *given, bool scheduled, evs_group *group);

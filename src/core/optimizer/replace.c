@@ -3,14 +3,15 @@
 #include <stdlib.h>
 
 #include "core/optimizer/muon/muon.h"
+#include "core/optimizer/offload/staging.h"
 
 /* Whether the tables need only new addresses and keys. */
 static bool is_laid_out_alike(const evs_param_record *a, const evs_param_record *b) {
     return a->ndim == b->ndim && !memcmp(a->shape, b->shape, sizeof a->shape) &&
            !memcmp(&a->order, &b->order, sizeof a->order) &&
            !memcmp(a->dtypes, b->dtypes, EVS_SLOT_GRAD) && a->group == b->group &&
-           a->in_norm == b->in_norm && a->weights == b->weights && a->moments == b->moments &&
-           !a->strided && !b->strided;
+           a->in_norm == b->in_norm && a->offload == b->offload && a->weights == b->weights &&
+           a->moments == b->moments && !a->strided && !b->strided;
 }
 
 static evs_status check_all_lent(const evs_optimizer *optimizer, int64_t param) {
@@ -25,7 +26,7 @@ static evs_status try_records(evs_optimizer *optimizer, const int64_t *indices,
     bool other_matrices = false;
     for (int64_t i = 0; i < count; i++) {
         const evs_param_record *record = &optimizer->records[indices[i]];
-        EVS_TRY(evs_read_param(optimizer, indices[i], &params[i]));
+        EVS_TRY(evs_read_param(optimizer, indices[i], &params));
         EVS_TRY(check_all_lent(optimizer, indices[i]));
         other_matrices = other_matrices || ((record->rule == EVS_MUON || old[i].rule == EVS_MUON) &&
                                             !is_laid_out_alike(record, &old[i]));
@@ -65,23 +66,37 @@ static void go_on(evs_optimizer *optimizer, const evs_optimizer *before, const i
             record->dtypes[EVS_SLOT_GRAD] = old[i].dtypes[EVS_SLOT_GRAD];
             optimizer->tables_current = evs_patch_tables(optimizer, indices[i]) == EVS_OK;
         }
+        record->applied_in = old[i].applied_in;
         evs_release_record(&old[i]);
     }
     /* The new tensors may lie where a gradient does, or was found safe. */
     for (int64_t i = 0; i < optimizer->num_params; i++) {
         optimizer->grads[i] = NULL;
+        evs_leave_host(optimizer, i);
         optimizer->records[i].safe_starts = (evs_extent){0, 0};
     }
+    optimizer->grads_on_host = 0;
     optimizer->measured = optimizer->grads_writable = false;
+}
+
+/* A step that has measured nothing depends on no parameter's tiles. */
+static evs_status check_moment(const evs_optimizer *optimizer) {
+    EVS_REQUIRE_POINTER(optimizer);
+    const bool independent = optimizer->open.phase == EVS_DECIDED && !optimizer->open.folded;
+    return independent && !evs_shards_wait(optimizer->matrices)
+               ? EVS_OK
+               : evs_check_between_steps(optimizer);
 }
 
 evs_status evs_optimizer_set_params(evs_optimizer *optimizer, const int64_t *indices,
                                     const evs_param *params, int64_t count) {
-    EVS_TRY(evs_check_between_steps(optimizer));
+    EVS_TRY(check_moment(optimizer));
     EVS_TRY_AT(evs_select_listed(optimizer, indices, count), "indices: ");
     EVS_REQUIRE(params || count == 0, "params: is NULL");
     EVS_REQUIRE(!optimizer->context->backend->capturing(optimizer->context),
                 "optimizer: its parameters cannot change while a graph is being captured");
+    if (optimizer->staging) /* copies may still use the old tensors */
+        EVS_TRY(evs_optimizer_synchronize(optimizer));
     evs_param_record *old = NULL;
     EVS_HOST_ALLOC(old, count);
     for (int64_t i = 0; i < count; i++) {

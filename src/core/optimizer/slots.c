@@ -66,6 +66,24 @@ evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_param_r
     return evs_check_same_shape(tensor, record->ndim, record->shape, "the weight");
 }
 
+evs_tensor evs_read_pinned(const evs_optimizer *optimizer, const evs_tensor *given) {
+    evs_tensor tensor = *given;
+    if (given->device.type == EVS_CPU && given->device.index == 0)
+        tensor.device = optimizer->context->device;
+    return tensor;
+}
+
+evs_status evs_check_pinned(const evs_optimizer *optimizer, const evs_tensor *tensor) {
+    evs_context *context = optimizer->context;
+    const evs_extent extent = evs_tensor_extent(tensor);
+    const char *first = (const char *)tensor->data - ((uintptr_t)tensor->data - extent.begin);
+    EVS_REQUIRE(evs_count(tensor) == 0 || (context->backend->bus->is_pinned(context, first) &&
+                                           context->backend->bus->is_pinned(
+                                               context, first + (extent.end - extent.begin - 1))),
+                "is not in pinned host memory; evs_alloc_pinned gives some");
+    return EVS_OK;
+}
+
 evs_status evs_bind_slot(evs_param_record *record, int slot, const evs_tensor *tensor) {
     evs_slot_strides **link = &record->strided;
     while (*link && (*link)->slot != slot)

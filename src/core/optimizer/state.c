@@ -64,7 +64,10 @@ static evs_status lend_slot(evs_optimizer *optimizer, int64_t param, int slot, b
         return EVS_OK;
     }
     evs_param_record *record = &optimizer->records[param];
-    EVS_TRY(check_lent(record, slot, output, tensor, &model));
+    const evs_tensor pinned = evs_read_pinned(optimizer, tensor);
+    EVS_TRY(check_lent(record, slot, output, record->offload ? &pinned : tensor, &model));
+    if (record->offload)
+        EVS_TRY(evs_check_pinned(optimizer, &pinned));
     if (!output)
         record->owned &= ~(1U << slot);
     else if (is_elementwise(slot) ? evs_same_elements(tensor, &model) : tensor->data == model.data)
@@ -103,21 +106,24 @@ static void *place(char *base, size_t *used, const evs_tensor *tensor) {
     return base && bytes ? base + start : NULL;
 }
 
-/* Gives each owned slot its address and returns the bytes of all. With no base it only counts. */
-static size_t place_state(evs_optimizer *optimizer, char *base) {
+/* Gives each owned slot on the device, or else on the host, its address and returns the bytes of
+ * all. With no base it only counts. */
+static size_t place_state(evs_optimizer *optimizer, bool offloaded, char *base) {
     size_t used = 0;
-    for (int slot = 0; slot < EVS_TOTALS; slot++) {
+    for (int slot = 0; !offloaded && slot < EVS_TOTALS; slot++) {
         const evs_tensor total = evs_slot_tensor(optimizer, EVS_WHOLE_OPTIMIZER, slot);
         if (total.dtype && !total.data)
             optimizer->totals[slot] = place(base, &used, &total);
     }
     /* Slot by slot, which keeps the step counts together. */
     for (int slot = 0; slot < EVS_SLOT_OUT; slot++)
-        for (int64_t i = 0; i < optimizer->num_params; i++)
-            if (optimizer->records[i].owned >> slot & 1) {
+        for (int64_t i = 0; i < optimizer->num_params; i++) {
+            evs_param_record *record = &optimizer->records[i];
+            if (record->offload == offloaded && record->owned >> slot & 1) {
                 const evs_tensor tensor = evs_slot_tensor(optimizer, i, slot);
-                optimizer->records[i].data[slot] = place(base, &used, &tensor);
+                record->data[slot] = place(base, &used, &tensor);
             }
+        }
     return used;
 }
 
@@ -125,9 +131,13 @@ evs_status evs_allocate_state(evs_optimizer *optimizer) {
     evs_context *context = optimizer->context;
     const bool owns_scale =
         optimizer->loss_scale.struct_size && !optimizer->totals[EVS_TOTAL_LOSS_SCALE];
-    const int64_t bytes = (int64_t)place_state(optimizer, NULL);
+    evs_workspace *pinned = &optimizer->owned_pinned;
+    pinned->bytes = place_state(optimizer, true, NULL);
+    EVS_TRY_AT(evs_alloc_pinned(context, pinned->bytes, &pinned->data), "the offloaded state: ");
+    place_state(optimizer, true, pinned->data);
+    const int64_t bytes = (int64_t)place_state(optimizer, false, NULL);
     EVS_TRY(evs_alloc(context, (size_t)bytes, &optimizer->owned_state));
-    place_state(optimizer, optimizer->owned_state);
+    place_state(optimizer, false, optimizer->owned_state);
 
     const evs_tensor all =
         evs_tensor_view(context->device, optimizer->owned_state, EVS_U8, 1, &bytes);

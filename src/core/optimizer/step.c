@@ -1,10 +1,12 @@
 /* A step in one call, or in two halves: the case of one bucket. */
-#include "core/optimizer/optimizer.h"
+#include "core/optimizer/offload/staging.h"
 
 static evs_status begin(evs_optimizer *optimizer, const evs_step_options *given,
                         evs_step_options *options) {
     EVS_TRY(evs_check_between_steps(optimizer));
     EVS_TRY(evs_read_step_options(optimizer, given, options));
+    EVS_REQUIRE(!options->skip_single_tensors,
+                "options.skip_single_tensors: is for an open step; call evs_step_begin");
     EVS_TRY(evs_ensure_tables(optimizer));
     evs_select_whole(optimizer);
     return EVS_OK;
@@ -20,7 +22,9 @@ static evs_status measure(evs_optimizer *optimizer, const evs_step_options *opti
 static evs_status apply(evs_optimizer *optimizer, const evs_step_options *options) {
     const bool measured = optimizer->measured || options->sum_squares_given;
     optimizer->measured = false;
-    return evs_apply_phase(optimizer, options, measured ? EVS_WITH_NORM : EVS_WITHOUT_NORM);
+    EVS_TRY(evs_end_round(optimizer));
+    EVS_TRY(evs_apply_phase(optimizer, options, measured ? EVS_WITH_NORM : EVS_WITHOUT_NORM));
+    return evs_end_round(optimizer);
 }
 
 evs_status evs_optimizer_measure(evs_optimizer *optimizer, const evs_step_options *options) {

@@ -1,7 +1,7 @@
 /* From the records to the tables that kernels read. */
 #include <stdlib.h>
 
-#include "core/optimizer/optimizer.h"
+#include "core/optimizer/offload/staging.h"
 #include "core/tables.h"
 
 static evs_format record_format(const evs_param_record *record) {
@@ -30,6 +30,7 @@ static evs_variant choose_variant(evs_format format) {
     return EVS_VARIANT_DENSE;
 }
 
+/* With no `layouts`, the tables have the parameter's already. */
 static evs_param_desc make_desc(const evs_optimizer *optimizer, int64_t param, evs_layout *layouts,
                                 int32_t *num_layouts) {
     const evs_param_record *record = &optimizer->records[param];
@@ -50,7 +51,8 @@ static evs_param_desc make_desc(const evs_optimizer *optimizer, int64_t param, e
     for (const evs_slot_strides *link = record->strided; link; link = link->next) {
         const int slot = link->slot;
         const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
-        layouts[*num_layouts] = evs_make_view(&tensor, record->order).layout;
+        if (layouts)
+            layouts[*num_layouts] = evs_make_view(&tensor, record->order).layout;
         desc.layouts[slot] = (int8_t)((*num_layouts)++ - desc.first_layout);
     }
     for (int slot = 0; slot < EVS_SLOT_OUT; slot++) {
@@ -68,6 +70,7 @@ typedef struct draft {
     evs_step_tables *result;
     int64_t *counts;    /* room for a number per parameter */
     int32_t *kernel_of; /* each parameter's, or -1 */
+    int64_t sum_tile;
 } draft;
 
 static void add_descs(const draft *d, evs_tables *tables) {
@@ -88,6 +91,7 @@ static void add_descs(const draft *d, evs_tables *tables) {
     for (int64_t i = 0; tables->host && i < optimizer->num_params; i++) {
         const evs_param_desc desc = make_desc(optimizer, i, layouts.host, &num_layouts);
         ((evs_param_desc *)descs.host)[i] = desc;
+        d->result->first_layouts[i] = desc.first_layout;
         const bool strided = desc.layouts[EVS_SLOT_GRAD] != EVS_DENSE;
         ((evs_source *)sources.host)[i] = (evs_source){
             desc.count, strided ? desc.first_layout + desc.layouts[EVS_SLOT_GRAD] : EVS_DENSE,
@@ -108,8 +112,7 @@ static void add_tilings(const draft *d, evs_tables *tables) {
     const evs_optimizer *optimizer = d->optimizer;
     for (int64_t i = 0; i < optimizer->num_params; i++)
         d->counts[i] = optimizer->records[i].count;
-    d->result->sum.tiling = add_tiling(
-        d, tables, evs_sum_tile_size(d->counts, optimizer->num_params), d->result->first_sum_tiles);
+    d->result->sum.tiling = add_tiling(d, tables, d->sum_tile, d->result->first_sum_tiles);
     for (int32_t k = 0; k < d->result->num_kernels; k++) {
         evs_update_kernel *kernel = &d->result->kernels[k];
         for (int64_t i = 0; i < optimizer->num_params; i++)
@@ -134,39 +137,44 @@ static size_t lay_out(void *what, evs_tables *tables) {
     const size_t written = tables->bytes;
     result->bindings =
         evs_add_scratch(tables, 1, evs_bindings_bytes(optimizer, optimizer->num_params));
-    result->sum.tile_sums = evs_add_scratch(tables, result->sum.tiling.tiles, sizeof(double));
+    result->tensor_sums = evs_add_scratch(tables, optimizer->num_params, sizeof(double));
     result->fold.loss_scale_copy = evs_add_scratch(tables, 1, sizeof(float));
     result->prepare.decision = evs_add_scratch(tables, 1, sizeof(evs_decision));
     result->live_bytes = tables->bytes - fixed;
+    result->sum.tile_sums = evs_add_scratch(tables, result->sum.tiling.tiles, sizeof(double));
     return written;
 }
 
-/* One for each variant and family that is in use. */
+/* One for each variant and family that is in use, and another for those that are staged. */
 static evs_status find_kernels(const draft *d) {
     const evs_optimizer *optimizer = d->optimizer;
     evs_step_tables *result = d->result;
     EVS_HOST_ALLOC(result->kernels,
-                   min_i64(optimizer->num_params, (int64_t)EVS_VARIANTS * evs_rule_count()));
+                   min_i64(optimizer->num_params, (int64_t)2 * EVS_VARIANTS * evs_rule_count()));
     for (int64_t i = 0; i < optimizer->num_params; i++) {
         const evs_param_record *record = &optimizer->records[i];
         d->kernel_of[i] = -1;
         if (record->count == 0 || record->rule == EVS_MUON)
             continue;
         const evs_variant variant = choose_variant(record_format(record));
+        const bool staged = record->offload && evs_stages_state(optimizer, i, d->sum_tile);
         evs_update_kernel *kernel = result->kernels;
         while (kernel->elements &&
-               (kernel->task.variant != variant || kernel->task.family != record->family))
+               (kernel->task.variant != variant || kernel->task.family != record->family ||
+                kernel->staged != staged))
             kernel++;
         result->num_kernels += kernel->elements == 0;
+        kernel->staged = staged;
         kernel->task.variant = variant;
         kernel->task.family = record->family;
         kernel->elements += record->count;
         d->kernel_of[i] = (int32_t)(kernel - result->kernels);
     }
     const int64_t each = optimizer->num_params + 1;
-    EVS_HOST_ALLOC(result->first_sum_tiles, (1 + result->num_kernels) * each);
+    EVS_HOST_ALLOC(result->first_sum_tiles, (2 + result->num_kernels) * each);
+    result->first_layouts = result->first_sum_tiles + each;
     for (int32_t k = 0; k < result->num_kernels; k++)
-        result->kernels[k].first_tiles = result->first_sum_tiles + (1 + k) * each;
+        result->kernels[k].first_tiles = result->first_sum_tiles + (2 + k) * each;
     return EVS_OK;
 }
 
@@ -203,9 +211,22 @@ static void connect_tasks(const evs_optimizer *optimizer, evs_step_tables *table
     prepare->largest_grad = largest_grad(optimizer);
     prepare->squares = keeps_squares(optimizer);
     prepare->loss_scale = optimizer->loss_scale;
+    prepare->tensors = optimizer->num_params;
     memcpy(prepare->totals, optimizer->totals, sizeof prepare->totals);
     for (int32_t k = 0; k < tables->num_kernels; k++)
         tables->kernels[k].task.params = tables->params;
+}
+
+/* What an open step has written, or collecting. Other tiles mean other parameters, which come only
+ * while no tile's sum is needed. */
+static evs_status carry_over(const evs_optimizer *optimizer, const evs_step_tables *to) {
+    const evs_step_tables *from = optimizer->tables;
+    if (!from || (optimizer->open.phase == EVS_CLOSED && !optimizer->grads_on_host))
+        return EVS_OK;
+    EVS_TRY(evs_copy(optimizer->context, to->prepare.steps, from->prepare.steps, to->live_bytes));
+    const int64_t tiles = to->sum.tiling.tiles == from->sum.tiling.tiles ? to->sum.tiling.tiles : 0;
+    return evs_copy(optimizer->context, to->sum.tile_sums, from->sum.tile_sums,
+                    (size_t)tiles * sizeof(double));
 }
 
 static evs_status build(draft *d) {
@@ -213,6 +234,9 @@ static evs_status build(draft *d) {
     evs_step_tables *result = d->result;
     EVS_HOST_ALLOC(d->counts, optimizer->num_params);
     EVS_HOST_ALLOC(d->kernel_of, optimizer->num_params);
+    for (int64_t i = 0; i < optimizer->num_params; i++)
+        d->counts[i] = optimizer->records[i].count;
+    d->sum_tile = evs_sum_tile_size(d->counts, optimizer->num_params);
     EVS_TRY(find_kernels(d));
     EVS_TRY(evs_build_tables(optimizer->context, lay_out, d, &result->memory));
     for (int32_t k = 0; k < result->num_kernels; k++) {
@@ -221,11 +245,7 @@ static evs_status build(draft *d) {
                    "optimizer: its parameters of one format are ");
     }
     connect_tasks(optimizer, result);
-    if (optimizer->open.phase == EVS_CLOSED)
-        return EVS_OK;
-    /* Only a gradient has changed, so all that the step has written keeps its place. */
-    return evs_copy(optimizer->context, result->prepare.steps, optimizer->tables->prepare.steps,
-                    result->live_bytes);
+    return carry_over(optimizer, result);
 }
 
 static evs_step_tables *free_tables(evs_context *context, evs_step_tables *tables) {
@@ -256,6 +276,8 @@ static evs_status rebuild(evs_optimizer *optimizer) {
 
 evs_status evs_ensure_tables(evs_optimizer *optimizer) {
     const bool capturing = optimizer->context->backend->capturing(optimizer->context);
+    EVS_REQUIRE(!capturing || !optimizer->staging,
+                "optimizer: a graph cannot capture a step whose state passes through staging");
     if (optimizer->tables_current) {
         optimizer->tables->captured = optimizer->tables->captured || capturing;
         return EVS_OK;
@@ -265,9 +287,12 @@ evs_status evs_ensure_tables(evs_optimizer *optimizer) {
     return rebuild(optimizer);
 }
 
+evs_param_desc evs_desc_in_tables(const evs_optimizer *optimizer, int64_t param) {
+    return make_desc(optimizer, param, NULL, &(int32_t){optimizer->tables->first_layouts[param]});
+}
+
 evs_status evs_patch_tables(evs_optimizer *optimizer, int64_t param) {
-    evs_layout none;
-    const evs_param_desc desc = make_desc(optimizer, param, &none, &(int32_t){0});
+    const evs_param_desc desc = evs_desc_in_tables(optimizer, param);
     return optimizer->context->backend->send(
         optimizer->context, (void *)&optimizer->tables->params.descs[param], &desc, sizeof desc);
 }

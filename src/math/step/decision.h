@@ -21,6 +21,11 @@ EVS_INLINE bool could_overflow(const evs_prepare_task *task, double clipped_norm
     return factor > 1 && clipped_norm > task->largest_grad;
 }
 
+EVS_INLINE bool skips_tensor(const evs_prepare_task *task, int64_t param) {
+    const double norm = task->tensor_sums ? sqrt(task->tensor_sums[param]) : 0;
+    return !is_finite(norm) || could_overflow(task, norm, 1);
+}
+
 /* Reads nothing that a prepare task writes, so each thread can work it out for itself. */
 EVS_INLINE evs_decision decide_step(const evs_prepare_task *task, bool bad_lr) {
     evs_decision decision = {NAN, 1, bad_lr || read_scalar(task->found_inf) != 0};
@@ -51,14 +56,26 @@ EVS_INLINE void adapt_loss_scale(const evs_loss_scale *policy, bool skip, float 
     *scale = (float)(next > policy->max ? policy->max : next >= policy->min ? next : policy->min);
 }
 
-/* Runs once a step. */
+/* At the end of a step that judged each tensor. Its first decision may have skipped them all. */
+EVS_INLINE int64_t count_skipped_tensors(const evs_prepare_task *task) {
+    int64_t count = 0;
+    for (int64_t i = 0; i < task->tensors; i++)
+        count += skips_tensor(task, i);
+    return task->decision->skip ? 1 : count;
+}
+
+/* Runs once a step; or where each tensor is judged, before the first and after the last. */
 EVS_INLINE void record_step(const evs_prepare_task *task, evs_decision decision) {
     int64_t *skipped = (int64_t *)task->totals[EVS_TOTAL_SKIPPED_STEPS];
     int64_t *streak = (int64_t *)task->totals[EVS_TOTAL_SKIP_STREAK];
+    if (task->tensor_sums && !task->measured) {
+        *task->decision = decision;
+        return;
+    }
+    const int64_t skips = task->tensor_sums ? count_skipped_tensors(task) : decision.skip;
     *task->decision = decision;
-    if (decision.skip)
-        ++*skipped;
-    *streak = decision.skip ? *streak + 1 : 0;
+    *skipped += skips;
+    *streak = skips ? *streak + 1 : 0;
     *(double *)task->totals[EVS_TOTAL_GRAD_NORM] = decision.norm;
     if (task->totals[EVS_TOTAL_LOSS_SCALE])
         adapt_loss_scale(&task->loss_scale, decision.skip,

@@ -41,7 +41,7 @@ EVS_INLINE void prepare_param(const evs_prepare_task *task, evs_decision decisio
                               const evs_param_desc *desc) {
     evs_param_step *step = &task->steps[param];
     void *grad = task->grads[param];
-    const bool update = grad && !decision.skip;
+    const bool update = grad && !decision.skip && !skips_tensor(task, param);
     step->grad = grad;
     step->update = update;
     step->zero_grad = grad && task->zero_grads;

@@ -75,12 +75,12 @@ EVS_INLINE void store_dense(void *to, evs_dtype dtype, vreal x) {
 }
 
 /* Tails, strides and misalignment pass through one vector's worth of dense memory. */
-typedef union __attribute__((aligned(16))) evs_staging {
+typedef union __attribute__((aligned(16))) evs_vector_buffer {
     uint8_t byte[LANES];
     uint16_t half[LANES];
     float single[LANES];
     real full[LANES];
-} evs_staging;
+} evs_vector_buffer;
 
 EVS_INLINE void move_element(void *to, int64_t to_index, const void *from, int64_t from_index,
                              int size) {
@@ -94,35 +94,36 @@ EVS_INLINE void move_element(void *to, int64_t to_index, const void *from, int64
         ((uint8_t *)to)[to_index] = ((const uint8_t *)from)[from_index];
 }
 
-EVS_INLINE void stage(evs_staging *staging, evs_operand from, evs_place at, int size) {
-    vstore(staging->full, vsplat(0));
+EVS_INLINE void to_buffer(evs_vector_buffer *buffer, evs_operand from, evs_place at, int size) {
+    vstore(buffer->full, vsplat(0));
     evs_run run = {0, 0};
     EVS_UNROLL
     for (int lane = 0; lane < LANES; lane++)
         if (lane < at.count)
-            move_element(staging, lane, from.data, next_offset(from.layout, at.index + lane, &run),
+            move_element(buffer, lane, from.data, next_offset(from.layout, at.index + lane, &run),
                          size);
 }
 
-EVS_INLINE void unstage(evs_operand to, evs_place at, const evs_staging *staging, int size) {
+EVS_INLINE void from_buffer(evs_operand to, evs_place at, const evs_vector_buffer *buffer,
+                            int size) {
     evs_run run = {0, 0};
     EVS_UNROLL
     for (int lane = 0; lane < LANES; lane++)
         if (lane < at.count)
-            move_element(to.data, next_offset(to.layout, at.index + lane, &run), staging, lane,
+            move_element(to.data, next_offset(to.layout, at.index + lane, &run), buffer, lane,
                          size);
 }
 
 EVS_RARE vreal gather(evs_operand from, evs_place at) {
-    evs_staging staging;
-    stage(&staging, from, at, float_size(from.dtype));
-    return load_dense(&staging, from.dtype);
+    evs_vector_buffer buffer;
+    to_buffer(&buffer, from, at, float_size(from.dtype));
+    return load_dense(&buffer, from.dtype);
 }
 
 EVS_RARE void scatter(evs_operand to, evs_place at, vreal x) {
-    evs_staging staging;
-    store_dense(&staging, to.dtype, x);
-    unstage(to, at, &staging, float_size(to.dtype));
+    evs_vector_buffer buffer;
+    store_dense(&buffer, to.dtype, x);
+    from_buffer(to, at, &buffer, float_size(to.dtype));
 }
 
 EVS_INLINE void *dense_address(evs_operand operand, int64_t index) {

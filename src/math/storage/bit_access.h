@@ -26,15 +26,15 @@ EVS_INLINE void store_dense_bits(void *to, evs_dtype dtype, vbits x) {
 }
 
 EVS_RARE vbits gather_bits(evs_operand from, evs_place at) {
-    evs_staging staging;
-    stage(&staging, from, at, narrow_size(from.dtype));
-    return load_dense_bits(&staging, from.dtype);
+    evs_vector_buffer buffer;
+    to_buffer(&buffer, from, at, narrow_size(from.dtype));
+    return load_dense_bits(&buffer, from.dtype);
 }
 
 EVS_RARE void scatter_bits(evs_operand to, evs_place at, vbits x) {
-    evs_staging staging;
-    store_dense_bits(&staging, to.dtype, x);
-    unstage(to, at, &staging, narrow_size(to.dtype));
+    evs_vector_buffer buffer;
+    store_dense_bits(&buffer, to.dtype, x);
+    from_buffer(to, at, &buffer, narrow_size(to.dtype));
 }
 
 /* Of an integer type, extended by its sign. */

@@ -1,0 +1,85 @@
+/* Host memory for a device. One mapping of huge pages, touched by all threads and then registered,
+ * is ready ten times sooner than what the vendors' allocators give. */
+#define _DEFAULT_SOURCE
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/error.h"
+#include "tasks/backend.h"
+
+/* The number after the label at the start of a line, or SIZE_MAX. */
+static size_t number_in(const char *path, const char *label) {
+    FILE *file = fopen(path, "r");
+    size_t number = SIZE_MAX;
+    for (char line[128]; file && number == SIZE_MAX && fgets(line, sizeof line, file);) {
+        if (strncmp(line, label, strlen(label)) != 0)
+            continue;
+        char *end = NULL;
+        const size_t found = strtoull(line + strlen(label), &end, 10);
+        number = end == line + strlen(label) ? SIZE_MAX : found;
+    }
+    if (file)
+        (void)fclose(file);
+    return number;
+}
+
+size_t evs_host_bytes_available(void) {
+    const size_t kib = number_in("/proc/meminfo", "MemAvailable:");
+    const size_t of_linux = kib == SIZE_MAX ? kib : 1024 * kib;
+    const size_t limit = number_in("/sys/fs/cgroup/memory.max", "");
+    const size_t used = number_in("/sys/fs/cgroup/memory.stat", "anon ");
+    if (limit == SIZE_MAX || used == SIZE_MAX)
+        return of_linux;
+    const size_t of_group = limit > used ? limit - used : 0;
+    return of_group < of_linux ? of_group : of_linux;
+}
+
+static evs_status touch(void *memory, size_t bytes) {
+    evs_context *host = NULL;
+    EVS_TRY(evs_context_create(NULL, &host));
+    const evs_tensor all =
+        evs_tensor_view(host->device, memory, EVS_U8, 1, &(int64_t){(int64_t)bytes});
+    const evs_status status = evs_fill(host, &all, 0);
+    evs_context_destroy(host);
+    return status;
+}
+
+static evs_status make_ready(evs_context *context, void *memory, size_t bytes) {
+    madvise(memory, bytes, MADV_HUGEPAGE);
+    /* A fork would copy pinned pages at once, and a data loader forks in every epoch. */
+    madvise(memory, bytes, MADV_DONTFORK);
+    EVS_TRY(touch(memory, bytes));
+    return context->backend->bus->pin(context, memory, bytes);
+}
+
+evs_status evs_alloc_pinned(evs_context *context, size_t bytes, void **memory) {
+    EVS_REQUIRE_POINTER(context);
+    EVS_REQUIRE_POINTER(memory);
+    if (bytes == 0) {
+        *memory = NULL;
+        return EVS_OK;
+    }
+    /* Linux would grant the mapping, and kill the process when it is touched. */
+    const size_t available = evs_host_bytes_available();
+    void *mapped = bytes > available ? MAP_FAILED
+                                     : mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                                            MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED)
+        return EVS_FAIL(EVS_OUT_OF_MEMORY,
+                        "out of memory on the host: %zu bytes were needed, and %zu are available",
+                        bytes, available);
+    const evs_status status = make_ready(context, mapped, bytes);
+    if (status == EVS_OK)
+        *memory = mapped;
+    else
+        munmap(mapped, bytes);
+    return status;
+}
+
+void evs_free_pinned(evs_context *context, void *memory, size_t bytes) {
+    if (!context || !memory)
+        return;
+    context->backend->bus->unpin(context, memory);
+    munmap(memory, bytes);
+}
