@@ -595,6 +595,10 @@ EVS_API evs_status evs_step_decide(evs_optimizer *optimizer);
 EVS_API evs_status evs_step_apply(evs_optimizer *optimizer, const int64_t *bucket, int64_t count);
 EVS_API evs_status evs_step_end(evs_optimizer *optimizer);
 
+/* Replaces the lent workspace for the calls that follow. Only a bucket with Muon's matrices needs
+ * one, so it can be given back after each. */
+EVS_API evs_status evs_step_set_workspace(evs_optimizer *optimizer, evs_workspace workspace);
+
 /* Gives up an open step, if there is one. What it has decided and applied stays. */
 EVS_API evs_status evs_step_cancel(evs_optimizer *optimizer);
 

@@ -1,16 +1,21 @@
 """Hugging Face's Trainer on evenstep's AdamW, with the clip inside the step."""
 
+import contextlib
+import functools
 import inspect
 import math
 import warnings
+import weakref
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 import transformers
 from accelerate.optimizer import AcceleratedOptimizer
 
 from evenstep.torch import AdamW, Optimizer
+from evenstep.torch._backward.taker import OUTSIDE_CLIP
+from evenstep.torch._distributed.ranks import check_unreplicated
+from evenstep.torch._groups import named_params
 
 __all__ = ["Trainer"]
 
@@ -23,7 +28,7 @@ _HOOKS = {
 
 
 # Tells a limit that some Trainer gave an optimizer from one that its owner gave it.
-_given_limits: WeakKeyDictionary[Optimizer, float | None] = WeakKeyDictionary()
+_given_limits: weakref.WeakKeyDictionary[Optimizer, float | None] = weakref.WeakKeyDictionary()
 
 
 def _check_hooks() -> None:
@@ -38,12 +43,30 @@ def _check_hooks() -> None:
             )
 
 
+def _unwrapped(optimizer: object) -> object:
+    while isinstance(optimizer, AcceleratedOptimizer):  # each train() adds a wrapper
+        optimizer = optimizer.optimizer
+    return optimizer
+
+
+def _prepare_optimizer(
+    accelerator: Any, optimizer: Any, device_placement: bool | None = None
+) -> Any:
+    """Accelerate would move all of an offloaded state to the GPU."""
+    bare = _unwrapped(optimizer)
+    stays = isinstance(bare, Optimizer) and bare.offload
+    return accelerator.__class__.prepare_optimizer(
+        accelerator, optimizer, False if stays else device_placement
+    )
+
+
 class Trainer(transformers.Trainer):
     """transformers.Trainer, with evenstep's AdamW wherever it would use torch's.
 
     Any evenstep optimizer clips to `args.max_grad_norm` inside its step, skips a step with inf or
     NaN, and supplies the logged `grad_norm` and `skipped_steps`. The first skip warns. Other
-    optimizers get the stock clip, and a warning.
+    optimizers get the stock clip, and a warning. Accumulation works in every mode of offload and
+    with step_in_backward.
     """
 
     _known_skips: float | None = None  # infinite once the user has been warned
@@ -81,13 +104,44 @@ class Trainer(transformers.Trainer):
                 "training goes on with the stock Trainer's clip and step",
                 stacklevel=2,
             )
+        elif optimizer._taker:
+            self._check_mode(optimizer)
+            optimizer._settings.warned_of.add(OUTSIDE_CLIP)  # there is none here
+            optimizer._taker.give_up_step()
+            optimizer.zero_grad()  # the stock Trainer calls only the model's
         return created
 
+    def _check_mode(self, optimizer: Optimizer) -> None:
+        if self.args.fp16 or self.accelerator.scaler is not None:
+            raise ValueError(
+                f"fp16: its loss scaler would see no gradients, since "
+                f"{optimizer._settings.backward_mode} takes them during the backward pass; set "
+                "fp16=False, and bf16=True if you like"
+            )
+        if optimizer.step_in_backward and self.args.max_grad_norm > 0:
+            raise ValueError(
+                f"max_grad_norm: is {self.args.max_grad_norm} in TrainingArguments, but "
+                'step_in_backward can\'t clip; set max_grad_norm=0, or take offload="all" instead'
+            )
+        check_unreplicated(named_params(optimizer.param_groups), optimizer._settings)
+
+    def create_accelerator_and_postprocess(self) -> None:
+        super().create_accelerator_and_postprocess()
+        self.accelerator.prepare_optimizer = functools.partial(
+            _prepare_optimizer, weakref.proxy(self.accelerator)
+        )
+
+    def training_step(self, *args: Any, **kwargs: Any) -> torch.Tensor:
+        optimizer = self._bare_optimizer()
+        if not isinstance(optimizer, Optimizer) or not optimizer.step_in_backward:
+            return super().training_step(*args, **kwargs)
+        self._leave_norm_to_step()  # which is this backward pass
+        is_last = self.accelerator.sync_gradients
+        with contextlib.nullcontext() if is_last else optimizer.accumulating():
+            return super().training_step(*args, **kwargs)
+
     def _bare_optimizer(self) -> object:
-        optimizer = self.optimizer
-        while isinstance(optimizer, AcceleratedOptimizer):  # each train() adds a wrapper
-            optimizer = optimizer.optimizer
-        return optimizer
+        return _unwrapped(self.optimizer)
 
     def _leave_norm_to_step(self) -> bool:
         """Asks the coming step to measure and clip. False if the optimizer isn't one that can."""

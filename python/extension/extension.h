@@ -12,6 +12,7 @@
 extern PyObject *grad_name, *offset_name; /* "grad" and "storage_offset" */
 bool succeeded(evs_status status);
 void *allocate(Py_ssize_t count, size_t size); /* zeroed; release it with PyMem_Free */
+int64_t *read_places(PyObject *list);          /* likewise; NULL when it has raised */
 void free_instance(PyObject *self);
 
 /* arrays.c */

@@ -31,6 +31,38 @@ static PyObject *blas_name(PyObject *module, PyObject *pair) {
     return context && succeeded(evs_blas_name(context, &name)) ? PyUnicode_FromString(name) : NULL;
 }
 
+static PyObject *host_bytes_available(PyObject *module, PyObject *no_args) {
+    (void)module;
+    (void)no_args;
+    return PyLong_FromSize_t(evs_host_bytes_available());
+}
+
+static PyObject *alloc_pinned(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *pair = NULL;
+    Py_ssize_t bytes = 0;
+    evs_context *context = PyArg_ParseTuple(args, "On", &pair, &bytes) ? context_of(pair) : NULL;
+    if (!context)
+        return NULL;
+    void *memory = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    const evs_status status = evs_alloc_pinned(context, (size_t)bytes, &memory);
+    PyEval_RestoreThread(thread);
+    return succeeded(status) ? PyLong_FromVoidPtr(memory) : NULL;
+}
+
+static PyObject *free_pinned(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *pair = NULL, *address = NULL;
+    Py_ssize_t bytes = 0;
+    evs_context *context =
+        PyArg_ParseTuple(args, "OOn", &pair, &address, &bytes) ? context_of(pair) : NULL;
+    if (!context)
+        return NULL;
+    evs_free_pinned(context, PyLong_AsVoidPtr(address), (size_t)bytes);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 enum { TRIAL_ELEMENTS = 100003, TRIAL_STEPS = 3 };
 
 static bool train(evs_context *context, const evs_tensor *weight, const evs_tensor *grad,
@@ -101,6 +133,9 @@ PyMethodDef machine_functions[] = {
     {"count_gpus", count_gpus, METH_NOARGS, NULL},
     {"describe", describe, METH_O, NULL},
     {"blas_name", blas_name, METH_O, NULL},
+    {"host_bytes_available", host_bytes_available, METH_NOARGS, NULL},
+    {"alloc_pinned", alloc_pinned, METH_VARARGS, NULL},
+    {"free_pinned", free_pinned, METH_VARARGS, NULL},
     {"self_test", self_test, METH_O, NULL},
     {NULL, NULL, 0, NULL},
 };

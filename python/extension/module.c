@@ -19,6 +19,16 @@ void *allocate(Py_ssize_t count, size_t size) {
     return memory ? memory : PyErr_NoMemory();
 }
 
+int64_t *read_places(PyObject *list) {
+    int64_t *places = allocate(PyList_Size(list), sizeof *places);
+    for (Py_ssize_t i = 0; places && i < PyList_Size(list); i++)
+        places[i] = PyLong_AsLongLong(PyList_GetItem(list, i));
+    if (!PyErr_Occurred())
+        return places;
+    PyMem_Free(places);
+    return NULL;
+}
+
 void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);

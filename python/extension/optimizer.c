@@ -1,27 +1,32 @@
-/* Optimizer: the library's, over the parameters of one device. Python owns all the tensors, and
- * makes sure with a Snapshot that they are still where they were. */
-#include "structs.h"
+/* Optimizer: its life, and a whole step. */
+#include "optimizer.h"
 
-typedef struct optimizer {
-    PyObject ob_base;
-    evs_device device;
-    evs_context *context;
-    evs_optimizer *optimizer;
-    evs_step_options options;
-    PyObject *is_neg; /* Tensor.is_neg */
-    bool *filled;     /* for each place, whether a parameter is there */
-    Py_ssize_t places;
-    bool running; /* without the GIL, in some thread */
-} optimizer;
-
-static bool is_free(const optimizer *self) {
+bool is_free(const optimizer *self) {
     return !self->running ||
            PyErr_Format(PyExc_RuntimeError, "another thread is stepping this optimizer");
 }
 
-static bool set_stream(optimizer *self, PyObject *stream) {
+bool set_stream(optimizer *self, PyObject *stream) {
     void *handle = PyLong_AsVoidPtr(stream);
     return !PyErr_Occurred() && succeeded(evs_context_set_stream(self->context, handle));
+}
+
+bool read_workspace(PyObject *object, evs_workspace *workspace) {
+    evs_tensor bytes = {0};
+    const bool fine = object == Py_None || read_tensor(object, "workspace", &bytes);
+    *workspace = (evs_workspace){bytes.data, (size_t)bytes.shape[0]};
+    return fine;
+}
+
+PyThreadState *begin_running(optimizer *self) {
+    self->running = true;
+    return PyEval_SaveThread();
+}
+
+PyObject *end_running(optimizer *self, PyThreadState *thread, evs_status status) {
+    PyEval_RestoreThread(thread);
+    self->running = false;
+    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 
 static bool set_groups(optimizer *self, PyObject *hypers) {
@@ -130,10 +135,8 @@ static PyObject *set_params(PyObject *object, PyObject *args) {
     param_list list = {0};
     bool fine = PyArg_ParseTuple(args, "O!O!", &PyList_Type, &places, &PyList_Type, &descs) &&
                 is_free(self) && read_params(descs, self->device, &list);
-    int64_t *indices = fine ? allocate(list.count, sizeof *indices) : NULL;
-    for (Py_ssize_t i = 0; indices && i < list.count; i++)
-        indices[i] = PyLong_AsLongLong(PyList_GetItem(places, i));
-    fine = indices && !PyErr_Occurred() &&
+    int64_t *indices = fine ? read_places(places) : NULL;
+    fine = indices &&
            succeeded(evs_optimizer_set_params(self->optimizer, indices, list.params, list.count));
     for (Py_ssize_t i = 0; fine && i < list.count; i++)
         self->filled[indices[i]] = true;
@@ -155,12 +158,8 @@ static PyObject *run(PyObject *object,
     optimizer *self = (optimizer *)object;
     if (!is_free(self))
         return NULL;
-    self->running = true;
-    PyThreadState *thread = PyEval_SaveThread();
-    const evs_status status = stage(self->optimizer, &self->options);
-    PyEval_RestoreThread(thread);
-    self->running = false;
-    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+    PyThreadState *thread = begin_running(self);
+    return end_running(self, thread, stage(self->optimizer, &self->options));
 }
 
 static PyObject *measure(PyObject *self, PyObject *no_args) {
@@ -172,12 +171,10 @@ static PyObject *apply(PyObject *object, PyObject *args) {
     optimizer *self = (optimizer *)object;
     int measured = 0;
     PyObject *workspace = NULL;
-    evs_tensor room = {0};
     if (!PyArg_ParseTuple(args, "pO", &measured, &workspace) || !is_free(self) ||
-        (workspace != Py_None && !read_tensor(workspace, "workspace", &room)))
+        !read_workspace(workspace, &self->options.workspace))
         return NULL;
     self->options.sum_squares_given = measured;
-    self->options.workspace = (evs_workspace){room.data, (size_t)room.shape[0]};
     return run(object, evs_optimizer_apply);
 }
 
@@ -191,28 +188,44 @@ static PyObject *finish(PyObject *self, PyObject *no_args) {
     return run(self, finish_stage);
 }
 
+static evs_status wait_stage(evs_optimizer *stepping, const evs_step_options *options) {
+    (void)options;
+    return evs_optimizer_synchronize(stepping);
+}
+
+static PyObject *synchronize(PyObject *self, PyObject *no_args) {
+    (void)no_args;
+    return run(self, wait_stage);
+}
+
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     (void)kwargs;
     evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
     PyObject *stream = NULL, *hypers = NULL, *descs = NULL, *totals = NULL, *is_neg = NULL;
+    PyObject *staging = NULL;
     Py_ssize_t workspace_limit = 0;
-    if (!PyArg_ParseTuple(args, "O&OO!O!O!On", parse_device, &options.device, &stream, &PyList_Type,
-                          &hypers, &PyList_Type, &descs, &PyDict_Type, &totals, &is_neg,
-                          &workspace_limit))
+    evs_optimizer_options memory = EVS_OPTIMIZER_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "O&OO!O!O!OnO", parse_device, &options.device, &stream,
+                          &PyList_Type, &hypers, &PyList_Type, &descs, &PyDict_Type, &totals,
+                          &is_neg, &workspace_limit, &staging) ||
+        !read_workspace(staging, &memory.staging))
         return NULL;
+    memory.workspace_limit = (size_t)workspace_limit;
+    memory.workspace_lent = memory.unordered_copies = true;
     optimizer *self = (optimizer *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
     self->device = options.device;
     self->is_neg = Py_NewRef(is_neg);
+    self->staging = Py_NewRef(staging);
     self->places = PyList_Size(descs);
     self->filled = allocate(self->places, sizeof *self->filled);
     for (Py_ssize_t i = 0; self->filled && i < self->places; i++)
         self->filled[i] = PyList_GetItem(descs, i) != Py_None;
     if (self->filled && succeeded(evs_context_create(&options, &self->context)) &&
         set_stream(self, stream))
-        self->optimizer = create_optimizer(self->context, self->device, hypers, descs, totals,
-                                           (size_t)workspace_limit);
+        self->optimizer =
+            create_optimizer(self->context, self->device, hypers, descs, totals, memory);
     if (self->optimizer)
         return (PyObject *)self;
     Py_DECREF(self);
@@ -225,6 +238,7 @@ static void destroy(PyObject *object) {
     evs_context_destroy(self->context);
     PyMem_Free(self->filled);
     Py_XDECREF(self->is_neg);
+    Py_XDECREF(self->staging);
     free_instance(object);
 }
 
@@ -234,6 +248,14 @@ static PyMethodDef methods[] = {{"bind", bind, METH_VARARGS, NULL},
                                 {"set_params", set_params, METH_VARARGS, NULL},
                                 {"workspace_bytes", workspace_bytes, METH_NOARGS, NULL},
                                 {"finish", finish, METH_NOARGS, NULL},
+                                {"synchronize", synchronize, METH_NOARGS, NULL},
+                                {"use_stream", use_stream, METH_O, NULL},
+                                {"set_grad", set_grad, METH_VARARGS, NULL},
+                                {"collect", collect, METH_VARARGS, NULL},
+                                {"recall", recall, METH_VARARGS, NULL},
+                                {"open_step", open_step, METH_NOARGS, NULL},
+                                {"apply_bucket", apply_bucket, METH_VARARGS, NULL},
+                                {"end_step", end_step, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {

@@ -143,6 +143,19 @@ static bool differs(const snapshot *self, place *p, bool with_tensors) {
     return t.differs || t.length != t.capacity;
 }
 
+/* Appends the place to the list, which is cleared if that or the comparison has raised. */
+static void report(PyObject **list, Py_ssize_t index) {
+    PyObject *number = PyErr_Occurred() ? NULL : PyLong_FromSsize_t(index);
+    if (!number || PyList_Append(*list, number) != 0)
+        Py_CLEAR(*list);
+    Py_XDECREF(number);
+}
+
+static bool is_as_recorded(const snapshot *self, Py_ssize_t index, bool present, bool thorough) {
+    place *p = self->places[index];
+    return p && (p->num_tensors || !present) && !differs(self, p, present || thorough);
+}
+
 /* The tensors of a parameter without a gradient aren't touched by the step, so they can wait. */
 static PyObject *changed(PyObject *object, PyObject *args) {
     const snapshot *self = (snapshot *)object;
@@ -160,13 +173,24 @@ static PyObject *changed(PyObject *object, PyObject *args) {
             prefetch_place(self->places[i + 4]);
         if (i + 2 < self->count && present[i + 2])
             prefetch_tensors(self->places[i + 2]);
-        place *p = self->places[i];
-        if (p && (p->num_tensors || !present[i]) && !differs(self, p, present[i] || thorough))
-            continue;
-        PyObject *number = PyErr_Occurred() ? NULL : PyLong_FromSsize_t(i);
-        if (!number || PyList_Append(list, number) != 0)
-            Py_CLEAR(list);
-        Py_XDECREF(number);
+        if (!is_as_recorded(self, i, present[i], thorough))
+            report(&list, i);
+    }
+    return list;
+}
+
+static bool has_place(const snapshot *self, Py_ssize_t index) {
+    return (index >= 0 && index < self->count) ||
+           PyErr_Format(PyExc_IndexError, "place: there is no %zd", index);
+}
+
+static PyObject *changed_among(PyObject *object, PyObject *places) {
+    const snapshot *self = (snapshot *)object;
+    PyObject *list = PyList_New(0);
+    for (Py_ssize_t i = 0; list && i < PyList_Size(places); i++) {
+        const Py_ssize_t index = PyLong_AsSsize_t(PyList_GetItem(places, i));
+        if (!has_place(self, index) || !is_as_recorded(self, index, true, true))
+            report(&list, index);
     }
     return list;
 }
@@ -199,8 +223,8 @@ static place *new_place(const snapshot *self, PyObject *state, PyObject *tensors
 }
 
 static bool forget(snapshot *self, Py_ssize_t index) {
-    if (index < 0 || index >= self->count)
-        return PyErr_Format(PyExc_IndexError, "place: there is no %zd", index);
+    if (!has_place(self, index))
+        return false;
     PyMem_Free(self->places[index]);
     self->places[index] = NULL;
     return true;
@@ -249,6 +273,7 @@ static void destroy(PyObject *object) {
 }
 
 static PyMethodDef methods[] = {{"changed", changed, METH_VARARGS, NULL},
+                                {"changed_among", changed_among, METH_O, NULL},
                                 {"forget", forget_place, METH_O, NULL},
                                 {"record", record_place, METH_VARARGS, NULL},
                                 {NULL, NULL, 0, NULL}};

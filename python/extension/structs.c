@@ -48,8 +48,7 @@ bool read_number(PyObject *object, const char *name, double *number) {
 }
 
 /* The list is allocated here, and the names belong to the dict. */
-static bool read_state(PyObject *dict, const evs_device *pinned_for, const evs_named_tensor **state,
-                       int64_t *count) {
+static bool read_state(PyObject *dict, const evs_named_tensor **state, int64_t *count) {
     evs_named_tensor *list = allocate(PyDict_Size(dict), sizeof *list);
     *state = list;
     PyObject *key = NULL;
@@ -58,8 +57,6 @@ static bool read_state(PyObject *dict, const evs_device *pinned_for, const evs_n
         list[*count].name = PyUnicode_AsUTF8AndSize(key, NULL);
         if (!list[*count].name || !read_tensor(value, list[*count].name, &list[*count].tensor))
             return false;
-        if (pinned_for)
-            list[*count].tensor.device = *pinned_for;
     }
     return list != NULL;
 }
@@ -71,19 +68,20 @@ static bool read_param(PyObject *desc, evs_device device, evs_param *param, evs_
         return true;
     }
     PyObject *weight = NULL, *shard = NULL, *state = NULL;
-    int weights = 0, moments = 0, in_norm = 0, pinned = 0;
+    int weights = 0, moments = 0, in_norm = 0, offload = 0;
     long long offset = 0;
     if (!PyArg_ParseTuple(desc, "OsiiiO!pLpO", &weight, &param->name, &param->group, &weights,
-                          &moments, &PyDict_Type, &state, &pinned, &offset, &in_norm, &shard))
+                          &moments, &PyDict_Type, &state, &offload, &offset, &in_norm, &shard))
         return false;
     param->offset = offset;
     param->in_norm = in_norm;
+    param->offload = offload;
     param->direction = shard == Py_None ? NULL : direction;
     param->weight_format = (evs_weight_format)weights;
     param->moment_format = (evs_moment_format)moments;
     return read_tensor(weight, param->name, &param->weight) &&
            (shard == Py_None || read_tensor(shard, "direction", direction)) &&
-           read_state(state, pinned ? &device : NULL, &param->state, &param->num_state);
+           read_state(state, &param->state, &param->num_state);
 }
 
 bool read_params(PyObject *descs, evs_device device, param_list *list) {
@@ -104,14 +102,11 @@ void release_params(param_list *list) {
 }
 
 evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObject *hypers,
-                                PyObject *descs, PyObject *totals, size_t workspace_limit) {
-    evs_optimizer_options options = EVS_OPTIMIZER_OPTIONS_INIT;
-    options.workspace_limit = workspace_limit;
-    options.workspace_lent = true;
+                                PyObject *descs, PyObject *totals, evs_optimizer_options options) {
     options.num_groups = PyList_Size(hypers);
     evs_group *groups = allocate(options.num_groups, sizeof *groups);
     param_list list = {0};
-    bool fine = groups && read_state(totals, NULL, &options.state, &options.num_state) &&
+    bool fine = groups && read_state(totals, &options.state, &options.num_state) &&
                 read_params(descs, device, &list);
     for (Py_ssize_t i = 0; fine && i < options.num_groups; i++)
         fine = read_bare_group(PyList_GetItem(hypers, i), device, &groups[i]);

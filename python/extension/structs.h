@@ -25,7 +25,7 @@ bool read_params(PyObject *descs, evs_device device, param_list *list);
 void release_params(param_list *list);
 
 evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObject *hypers,
-                                PyObject *descs, PyObject *totals, size_t workspace_limit);
+                                PyObject *descs, PyObject *totals, evs_optimizer_options options);
 
 /* schema.c */
 bool read_group(PyObject *hyper, evs_device device, evs_group *group);

@@ -195,9 +195,10 @@ static void assert_same_weights(model *m, model *twin) {
 }
 
 /* Through the stream, as a program does that loads a checkpoint. */
-static void reset_a_moment(model *m, int64_t param) {
-    if (has_state(m, param, "exp_avg"))
-        assert_ok(evs_fill(m->context, (evs_tensor[]){state_of(m, param, "exp_avg")}, 0));
+static void reset_moments(model *m) {
+    for (int64_t i = 0; !m->options.unordered_copies && i < m->num_params; i++)
+        if (has_state(m, i, "exp_avg"))
+            assert_ok(evs_fill(m->context, (evs_tensor[]){state_of(m, i, "exp_avg")}, 0));
 }
 
 void check_random_offloading(uint64_t seed) {
@@ -218,12 +219,10 @@ void check_random_offloading(uint64_t seed) {
         const batches first = any_batches(&d, m, how);
         const batches second = any_batches(&d, m, how);
         take_ordinary_step(twin, &first);
-        if (!m->options.unordered_copies)
-            reset_a_moment(twin, 0);
+        reset_moments(twin);
         take_ordinary_step(twin, &second);
         take_step_in(how, &d, m, &first, hosts);
-        if (!m->options.unordered_copies)
-            reset_a_moment(m, 0);
+        reset_moments(m);
         take_step_in(how, &d, m, &second, hosts);
         assert_same_weights(m, twin);
         end_scope(of_steps);

@@ -60,7 +60,7 @@ def test_ctrl_c_anywhere_in_a_load(free_bytes):
     handler, outcomes = signal.getsignal(signal.SIGINT), set()
     for line in itertools.count(0, 3):
         optimizer = copy.deepcopy(original)
-        with mock.patch.object(swap, "_free_host_bytes", return_value=free_bytes):
+        with mock.patch.object(swap._core, "host_bytes_available", return_value=free_bytes):
             if not interrupt_at_line(line, lambda o=optimizer: o.load_state_dict(checkpoint)):
                 break
         is_new = int(optimizer.skipped_steps) == 1

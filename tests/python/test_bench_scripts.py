@@ -98,7 +98,16 @@ def test_the_cost_of_changes_is_tabulated():
     assert all(float(row[1]) > 0 and float(row[3]) > 0 for row in rows)
 
 
-def test_offload_says_that_it_needs_a_gpu():
-    finished = run_script("offload.py", CUDA_VISIBLE_DEVICES="")
+def test_a_whole_step_is_timed_in_every_arm(device):
+    arms = "torch,bitsandbytes,on-gpu,offload,offload-all,in-backward,in-backward-offload-all"
+    flags = ["--device", device, "--model", "tiny", "--steps", "1"]
+    rows = table_of(run_script("whole_step.py", f"8x2:{arms}", *flags))
+    assert [row[1] for row in rows] == ["limit", *arms.split(",")]
+    assert all(float(row[2]) > 0 for row in rows)
+
+
+@pytest.mark.parametrize("command", [["offload.py"], ["capped_trainer.py", __file__]])
+def test_a_script_says_that_it_needs_a_gpu(command):
+    finished = run_script(*command, CUDA_VISIBLE_DEVICES="")
     assert finished.returncode == 2
     assert finished.stderr.endswith("PyTorch finds no GPU\n")

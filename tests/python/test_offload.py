@@ -1,20 +1,20 @@
-"""offload=True changes where the state lies and the step runs, and not one bit."""
+"""offload=True changes where the state lies, and not one bit."""
 
 import copy
 
 import pytest
 import torch
 from formats import SMALL, every_advised_format, every_format, every_layout, in_format
-from oracles import every_elementwise_rule
+from oracles import every_rule
 from streams import held_side_stream
 from training import new_params, params_of, saved, set_grads, snapshot, spoil_last_grad, train
 
-from evenstep.torch import AdamW, GradScaler, Muon
+from evenstep.torch import AdamW, GradScaler
 
 on_gpu = pytest.mark.cuda
 
-# More buckets than slots, of unequal sizes.
-MANY_BUCKETS = [(600 + 50 * i, 1024) for i in range(12)] + [(0, 32), (), (77,)]
+# More than the staging memory holds, of unequal sizes.
+MANY_CHUNKS = [(600 + 50 * i, 1024) for i in range(12)] + [(0, 32), (), (77,)]
 
 
 def twins(form=SMALL, **options):
@@ -30,11 +30,6 @@ def assert_same_bits(offloaded, plain):
         for each in (offloaded, plain)
     )
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True, check_device=False)
-
-
-def test_muon_refuses_it():
-    with pytest.raises(ValueError, match=r"offload.*Muon"):
-        Muon(new_params(shapes=[(4, 4)]), offload=True)
 
 
 def test_parameters_on_the_cpu_train_as_ever():
@@ -53,7 +48,7 @@ def test_every_format_keeps_its_bits(form, layout):
 
 
 @on_gpu
-@every_elementwise_rule
+@every_rule
 def test_every_rule_keeps_its_bits(rule):
     pair = twins(rule=rule, lr=torch.tensor(0.01, device="cuda"))
     train(*pair)
@@ -68,8 +63,8 @@ def test_the_state_is_pinned():
 
 
 @on_gpu
-def test_buckets_wait_for_gradients_that_come_late_on_a_side_stream():
-    pair = twins(shapes=MANY_BUCKETS)
+def test_chunks_wait_for_gradients_that_come_late_on_a_side_stream():
+    pair = twins(shapes=MANY_CHUNKS)
     for optimizer in pair:
         train(optimizer, steps=[0])
         torch.cuda.synchronize()
@@ -84,7 +79,7 @@ def test_buckets_wait_for_gradients_that_come_late_on_a_side_stream():
 
 @on_gpu
 def test_missing_gradients_and_skipped_steps():
-    pair = twins(shapes=MANY_BUCKETS)
+    pair = twins(shapes=MANY_CHUNKS)
     for optimizer in pair:
         train(optimizer, steps=[0])
         for param in params_of(optimizer)[2:9]:
@@ -162,11 +157,11 @@ def test_checkpoints_go_both_ways(form):
 
 
 @on_gpu
-def test_the_gpu_holds_nothing_but_weights_and_gradients():
-    params = new_params("cuda", torch.bfloat16, MANY_BUCKETS)
+def test_the_gpu_holds_a_sixteenth_of_the_state():
+    params = new_params("cuda", torch.bfloat16, MANY_CHUNKS)
     optimizer = AdamW(params, weights="split16", max_grad_norm=1.0, offload=True)
     set_grads(optimizer)
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     optimizer.step()
-    assert torch.cuda.max_memory_allocated() - before < 2**16
+    assert torch.cuda.max_memory_allocated() - before < sum(p.numel() for p in params) * 10 / 15

@@ -37,6 +37,8 @@ OUR_ARGUMENTS = {
     "moments": "auto",
     "seed": 0,
     "offload": False,
+    "step_in_backward": False,
+    "unreplicated": False,
     "norm_process_group": None,
 }
 ORIGINALS = ORACLES | {Muon: torch.optim.Muon}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from modes import assert_same_runs, every_taking_mode, fit, new_twins, no_outside_clip
 from training import assert_identical, new_optimizer, train
 
 import evenstep
@@ -51,6 +52,7 @@ def test_no_other_module_uses_one():
 def test_this_pytorch_has_those_that_are_only_looked_for():
     zero = importlib.import_module(_private.ZERO_MODULE).ZeroRedundancyOptimizer
     assert all(hasattr(zero, name) for name in _private.ZERO_RUNNING_A_CLOSURE)
+    assert _private.backward_id is torch._C._current_graph_task_id
     assert _private.copy_all is torch._foreach_copy_
     assert not _private.is_step_observed(new_optimizer(AdamW))
 
@@ -77,3 +79,12 @@ def test_a_name_without_a_substitute_is_asked_for():
     del optimizer._optimizer_state_dict_pre_hooks
     with pytest.raises(RuntimeError, match="state_dict: evenstep needs _optimizer_state_dict_pre"):
         optimizer.state_dict()
+
+
+@no_outside_clip
+@every_taking_mode
+def test_without_the_end_of_backward_each_gradient_is_a_bucket(mode, monkeypatch):
+    monkeypatch.setattr(_private, "backward_id", lambda: -1)
+    twins = new_twins(mode)
+    fit(*twins, passes=2)
+    assert_same_runs(*twins)

@@ -10,6 +10,7 @@ from torch import Tensor
 from evenstep import _core
 from evenstep._dlpack import is_lazy_zeros, readable
 from evenstep._flags import check_flags
+from evenstep.torch._backward import hooks
 
 
 def _is_ordinary(grad: Tensor) -> bool:
@@ -52,6 +53,11 @@ def clip_grad_norm_(
     params = [parameters] if isinstance(parameters, Tensor) else list(parameters)
     if not params and isinstance(parameters, Iterator):
         warnings.warn("`parameters` is an empty generator, so nothing is clipped", stacklevel=2)
+    if mode := hooks.taker_of(params):
+        raise RuntimeError(
+            f"clip_grad_norm_: would see no gradients, since an optimizer with {mode} takes them "
+            'during the backward pass. With offload="all", give that optimizer max_grad_norm'
+        )
     # Lazy zeros add nothing to the norm, and can't be written.
     params = [p for p in params if (grad := p.grad) is not None and not is_lazy_zeros(grad)]
     grads: list[Any] = [param.grad for param in params]

@@ -6,15 +6,16 @@ from torch import Tensor
 from evenstep import _blas
 
 # A CPU gains nothing from larger batches, and malloc would map them afresh in every step.
-_CPU_WORKSPACE = 2**24
+_SMALL_WORKSPACE = 2**24
 
 
 def pair(device: torch.device) -> tuple[int, int]:
     return (1, device.index) if device.type == "cuda" else (0, 0)
 
 
-def workspace_limit(device: torch.device, asked: int) -> int:
-    return min(asked, _CPU_WORKSPACE) if device.type == "cpu" else asked
+def workspace_limit(device: torch.device, asked: int, *, in_buckets: bool = False) -> int:
+    """A bucket has few matrices too."""
+    return min(asked, _SMALL_WORKSPACE) if device.type == "cpu" or in_buckets else asked
 
 
 def new_workspace(device: torch.device, size: int) -> Tensor:

@@ -30,6 +30,10 @@ def named_params(groups: list[Group], start: int = 0) -> Iterator[tuple[int, Ten
             yield index, param, name_of(groups, index, place)
 
 
+def all_params(groups: list[Group]) -> Iterator[Tensor]:
+    return (param for group in groups for param in group["params"])
+
+
 def check_number_of_params(groups: list[Group]) -> None:
     """The library would refuse them too, but only after each has been given its state."""
     if (count := sum(len(group["params"]) for group in groups)) > _core.max_params:

@@ -1,8 +1,11 @@
 """What all of evenstep's optimizers share."""
 
+import contextlib
+import dataclasses
 import functools
 import numbers
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, overload
 
 import torch
@@ -11,8 +14,11 @@ from torch.optim.optimizer import ParamsT
 
 from evenstep._flags import check_flags
 from evenstep.torch import _private, _schema
+from evenstep.torch._backward import hooks, refusals
+from evenstep.torch._backward.stepper import BucketStepper
+from evenstep.torch._backward.taker import Taker
 from evenstep.torch._distributed import ranks, shards, zero
-from evenstep.torch._groups import Finder, check_number_of_params, named_params
+from evenstep.torch._groups import Finder, all_params, check_number_of_params, named_params
 from evenstep.torch._options import Options, set_whole_option
 from evenstep.torch._plain import plain
 from evenstep.torch._state import (
@@ -28,7 +34,15 @@ from evenstep.torch._state.copies import Copies
 from evenstep.torch._step.enlisting import Inputs
 from evenstep.torch._step.stepper import Stepper
 from evenstep.torch._step.totals import Totals
-from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, Settings, StepOptions
+from evenstep.torch._types import (
+    WHOLE_OPTIMIZER_OPTIONS,
+    Group,
+    Hyper,
+    Offload,
+    Settings,
+    State,
+    StepOptions,
+)
 
 
 def _fresh_attributes(skipped_steps: int = 0) -> dict[str, Any]:
@@ -54,20 +68,24 @@ class Optimizer(torch.optim.Optimizer):
     moments: "f32", "bf16" or "int8". "auto" is "bf16" for a bf16 weight, unless that is kept
         exactly ("split16", "master"), and otherwise "f32". f64 parameters get f64.
     seed: of stochastic rounding. Replicas need the same one; torch's generator is not used.
-    offload: keeps the state of a GPU's parameters in host memory, where its kernels reach it.
+    offload: True keeps the state of a GPU's parameters in host memory. "all" also sends each
+        gradient there during the backward pass, and leaves `.grad` None.
+    step_in_backward: updates each weight during the backward pass, and frees its gradient. It can't
+        clip. See `accumulating`.
+    unreplicated: declares for those two modes that no other rank trains a replica, as under DDP.
     norm_process_group: ranks that hold different parameters, as a pipeline's stages do. One norm
         spans them. DDP, DTensors and ZeroRedundancyOptimizer need none.
 
     weights, moments and seed can differ by group. The others are attributes that can be changed.
     As with torch's fused optimizers, a step obeys the attributes `grad_scale` and `found_inf`.
-    See docs/formats.md and docs/distributed.md.
+    See docs/formats.md, docs/larger-models.md and docs/distributed.md.
     """
 
     _stepper: Stepper | None
     _finder: Finder
     _totals: Totals
     _copies: Copies
-    _offloads = True
+    _taker: Taker | None
 
     def __init__(
         self,
@@ -79,7 +97,9 @@ class Optimizer(torch.optim.Optimizer):
         weights: str,
         moments: str,
         seed: int,
-        offload: bool,
+        offload: Offload,
+        step_in_backward: bool,
+        unreplicated: bool,
         norm_process_group: Any,
         workspace_limit: int = 0,
     ) -> None:
@@ -87,12 +107,17 @@ class Optimizer(torch.optim.Optimizer):
         vars(self).update(_fresh_attributes())
         # A graph replays a stepper's tables long after we have moved on to another.
         self._captured: set[Stepper] = set()
+        self._taker = None
+        self._start_mode()
         self.max_grad_norm = max_grad_norm
         self.skip_nonfinite = skip_nonfinite
         self.offload = offload
+        self.step_in_backward = step_in_backward
+        self.unreplicated = unreplicated
         self.norm_process_group = norm_process_group
         self.workspace_limit = workspace_limit
         zero.detect(self._settings)
+        refusals.check_settings(self._settings)
         defaults = plain({**defaults, "weights": weights, "moments": moments, "seed": seed})
         self._options = Options(type(self), defaults, self._settings)
         self._check_new_group(defaults)
@@ -118,6 +143,8 @@ class Optimizer(torch.optim.Optimizer):
             raise ValueError(
                 f"max_grad_norm: is {value}, but must be positive, or None for no clip"
             )
+        if self._settings.step_in_backward:
+            refusals.check_settings(dataclasses.replace(self._settings, max_grad_norm=value))
         set_whole_option(self, "max_grad_norm", value)
 
     @property
@@ -130,15 +157,81 @@ class Optimizer(torch.optim.Optimizer):
         set_whole_option(self, "skip_nonfinite", value)
 
     @property
-    def offload(self) -> bool:
+    def offload(self) -> Offload:
         return self._settings.offload
 
     @offload.setter
-    def offload(self, value: bool) -> None:
-        check_flags(offload=value)
-        if value and not self._offloads:
-            raise ValueError("offload: is not for Muon, whose matrix products need the GPU")
-        set_whole_option(self, "offload", value)
+    def offload(self, value: Offload) -> None:
+        if isinstance(value, str) and value != "all":
+            kind = TypeError if value.lower() in ("true", "false") else ValueError
+            raise kind(f'offload: must be True or False, or else "all", not {value!r}')
+        self._set_mode("offload", value)
+
+    @property
+    def step_in_backward(self) -> bool:
+        return self._settings.step_in_backward
+
+    @step_in_backward.setter
+    def step_in_backward(self, value: bool) -> None:
+        check_flags(step_in_backward=value)
+        self._set_mode("step_in_backward", value)
+
+    @property
+    def unreplicated(self) -> bool:
+        return self._settings.unreplicated
+
+    @unreplicated.setter
+    def unreplicated(self, value: bool) -> None:
+        check_flags(unreplicated=value)
+        set_whole_option(self, "unreplicated", value)
+
+    def _set_mode(self, key: str, value: Any) -> None:
+        if value == getattr(self._settings, key):
+            return
+        refusals.check_settings(dataclasses.replace(self._settings, **{key: value}))
+        if self._taker and self._taker.is_mid_step:
+            raise RuntimeError(f"{key}: cannot change between a backward pass and its step")
+        self._itself._drop_stepper()
+        set_whole_option(self, key, value)
+        self._itself._start_mode()
+
+    def _start_mode(self) -> None:
+        if self._taker:
+            self._taker.hooks.cover(())
+        mode = self._settings.backward_mode
+        self._itself: Optimizer = weakref.proxy(self)  # a wrapper forwards no assignment
+        self._taker = Taker(self._itself, mode) if mode else None
+        self._claim(getattr(self, "param_groups", []))
+
+    def _claim(self, groups: list[Group]) -> None:
+        if self._taker:
+            self._taker.hooks.add(all_params(groups))
+        else:
+            hooks.release(all_params(groups))
+
+    @contextlib.contextmanager
+    def accumulating(self) -> Iterator[None]:
+        """With step_in_backward, the backward passes inside only add up their gradients. The next
+        one outside, or else `step`, updates with the sum. In other modes it changes nothing."""
+        self._settings.accumulating += 1
+        try:
+            yield
+        finally:
+            self._settings.accumulating -= 1
+
+    @property  # type: ignore[override]
+    def state(self) -> dict[Tensor, State]:
+        """It first waits for any copies of offloaded state."""
+        own = vars(self)
+        if "state" not in own:  # a wrapper such as Lightning's then asks the optimizer inside
+            raise AttributeError("state")
+        if stepper := own.get("_stepper"):
+            stepper.wait()
+        return own["state"]  # type: ignore[no-any-return]
+
+    @state.setter
+    def state(self, value: dict[Tensor, State]) -> None:
+        vars(self)["state"] = value
 
     @property
     def norm_process_group(self) -> Any:
@@ -190,6 +283,13 @@ class Optimizer(torch.optim.Optimizer):
         except ValueError:
             self.param_groups.pop()
             raise
+        self._claim([group])
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """It also clears the gradients on the host, which the model's `zero_grad` can't."""
+        if self._taker:
+            self._taker.zero_grad(set_to_none)
+        super().zero_grad(set_to_none)
 
     def get_full_weight(self, param: Tensor) -> Tensor:
         """A copy of the weight in all the precision that is kept: f32 for a half parameter."""
@@ -202,7 +302,9 @@ class Optimizer(torch.optim.Optimizer):
         group, name = self._finder.find(self.param_groups, param)
         param_state.check_param(param, name)
         storage = _schema.choose(param, group, self._hyper(group), name)
-        full_weight.write(self.state, param, value, storage, name, offload=self._settings.offload)
+        full_weight.write(
+            self.state, param, value, storage, name, offload=bool(self._settings.offload)
+        )
 
     @staticmethod
     def profile_hook_step(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -230,21 +332,36 @@ class Optimizer(torch.optim.Optimizer):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _step(self) -> None:
+        own = self._taker.hooks if self._taker else None
+        if other := hooks.taker_of(all_params(self.param_groups), own):
+            raise RuntimeError(
+                f"params: their gradients go to another optimizer, with {other}; delete it"
+            )
+        if self._taker:
+            inputs, options = self._taker.finish()
+        else:
+            inputs, options = self._read_step()
+            self._run_step(inputs, options)
+        assert self._stepper
+        if self._stepper.on_gpu and torch.cuda.is_current_stream_capturing():
+            self._stepper.captured = True
+            self._captured.add(self._stepper)
+        elif options.may_skip or any(isinstance(hyper.lr, Tensor) for hyper in inputs.hypers):
+            self._totals.watch_streak()
+
+    def _read_step(self) -> tuple[Inputs, StepOptions]:
         hypers = [self._hyper(group) for group in self.param_groups]
         self._options.check_step(self, hypers)
         if self._copies:
             self._copies.check()
-        options = self._step_options()
-        inputs = Inputs(self.param_groups, hypers, self.state)
+        state = vars(self)["state"]  # without waiting
+        return Inputs(self.param_groups, hypers, state), self._step_options()
+
+    def _run_step(self, inputs: Inputs, options: StepOptions) -> None:
         if self._stepper is None or not self._stepper.step(inputs, options):
             self._stepper = self._new_stepper(inputs, options)
             if not self._stepper.step(inputs, options):
                 raise RuntimeError("the parameters or the state changed during the step")
-        if self._stepper.on_gpu and torch.cuda.is_current_stream_capturing():
-            self._stepper.captured = True
-            self._captured.add(self._stepper)
-        elif options.may_skip or any(isinstance(hyper.lr, Tensor) for hyper in hypers):
-            self._totals.watch_streak()
 
     def _step_options(self) -> StepOptions:
         settings = self._settings
@@ -258,10 +375,18 @@ class Optimizer(torch.optim.Optimizer):
     def _new_stepper(self, inputs: Inputs, options: StepOptions) -> Stepper:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
             raise RuntimeError("run one warm-up step before capturing the step in a CUDA graph")
-        self._stepper = None  # its memory goes before the next one's comes
+        self._drop_stepper()  # its memory goes before the next one's comes
+        arguments = (inputs, self._totals, self._settings, options)
         # State must outlive an inference_mode around the first step.
         with torch.inference_mode(False):
-            return Stepper(inputs, self._totals, self._settings, options)
+            if self._taker:
+                return BucketStepper(*arguments, self._taker.on_host)
+            return Stepper(*arguments)
+
+    def _drop_stepper(self) -> None:
+        if self._stepper:
+            self._stepper.wait()
+        self._stepper = None
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def state_dict(self, *, portable: bool = False) -> dict[str, Any]:
@@ -284,23 +409,26 @@ class Optimizer(torch.optim.Optimizer):
         unless they are this optimizer's own."""
         if not isinstance(state_dict, dict):
             raise TypeError(f"state_dict: must be a dict, not {type(state_dict).__name__}")
-        hooks = _private.hooks(self, "load_state_dict", "pre")
-        saved = self._through(hooks, state_dict.copy())
+        saved = self._through(_private.hooks(self, "load_state_dict", "pre"), state_dict.copy())
+        if self._stepper:
+            self._stepper.wait()  # the dict may hold our own tensors
         loaded = loading.read(saved, self, self._hyper, self._options)
+        if self._taker:
+            self._taker.give_up_step()
         fresh = _fresh_attributes(loaded.skipped_steps) | {"param_groups": loaded.groups}
         swap.replace_state(
             self.state,
             loaded,
-            self._settings.offload,
+            bool(self._settings.offload),
             lambda state: self.__setstate__(fresh | {"state": state}),
         )
         for post_hook in _private.hooks(self, "load_state_dict", "post"):
             post_hook(self)
 
     def _through(
-        self, hooks: Iterable[Callable[..., Any]], saved: dict[str, Any]
+        self, calls: Iterable[Callable[..., Any]], saved: dict[str, Any]
     ) -> dict[str, Any]:
-        for hook in hooks:
+        for hook in calls:
             if (replacement := hook(self, saved)) is not None:
                 saved = replacement
         return saved
@@ -321,7 +449,9 @@ class Optimizer(torch.optim.Optimizer):
         self._settings = Settings(**saved["options"])
         self._options = Options(type(self), state["defaults"], self._settings)
         self._captured = set()
+        self._taker = None
         super().__setstate__(_fresh_attributes(skipped_steps) | state)
+        self._start_mode()
         if version == 1:
             migration.from_version_1(self.param_groups)
             for group in self.param_groups:

@@ -82,6 +82,20 @@ def is_step_observed(optimizer: Any) -> bool:
         return True
 
 
+# The number of the running backward pass, or -1. Without these two, each gradient is a bucket.
+_at_end = getattr(
+    getattr(torch.autograd.Variable, "_execution_engine", None), "queue_callback", None
+)
+backward_id: Callable[[], int] = (
+    _at_end and getattr(torch._C, "_current_graph_task_id", None)
+) or (lambda: -1)
+
+
+def at_end_of_backward(callback: Callable[[], None]) -> None:
+    assert _at_end
+    _at_end(callback)
+
+
 def hooks(optimizer: torch.optim.Optimizer, method: str, when: str) -> Iterable[Callable[..., Any]]:
     """Those that run "pre" or "post" "state_dict" or "load_state_dict"."""
     return _need(optimizer, f"_optimizer_{method}_{when}_hooks", method).values()  # type: ignore[no-any-return]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from evenstep.torch._backward import refusals
 from evenstep.torch._distributed import shards
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._private import OpenScaler
@@ -38,7 +39,20 @@ class GradScaler(OpenScaler):
     """
 
     def _unscaling_view(self, optimizer: torch.optim.Optimizer) -> Any:
-        return _with_local_grads(optimizer) if isinstance(optimizer, Optimizer) else None
+        if not isinstance(optimizer, Optimizer):
+            return None
+        if mode := optimizer._settings.backward_mode:
+            raise RuntimeError(
+                f"unscale_: would see no gradients, since {mode} takes them during the backward "
+                "pass. The step unscales by itself"
+            )
+        return _with_local_grads(optimizer)
+
+    def scale(self, outputs: Any) -> Any:
+        scaled = super().scale(outputs)
+        if self.is_enabled():
+            refusals.note_scaled(scaled)
+        return scaled
 
     def step(self, optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> float | None:
         if not self.is_enabled() or not isinstance(optimizer, Optimizer):

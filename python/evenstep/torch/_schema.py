@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import numbers
 from typing import NamedTuple
 
@@ -48,6 +49,7 @@ class Storage(NamedTuple):
     extra: tuple[str, torch.dtype] | None  # the state that holds what a half weight lacks
     keys: tuple[str, ...]  # of the tensors that the step takes
     state_key: tuple[str, ...]  # as in Hyper
+    nbytes: int  # of those tensors
 
     @property
     def buffer(self) -> Moment | None:
@@ -98,6 +100,11 @@ def _describe(
         extra,
         tuple(name for name, _, _, idle, _, _ in state if not idle),
         state_key,
+        sum(
+            math.prod(sizes) * _DTYPES[kind].itemsize * (1 + dtype.is_complex)
+            for _, part_of, _, idle, kind, sizes in state
+            if part_of != "step" and not idle
+        ),
     )
 
 
@@ -171,3 +178,9 @@ def matrices(param: Tensor, hyper: Hyper) -> Shape:
     return _describe(
         hyper.state_key, torch.float32, param.shape, param.stride(), "auto", "auto"
     ).matrices
+
+
+def memory_order(weight: Tensor, hyper: Hyper | None) -> Order:
+    """In which the library numbers a local tensor. A cut matrix goes without its rule."""
+    state_key = hyper.state_key if hyper else ("sgd",)
+    return _describe(state_key, torch.float32, weight.shape, weight.stride(), "auto", "auto").order

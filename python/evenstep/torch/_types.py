@@ -1,7 +1,7 @@
 """What the optimizers hand to their steps. The extension reads the tuples by position."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
@@ -10,11 +10,14 @@ from evenstep import _core
 Group = dict[str, Any]
 State = dict[str, Any]
 Number = float | Tensor
+Offload = bool | Literal["all"]
 
 WHOLE_OPTIMIZER_OPTIONS = (
     "max_grad_norm",
     "skip_nonfinite",
     "offload",
+    "step_in_backward",
+    "unreplicated",
     "norm_process_group",
     "workspace_limit",
 )
@@ -73,7 +76,7 @@ class ParamDesc(NamedTuple):
     weights: int
     moments: int
     state: dict[str, Tensor]
-    pinned: bool  # the state lies on the host, where the GPU's kernels reach it
+    offload: bool
     offset: int
     in_norm: bool
     direction: Tensor | None
@@ -100,7 +103,9 @@ class StepOptions(NamedTuple):
 class Settings:
     """An object of their own: wrappers such as Lightning's forward reading, but not assignment."""
 
-    offload: bool = False
+    offload: Offload = False
+    step_in_backward: bool = False
+    unreplicated: bool = False
     norm_process_group: Any = None
     workspace_limit: int = 0  # Muon's
     max_grad_norm: float | None = None
@@ -111,5 +116,13 @@ class Settings:
     # What a checkpoint of ZeRO's is about to write into the groups. It is no edit of the user's.
     loaded_by_zero: Group = field(default_factory=dict)
     warned_of: set[str] = field(default_factory=set)
+    accumulating: int = 0  # the depth of Optimizer.accumulating
     # A GradScaler's scale and found-inf flag, during its call of step.
     scaling: tuple[Tensor | None, Tensor | None] = (None, None)
+
+    @property
+    def backward_mode(self) -> str | None:
+        """The option for which gradients are taken during the backward pass, as users write it."""
+        if self.step_in_backward:
+            return "step_in_backward"
+        return 'offload="all"' if self.offload == "all" else None

@@ -145,6 +145,12 @@ evs_status evs_step_end(evs_optimizer *optimizer) {
     return evs_step_cancel(optimizer);
 }
 
+evs_status evs_step_set_workspace(evs_optimizer *optimizer, evs_workspace workspace) {
+    EVS_TRY(check_phase(optimizer, EVS_BEGUN, EVS_DECIDED));
+    optimizer->open.options.workspace = workspace;
+    return EVS_OK;
+}
+
 evs_status evs_step_cancel(evs_optimizer *optimizer) {
     EVS_REQUIRE_POINTER(optimizer);
     optimizer->open.phase = EVS_CLOSED;

@@ -1,5 +1,6 @@
 """Which processes share one gradient norm, and which of them counts a replicated element."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -114,3 +115,17 @@ class Ranks:
         dist.all_reduce(total, group=self._group)
         if total is not sum_squares:
             sum_squares.copy_(total)
+
+
+def check_unreplicated(params: Iterable[tuple[int, Tensor, str]], settings: Settings) -> None:
+    """A parameter's hook runs before DDP has averaged its gradient, and nothing shows DDP's."""
+    mode = settings.backward_mode
+    if not dist.is_initialized() or dist.get_world_size() == 1 or settings.unreplicated:
+        return
+    for _, param, name in params:
+        if param.requires_grad and not shards.is_sharded(param):
+            raise ValueError(
+                f"{name}: {mode} takes its gradient before DDP could average it, so with several "
+                "ranks it must be a DTensor, as under FSDP2. If no other rank trains a replica, "
+                "give the optimizer unreplicated=True"
+            )

@@ -5,6 +5,7 @@ direction, orthogonalises it, and hands every rank its part. That takes two all-
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -56,7 +57,7 @@ class WholeMatrices:
         ranks = dist.get_process_group_ranks(self._group)
         places = [(mesh.mesh == rank).nonzero()[0].tolist() for rank in ranks]
         me = ranks.index(dist.get_rank())
-        self._params = params
+        self.params = params
         self._all_present = torch.ones(len(params), dtype=torch.uint8, device=self._device)
 
         self._gather = [_Route([], []) for _ in ranks]
@@ -85,16 +86,16 @@ class WholeMatrices:
                 (param.shape, desc.group, _schema.matrices(param, hypers[desc.group]))
             )
 
-    def lacking_a_gradient(self) -> list[Tensor]:
+    def lacking_a_gradient(self, has_grad: Callable[[Tensor], bool]) -> list[Tensor]:
         """The matrices that have one on other ranks only. No rank waits that has all of its own."""
-        present = [param.grad is not None for param in self._params]
+        present = [has_grad(param) for param in self.params]
         own = self._all_present if all(present) else self._all_present.new_tensor(present)
         everyones = [torch.empty_like(own) for _ in self._gather]
         dist.all_gather(everyones, own, self._group)
         if all(present):
             return []
         lacking = (torch.stack(everyones).amax(0) > own).tolist()
-        return [param for param, lacks in zip(self._params, lacking, strict=True) if lacks]
+        return [param for param, lacks in zip(self.params, lacking, strict=True) if lacks]
 
     def _exchange(self, outgoing: list[list[Tensor]], incoming: list[list[Tensor]]) -> None:
         def sizes(by_rank: list[list[Tensor]]) -> list[int]:

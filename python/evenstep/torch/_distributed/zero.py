@@ -42,10 +42,10 @@ def _follow(wrapper: Any, settings: Settings) -> None:
 def detect(settings: Settings) -> None:
     """Looks up the stack of a constructor. A group that the user has given holds in any case."""
     given = settings.norm_process_group
-    here = inspect.currentframe()
-    if here is None and given is None and dist.is_initialized():
+    # In a variable, this frame would keep itself and so the optimizer alive.
+    if inspect.currentframe() is None and given is None and dist.is_initialized():
         settings.opaque_wrapper = "ZeroRedundancyOptimizer, which can't be ruled out here,"
-    for frame in _callers(here):
+    for frame in _callers(inspect.currentframe()):
         function = frame.f_code.co_name
         if (
             frame.f_globals.get("__name__") == ZERO_MODULE

@@ -9,7 +9,7 @@ from torch.optim.optimizer import ParamsT
 
 from evenstep._flags import check_flags
 from evenstep.torch._optimizer import Optimizer
-from evenstep.torch._types import Group, Hyper, Number
+from evenstep.torch._types import Group, Hyper, Number, Offload
 
 
 def _adam_hyper(rule: str, group: Group, **options: bool) -> Hyper:
@@ -39,7 +39,9 @@ class Adam(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
-        offload: bool = False,
+        offload: Offload = False,
+        step_in_backward: bool = False,
+        unreplicated: bool = False,
         norm_process_group: Any = None,
     ) -> None:
         defaults = {
@@ -64,6 +66,8 @@ class Adam(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
+            step_in_backward=step_in_backward,
+            unreplicated=unreplicated,
             norm_process_group=norm_process_group,
         )
 
@@ -97,7 +101,9 @@ class AdamW(Adam):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
-        offload: bool = False,
+        offload: Offload = False,
+        step_in_backward: bool = False,
+        unreplicated: bool = False,
         norm_process_group: Any = None,
     ) -> None:
         if decoupled_weight_decay is not True:  # it is taken since `defaults` has it
@@ -121,6 +127,8 @@ class AdamW(Adam):
             moments=moments,
             seed=seed,
             offload=offload,
+            step_in_backward=step_in_backward,
+            unreplicated=unreplicated,
             norm_process_group=norm_process_group,
         )
 
@@ -153,7 +161,9 @@ class RAdam(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
-        offload: bool = False,
+        offload: Offload = False,
+        step_in_backward: bool = False,
+        unreplicated: bool = False,
         norm_process_group: Any = None,
     ) -> None:
         defaults = {
@@ -176,6 +186,8 @@ class RAdam(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
+            step_in_backward=step_in_backward,
+            unreplicated=unreplicated,
             norm_process_group=norm_process_group,
         )
 
@@ -210,7 +222,9 @@ class TransformersAdamW(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
-        offload: bool = False,
+        offload: Offload = False,
+        step_in_backward: bool = False,
+        unreplicated: bool = False,
         norm_process_group: Any = None,
     ) -> None:
         defaults = {
@@ -231,6 +245,8 @@ class TransformersAdamW(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
+            step_in_backward=step_in_backward,
+            unreplicated=unreplicated,
             norm_process_group=norm_process_group,
         )
 

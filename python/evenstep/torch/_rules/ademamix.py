@@ -6,7 +6,7 @@ from torch.optim.optimizer import ParamsT
 
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
-from evenstep.torch._types import Group, Hyper, Number
+from evenstep.torch._types import Group, Hyper, Number, Offload
 
 _MIN_8BIT_SIZE = 4096
 
@@ -51,7 +51,9 @@ class AdEMAMix(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
-        offload: bool = False,
+        offload: Offload = False,
+        step_in_backward: bool = False,
+        unreplicated: bool = False,
         norm_process_group: Any = None,
     ) -> None:
         refuse_differentiable(differentiable)
@@ -78,6 +80,8 @@ class AdEMAMix(Optimizer):
             moments=_moments_for(optim_bits, min_8bit_size, moments),
             seed=seed,
             offload=offload,
+            step_in_backward=step_in_backward,
+            unreplicated=unreplicated,
             norm_process_group=norm_process_group,
         )
 

@@ -6,7 +6,7 @@ from torch.optim.optimizer import ParamsT
 
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
-from evenstep.torch._types import Group, Hyper, Number
+from evenstep.torch._types import Group, Hyper, Number, Offload
 
 
 class SGD(Optimizer):
@@ -30,7 +30,9 @@ class SGD(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
-        offload: bool = False,
+        offload: Offload = False,
+        step_in_backward: bool = False,
+        unreplicated: bool = False,
         norm_process_group: Any = None,
     ) -> None:
         defaults = {
@@ -53,6 +55,8 @@ class SGD(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
+            step_in_backward=step_in_backward,
+            unreplicated=unreplicated,
             norm_process_group=norm_process_group,
         )
 
@@ -84,7 +88,9 @@ class Lion(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
-        offload: bool = False,
+        offload: Offload = False,
+        step_in_backward: bool = False,
+        unreplicated: bool = False,
         norm_process_group: Any = None,
     ) -> None:
         refuse_differentiable(differentiable)
@@ -97,6 +103,8 @@ class Lion(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
+            step_in_backward=step_in_backward,
+            unreplicated=unreplicated,
             norm_process_group=norm_process_group,
         )
 

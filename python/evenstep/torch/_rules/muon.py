@@ -10,7 +10,7 @@ from evenstep._flags import check_flags
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
 from evenstep.torch._private import is_flattened
-from evenstep.torch._types import Group, Hyper, Number
+from evenstep.torch._types import Group, Hyper, Number, Offload
 
 # evs_lr_adjustment
 _ADJUSTMENTS = {None: 0, "original": 0, "match_rms_adamw": 1, "spectral_unclamped": 2}
@@ -37,8 +37,6 @@ class Muon(Optimizer):
     `"use_muon": False` means the same, and the argument `rule` is the default of all groups.
     """
 
-    _offloads = False
-
     def __init__(
         self,
         params: ParamsT,
@@ -61,7 +59,9 @@ class Muon(Optimizer):
         weights: str = "auto",
         moments: str = "auto",
         seed: int = 0,
-        offload: bool = False,
+        offload: Offload = False,
+        step_in_backward: bool = False,
+        unreplicated: bool = False,
         norm_process_group: Any = None,
     ) -> None:
         refuse_differentiable(differentiable)
@@ -87,6 +87,8 @@ class Muon(Optimizer):
             moments=moments,
             seed=seed,
             offload=offload,
+            step_in_backward=step_in_backward,
+            unreplicated=unreplicated,
             norm_process_group=norm_process_group,
             workspace_limit=workspace_limit,
         )

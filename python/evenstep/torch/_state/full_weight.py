@@ -5,6 +5,7 @@ from torch import Tensor
 from evenstep._dlpack import check_memory
 from evenstep.torch import _schema
 from evenstep.torch._distributed import shards
+from evenstep.torch._host import HostMemory
 from evenstep.torch._state import convert, param_state
 from evenstep.torch._types import State
 
@@ -28,6 +29,7 @@ def write(
     state = states.get(param, {})
     if state or storage.extra:
         param_state.check(state, param, storage, name, loading=False)
-        state = states[param] = param_state.conform_at_rest(state, param, storage, offload=offload)
+        host = HostMemory() if offload else None
+        state = states[param] = param_state.conform_at_rest(state, param, storage, host=host)
     parts = param_state.local_state(state, param, _schema.EXTRA_KEYS)
     convert.write_full_weight(parts, shards.local(param), shards.part_of(value, param))

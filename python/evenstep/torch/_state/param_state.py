@@ -11,8 +11,9 @@ from evenstep import _core
 from evenstep._dlpack import check_memory, is_lazy_zeros
 from evenstep.torch import _schema
 from evenstep.torch._distributed import shards
+from evenstep.torch._host import HostMemory
 from evenstep.torch._schema import EXTRA_KEYS, MOMENT_ENDINGS, Moment, Storage
-from evenstep.torch._state import convert
+from evenstep.torch._state import convert, offload
 from evenstep.torch._state.convert import MayShare
 from evenstep.torch._types import State
 
@@ -197,19 +198,6 @@ def _conform_local(state: State, param: Tensor, storage: Storage, may_share: May
     return result
 
 
-def _host_twin(weight: Tensor, state: State, storage: Storage) -> Tensor:
-    """Only a new or converted master or remainder needs its values, and so a download."""
-    if storage.extra:
-        key = convert.extra_key(state, weight)
-        if key is None or state[key].dtype != storage.extra[1]:
-            return weight.cpu()
-    return torch.empty_like(weight, device="cpu")
-
-
-def _pinned(value: Any) -> Any:
-    return value.pin_memory() if isinstance(value, Tensor) else value
-
-
 def _as_part_of(param: Tensor, key: str, part: Any, before: Any, storage: Storage) -> Any:
     """A DTensor like the parameter; the one that was there, if it holds the same."""
     if key in ("step", "code_order") or not shards.is_sharded(param):
@@ -245,21 +233,28 @@ def conform(
     storage: Storage,
     *,
     may_share: MayShare = convert.always,
-    offload: bool,
+    host: HostMemory | None,
 ) -> State:
-    """A checked state as the step needs it, and the user's own keys. `state` stays as it is."""
+    """A checked state as the step needs it, and the user's own keys. `state` stays as it is.
+    With `host`, that of a GPU's parameter lies there."""
     ours = used_keys(state, storage) - {"step"}
     state = without_replaced_codes(state)
     weight = shards.local(param)
-    to_host = offload and weight.is_cuda
     parts = local_state(state, param, ours)
-    if to_host:
-        weight = _host_twin(weight, parts, storage)
-    result = _conform_local(parts, weight, storage, may_share)
+    if host and weight.is_cuda:
+        result = offload.conform(
+            parts if has_begun(parts, storage) else None,
+            weight,
+            storage,
+            lambda twin: _conform_local(parts, twin, storage, convert.always),
+            may_share,
+            host,
+        )
+    else:
+        result = _conform_local(parts, weight, storage, may_share)
     others = {key: value for key, value in state.items() if key not in (*ours, "code_order")}
     return others | {
-        key: _as_part_of(param, key, _pinned(part) if to_host else part, state.get(key), storage)
-        for key, part in result.items()
+        key: _as_part_of(param, key, part, state.get(key), storage) for key, part in result.items()
     }
 
 

@@ -1,21 +1,20 @@
 """Puts a checked state dict in the live state's place, so that one of the two is left whole."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from evenstep import _core
+from evenstep.torch import _host
 from evenstep.torch._distributed import shards
 from evenstep.torch._interrupts import uninterrupted
-from evenstep.torch._state import param_state
+from evenstep.torch._state import offload, param_state
 from evenstep.torch._state.loading import Loaded
 from evenstep.torch._types import State
-
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 def _tensors_in(states: Iterable[Any]) -> Iterator[Tensor]:
@@ -28,26 +27,26 @@ def _identity(tensor: Tensor) -> object:
     return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
-def _number_after(label: str, path: Path) -> float:
-    """Infinite if this machine doesn't say."""
-    found = path.exists() and re.search(rf"^{label}\s*(\d+)", path.read_text(), re.MULTILINE)
-    return int(found[1]) if found else float("inf")
-
-
-def _free_host_bytes() -> float:
-    """Linux refuses no allocation, but kills the process later. So the host is asked first."""
-    limit = _number_after("", _CGROUP / "memory.max")
-    used = _number_after("anon ", _CGROUP / "memory.stat") if limit < float("inf") else 0
-    return min(1024 * _number_after("MemAvailable:", Path("/proc/meminfo")), limit - used)
-
-
 def _is_out_of_memory(error: BaseException) -> bool:
     worded = re.search("can't allocate memory|out of memory", str(error))  # the CPU's has no type
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(worded)
 
 
-def _build(loaded: Loaded, own: set[object], offload: bool) -> dict[Any, Any]:
+def _to_be_pinned(loaded: Loaded, own: set[object]) -> Counter[torch.device]:
+    def is_own(part: Tensor) -> bool:
+        return type(part) is Tensor and _identity(part) in own
+
+    sizes: Counter[torch.device] = Counter()
+    for param, (saved, storage) in loaded.states.items():
+        weight = shards.local(param)
+        if storage and weight.is_cuda and not offload.is_in_place(saved, param, storage, is_own):
+            sizes[weight.device] += offload.local_bytes(param, storage)
+    return sizes
+
+
+def _build(loaded: Loaded, own: set[object], offloads: bool) -> dict[Any, Any]:
     unclaimed = set(own)
+    host = _host.HostMemory(_to_be_pinned(loaded, own)) if offloads else None
 
     def claim(tensor: Tensor) -> bool:
         """The optimizer's own tensors are kept, each in one place. All others are copied."""
@@ -61,12 +60,10 @@ def _build(loaded: Loaded, own: set[object], offload: bool) -> dict[Any, Any]:
     for param, (saved, storage) in loaded.states.items():
         state = dict(saved)
         if storage:
-            state = param_state.conform_at_rest(
-                saved, param, storage, may_share=claim, offload=offload
-            )
+            state = param_state.conform_at_rest(saved, param, storage, may_share=claim, host=host)
         for key in state.keys() - (param_state.used_keys(state, storage) if storage else ()):
             if isinstance(value := state[key], Tensor) and not claim(shards.local(value)):
-                device = value.device if param.is_meta else param.device
+                device = value.device if param.is_meta or offloads else param.device
                 state[key] = value.detach().to(device, copy=True)
         built[param] = state
     built.update(loaded.others)
@@ -77,7 +74,7 @@ def _build(loaded: Loaded, own: set[object], offload: bool) -> dict[Any, Any]:
 def replace_state(
     live: dict[Any, Any],
     loaded: Loaded,
-    offload: bool,
+    offloads: bool,
     install: Callable[[dict[Any, Any]], None],
 ) -> None:
     """No old tensor is written. `install` takes the new state in one assignment."""
@@ -89,22 +86,25 @@ def replace_state(
         if _identity(tensor) not in kept
     ]
     built = None
-    if sum(size for on_host, size in sizes if on_host) < max(_free_host_bytes(), 1):
+    on_host = sum(size for is_cpu, size in sizes if is_cpu)
+    if offloads:
+        _host.require(_to_be_pinned(loaded, own).total(), "the loaded state", freed=on_host)
+    if on_host < max(_core.host_bytes_available(), 1):  # else Linux would kill the process
         try:
-            built = _build(loaded, own, offload)
+            built = _build(loaded, own, offloads)
         except (MemoryError, RuntimeError) as error:
             if not sizes or not _is_out_of_memory(error):
                 raise
     with uninterrupted():
-        install(_build_in_place_of(live, loaded, own, offload) if built is None else built)
+        install(_build_in_place_of(live, loaded, own, offloads) if built is None else built)
 
 
 def _build_in_place_of(
-    live: dict[Any, Any], loaded: Loaded, own: set[object], offload: bool
+    live: dict[Any, Any], loaded: Loaded, own: set[object], offloads: bool
 ) -> dict[Any, Any]:
     live.clear()
     try:
-        return _build(loaded, own, offload)
+        return _build(loaded, own, offloads)
     except Exception as error:
         kind = type(error) if _is_out_of_memory(error) else RuntimeError
         raise kind(

@@ -23,13 +23,14 @@ class DeviceOptimizer:
         enlisted: list[Enlisted | None],
         totals: dict[str, Tensor],
         settings: Settings,
+        staging_bytes: int,
     ) -> None:
         self.device, self.listed, self.totals = device, listed, totals
         self._pair = _devices.pair(device)
         self._params = tuple(each.param for each in listed)
         self._meshes = [shards.mesh_of(param) for param in self._params]
         self._sharded = any(mesh is not None for mesh in self._meshes)
-        self._offloads = settings.offload and device.type == "cuda"
+        self.offloads = bool(settings.offload) and device.type == "cuda"
         self._filled = [each is not None for each in enlisted]
         self._present = bytearray(len(listed))
         self._snapshot = _core.Snapshot(len(listed), _private.LOCAL_TENSOR)
@@ -38,8 +39,22 @@ class DeviceOptimizer:
         if any(hyper.takes_matrices for hyper in hypers):
             _blas.preload(device.type != "cpu")
         descs = [each and each.desc for each in enlisted]
-        limit = _devices.workspace_limit(device, settings.workspace_limit)
-        arguments = (self._pair, self._stream(), hypers, descs, totals, Tensor.is_neg, limit)
+        limit = _devices.workspace_limit(
+            device, settings.workspace_limit, in_buckets=settings.step_in_backward
+        )
+        staging = (
+            torch.empty(staging_bytes, dtype=torch.uint8, device=device) if staging_bytes else None
+        )
+        arguments = (
+            self._pair,
+            self._stream(),
+            hypers,
+            descs,
+            totals,
+            Tensor.is_neg,
+            limit,
+            staging,
+        )
         try:
             self._optimizer = _core.Optimizer(*arguments)
         except MemoryError:
@@ -47,6 +62,7 @@ class DeviceOptimizer:
             self._optimizer = _core.Optimizer(*arguments)
         self.measure = self._optimizer.measure
         self.finish = self._optimizer.finish
+        self.wait = self._optimizer.synchronize
 
     def _stream(self) -> int:
         return _private.current_stream(self._pair[1]) if self._pair[0] else 0
@@ -55,8 +71,8 @@ class DeviceOptimizer:
         self, hypers: list[Hyper], options: StepOptions, instead: dict[Tensor, Tensor] | None
     ) -> list[Tensor]:
         """Returns the parameters to be updated. `instead` has other gradients for some."""
-        if self._offloads and torch.cuda.is_current_stream_capturing():
-            raise RuntimeError("offload=True waits for the GPU, which a CUDA graph cannot capture")
+        if self.offloads and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("offload: a CUDA graph cannot capture the copies of the state")
         grads = shards.local_grads(self._params) if self._sharded else None
         if instead and grads:
             grads = [instead.get(p, grad) for p, grad in zip(self._params, grads, strict=True)]
@@ -66,11 +82,12 @@ class DeviceOptimizer:
         )
         return updated
 
-    def apply(self, measured: bool) -> None:
+    def _new_workspace(self) -> Tensor | None:
         size = self._optimizer.workspace_bytes()
-        self._optimizer.apply(measured, _devices.new_workspace(self.device, size) if size else None)
-        if self._offloads:  # the host may read or free the state from here on
-            torch.cuda.current_stream(self.device).synchronize()
+        return _devices.new_workspace(self.device, size) if size else None
+
+    def apply(self, measured: bool) -> None:
+        self._optimizer.apply(measured, self._new_workspace())
 
     def record(self, place: int, state: State | None, enlisted: Enlisted | None) -> None:
         """`state` is the optimizer's own dict for that parameter."""

@@ -1,5 +1,6 @@
 """From a parameter and its state to what the library is told of them."""
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from evenstep.torch import _schema
 from evenstep.torch._distributed import shards, whole_matrices
 from evenstep.torch._distributed.ranks import Ranks
+from evenstep.torch._host import HostMemory
 from evenstep.torch._state import param_state, precision
 from evenstep.torch._types import Group, Hyper, ParamDesc, State
 
@@ -32,6 +34,10 @@ class Inputs(NamedTuple):
     groups: list[Group]
     hypers: list[Hyper]
     state: dict[Tensor, State]
+    taken: Container[Tensor] = frozenset()  # the parameters whose gradients have left `.grad`
+
+    def has_grad(self, param: Tensor) -> bool:
+        return param.grad is not None or param in self.taken
 
 
 def _check(param: Tensor, state: State, group: Group, hyper: Hyper, name: str) -> _schema.Storage:
@@ -48,13 +54,15 @@ def _check(param: Tensor, state: State, group: Group, hyper: Hyper, name: str) -
     return storage
 
 
-def enlist(listed: Listed, inputs: Inputs, ranks: Ranks, offload: bool) -> Enlisted | None:
+def enlist(
+    listed: Listed, inputs: Inputs, ranks: Ranks, host: HostMemory | None
+) -> Enlisted | None:
     """None unless the parameter has a gradient or sound state. Nothing is changed."""
     index, param, name = listed
     old, hyper = inputs.state.get(param, {}), inputs.hypers[index]
     # The other ranks wait for this one's part of a cut matrix, even without a gradient.
     is_cut = whole_matrices.is_cut(param, hyper)
-    is_needed = param.grad is not None or (is_cut and (param.requires_grad or "step" in old))
+    is_needed = inputs.has_grad(param) or (is_cut and (param.requires_grad or "step" in old))
     if not is_needed and "step" not in old:
         return None
     try:
@@ -65,7 +73,7 @@ def enlist(listed: Listed, inputs: Inputs, ranks: Ranks, offload: bool) -> Enlis
         return None  # it is judged when it has a gradient again
     if not is_needed and param_state.lacks_buffer(old, storage):
         return None
-    new = param_state.conform(old, param, storage, offload=offload)
+    new = param_state.conform(old, param, storage, host=host)
     weight = shards.local(param)
     desc = ParamDesc(
         weight,
@@ -74,7 +82,7 @@ def enlist(listed: Listed, inputs: Inputs, ranks: Ranks, offload: bool) -> Enlis
         _schema.WEIGHT_FORMATS.index(storage.weights),
         _schema.MOMENT_FORMATS.index(storage.moments),
         {key: shards.local(new[key]) for key in storage.keys},
-        offload and weight.is_cuda,
+        host is not None,
         shards.offset(param) * (2 if param.is_complex() else 1),
         ranks.counts(param),
         torch.empty_like(weight, dtype=torch.float32) if is_cut else None,

@@ -1,5 +1,6 @@
 """A step over all of an optimizer's devices, which follows what users change between two steps."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,22 +10,24 @@ from evenstep import _core
 from evenstep.torch import _schema
 from evenstep.torch._distributed import shards
 from evenstep.torch._distributed.ranks import Ranks
-from evenstep.torch._distributed.whole_matrices import WholeMatrices
+from evenstep.torch._distributed.whole_matrices import WholeMatrices, is_cut
 from evenstep.torch._groups import check_number_of_params, named_params
 from evenstep.torch._interrupts import uninterrupted
 from evenstep.torch._state import param_state, precision
+from evenstep.torch._step.budget import Budget
 from evenstep.torch._step.device import DeviceOptimizer
 from evenstep.torch._step.enlisting import Enlisted, Inputs, Listed, enlist
 from evenstep.torch._step.totals import Totals
 from evenstep.torch._types import Hyper, Settings, StepOptions
 
-_Pairs = list[tuple[Listed, Enlisted | None]]
+Pairs = list[tuple[Listed, Enlisted | None]]
 _Changes = dict[DeviceOptimizer, dict[int, Enlisted | None]]
 
 
 def _layout(inputs: Inputs, settings: Settings) -> list[tuple[Any, ...]]:
     """What decides the state, or is checked only when building."""
-    return [(settings.offload, settings.norm_process_group, settings.workspace_limit)] + [
+    whole = (settings.offload, settings.step_in_backward, settings.workspace_limit)
+    return [(*whole, settings.norm_process_group)] + [
         (each.state_key, group["weights"], group["moments"], group["seed"])
         for group, each in zip(inputs.groups, inputs.hypers, strict=True)
     ]
@@ -34,14 +37,14 @@ def _lists(inputs: Inputs) -> bytes:
     return _core.fingerprint([group["params"] for group in inputs.groups])
 
 
-def _device_of(listed: Listed, enlisted: Enlisted | None) -> torch.device | None:
+def device_of(listed: Listed, enlisted: Enlisted | None) -> torch.device | None:
     """Where it gets a place in the library: nowhere if it isn't likely ever to need one."""
     if enlisted:
         return enlisted.desc.weight.device
     return shards.local(listed.param).device if listed.param.requires_grad else None
 
 
-def _cut_matrices(hypers: list[Hyper], pairs: _Pairs, settings: Settings) -> list[WholeMatrices]:
+def _cut_matrices(hypers: list[Hyper], pairs: Pairs, settings: Settings) -> list[WholeMatrices]:
     cut = [(each.param, it.desc) for each, it in pairs if it and it.desc.direction is not None]
     cut.sort(key=lambda each: each[1].name)  # ranks may list them otherwise
     return [
@@ -72,17 +75,18 @@ class Stepper:
         listed = [Listed(*each) for each in named_params(inputs.groups)]
         self._settings = settings
         self._ranks = Ranks([each.param for each in listed], settings)
-        pairs = [(each, enlist(each, inputs, self._ranks, settings.offload)) for each in listed]
+        self._budget = Budget(listed, inputs, settings, self._grad_bytes_lacking())
+        pairs = [(each, enlist(each, inputs, self._ranks, self._budget.host)) for each in listed]
         # GPUs come first: they work while the CPU does, and the first holds the totals that count.
         devices = sorted(
-            {it.desc.weight.device for _, it in pairs if it},
-            key=lambda device: (device.type == "cpu", device.index),
+            self._devices_of(pairs), key=lambda device: (device.type == "cpu", device.index)
         )
         sets = totals.spread(devices or [totals.main["grad_norm"].device])
         changes = self._build_parts(inputs.hypers, pairs, sets)
         self._parts = list(changes)
         self._cut_matrices = _cut_matrices(inputs.hypers, pairs, settings)
         self.on_gpu = self._parts[0].device.type == "cuda"
+        self._copies_run = False
         self.captured = False  # then a graph replays the library's tables, which must stay
         self._layout, self._lists, self._states = _layout(inputs, settings), _lists(inputs), b""
         self._bind(inputs.hypers, options)  # a step that is refused must leave the state as it was
@@ -90,24 +94,34 @@ class Stepper:
             self._adopt(changes, inputs)
             totals.adopt(sets)
 
+    def _grad_bytes_lacking(self) -> int:
+        return 0
+
+    def _devices_of(self, pairs: Pairs) -> set[torch.device]:
+        return {it.desc.weight.device for _, it in pairs if it}
+
+    def _new_part(self, *arguments: Any) -> DeviceOptimizer:
+        return DeviceOptimizer(*arguments)
+
     def _build_parts(
-        self, hypers: list[Hyper], pairs: _Pairs, sets: dict[torch.device, dict[str, Tensor]]
+        self, hypers: list[Hyper], pairs: Pairs, sets: dict[torch.device, dict[str, Tensor]]
     ) -> _Changes:
-        placed: dict[object, _Pairs] = {device: [] for device in sets}
-        watched: _Pairs = []
+        placed: dict[object, Pairs] = {device: [] for device in sets}
+        watched: Pairs = []
         for pair in pairs:
-            placed.get(_device_of(*pair), watched).append(pair)
+            placed.get(device_of(*pair), watched).append(pair)
         parts: _Changes = {}
         for device, totals in sets.items():
             own = placed[device] + ([] if parts else watched)
             enlisted = [it for _, it in own]
-            part = DeviceOptimizer(
+            part = self._new_part(
                 device,
                 hypers,
                 [each for each, _ in own],
                 enlisted[: len(placed[device])],
                 totals,
                 self._settings,
+                self._budget.staging_bytes(device),
             )
             parts[part] = dict(enumerate(enlisted))
         return parts
@@ -126,9 +140,15 @@ class Stepper:
                 part.record(place, own, it)
         self._states = _core.fingerprint([inputs.state])
 
+    def _has_layout(self, inputs: Inputs) -> bool:
+        return self._layout == _layout(inputs, self._settings)
+
+    def _has_lists(self, inputs: Inputs) -> bool:
+        return self._lists == _lists(inputs)
+
     def step(self, inputs: Inputs, options: StepOptions) -> bool:
         """Returns False, having changed no value, if another must be built."""
-        if self._layout != _layout(inputs, self._settings):
+        if not self._has_layout(inputs):
             return False
         # One rank's flag reaches the others as an infinite sum.
         measures = options.measures or (options.found_inf is not None and self._ranks.are_several)
@@ -136,15 +156,34 @@ class Stepper:
             return False
         if measures:
             self._share_sum()
-        if lacking := {p for each in self._cut_matrices for p in each.lacking_a_gradient()}:
-            zeros = {param: torch.zeros_like(shards.local(param)) for param in lacking}
+        if zeros := self._zeros_for_cut_matrices(inputs):
             updated = self._bind(inputs.hypers, options, zeros)
         for part in self._parts:
             part.apply(measures)
         if self._cut_matrices:
             self._finish_cut_matrices(inputs.hypers)
         torch.autograd.graph.increment_version(updated)
+        self._note_copies()
+        if not self._settings.backward_mode:  # users of offload=True may read the state at once
+            self.wait()
         return True
+
+    def _note_copies(self) -> None:
+        self._copies_run = self._parts[0].offloads
+
+    def wait(self) -> None:
+        """Until the host may touch the offloaded tensors."""
+        if self._copies_run:
+            for part in self._parts:
+                part.wait()
+            self._copies_run = False
+
+    def _zeros_for_cut_matrices(self, inputs: Inputs) -> dict[Tensor, Tensor]:
+        return {
+            param: torch.zeros_like(shards.local(param))
+            for each in self._cut_matrices
+            for param in each.lacking_a_gradient(inputs.has_grad)
+        }
 
     def _begin(self, inputs: Inputs, options: StepOptions, measures: bool) -> list[Tensor] | None:
         """Binds, follows any changes, and measures. Returns the parameters to be updated."""
@@ -160,9 +199,9 @@ class Stepper:
         if early := measures and self.on_gpu:
             self._measure()
         changed = self._changed(inputs, thorough=bool(self._cut_matrices))
-        if changed is None or (
-            changed and (updated := self._follow(changed, inputs, options)) is None
-        ):
+        if changed:
+            updated = self._follow(changed, inputs, lambda: self._bind(inputs.hypers, options))
+        if changed is None or updated is None:
             return None
         if measures and (changed or not early):
             self._measure()
@@ -170,34 +209,42 @@ class Stepper:
 
     def _changed(self, inputs: Inputs, thorough: bool) -> dict[DeviceOptimizer, list[int]] | None:
         """None if the groups list other parameters."""
-        if self._lists != _lists(inputs):
+        if not self._has_lists(inputs):
             return None
+        self._notice_replaced_states(inputs)
+        return {part: places for part in self._parts if (places := part.changed(thorough))}
+
+    def _notice_replaced_states(self, inputs: Inputs) -> None:
         if self._states != _core.fingerprint([inputs.state]):
             for part in self._parts:
                 part.forget_replaced(inputs.state)
             self._states = _core.fingerprint([inputs.state])
-        return {part: places for part in self._parts if (places := part.changed(thorough))}
 
     @torch.inference_mode(False)  # state must outlive one around the step
     def _follow(
-        self, changed: dict[DeviceOptimizer, list[int]], inputs: Inputs, options: StepOptions
+        self,
+        changed: dict[DeviceOptimizer, list[int]],
+        inputs: Inputs,
+        bind: Callable[[], list[Tensor]],
     ) -> list[Tensor] | None:
         """Replaces just those parameters, and binds again. If it can't, a new build says why."""
         capturing = self.on_gpu and torch.cuda.is_current_stream_capturing()
-        if self.captured or capturing or self._cut_matrices:
+        listed = [part.listed[place] for part, places in changed.items() for place in places]
+        cuts = any(is_cut(each.param, inputs.hypers[each.group]) for each in listed)
+        if self.captured or capturing or cuts:
             return None
-        offload = self._settings.offload
+        self.wait()
         try:
             changes = {
                 part: {
-                    place: enlist(part.listed[place], inputs, self._ranks, offload)
+                    place: enlist(part.listed[place], inputs, self._ranks, self._budget.host)
                     for place in places
                 }
                 for part, places in changed.items()
             }
             if not all(part.replace(places) for part, places in changes.items()):
                 return None
-            updated = self._bind(inputs.hypers, options)
+            updated = bind()
         except (KeyError, MemoryError, TypeError, ValueError):
             return None
         with uninterrupted():

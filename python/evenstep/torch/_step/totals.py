@@ -6,7 +6,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from evenstep.torch._step.pinned import release_after
+from evenstep.torch._host import release_after
 
 _LOOK_EVERY = 10
 # A loss scale that backs off by halves crosses all of f16's range in fewer.
@@ -59,6 +59,23 @@ class Totals:
         """For a scaler that didn't call the step at all."""
         for own in self._sets.values() or [self.main]:
             own["skipped_steps"] += 1
+
+    def unite(self, skipped_before: Tensor) -> None:
+        """After a step in which each device has judged only its own tensors."""
+        device = skipped_before.device
+        each = {
+            name: torch.stack([own[name].to(device) for own in self._sets.values()])
+            for name in self.main
+        }
+        united = {
+            "sum_squares": each["sum_squares"].sum(),
+            "grad_norm": each["sum_squares"].sum().sqrt(),
+            "skipped_steps": skipped_before + (each["skipped_steps"] - skipped_before).sum(),
+            "skip_streak": each["skip_streak"].max(),
+        }
+        for own in self._sets.values():
+            for name, total in united.items():
+                own[name].copy_(total)
 
     def watch_streak(self) -> None:
         """Warns of a long run of skipped steps."""

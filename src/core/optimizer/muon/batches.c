@@ -139,11 +139,18 @@ evs_status evs_optimizer_workspace_bytes(const evs_optimizer *optimizer, size_t 
     return EVS_OK;
 }
 
+static bool bucket_has_matrices(const evs_optimizer *optimizer) {
+    EVS_EACH_PARAM (param, &optimizer->bucket)
+        if (optimizer->records[param].rule == EVS_MUON)
+            return true;
+    return false;
+}
+
 evs_status evs_check_workspace(const evs_optimizer *optimizer, evs_workspace workspace) {
     EVS_REQUIRE(optimizer->workspace_lent || !workspace.data,
                 "is given, but the optimizer has its own; create it with workspace_lent");
     const size_t bytes = optimizer->matrices ? optimizer->matrices->workspace_bytes : 0;
-    if (!optimizer->workspace_lent || bytes == 0)
+    if (!optimizer->workspace_lent || bytes == 0 || !bucket_has_matrices(optimizer))
         return EVS_OK;
     EVS_TRY(evs_check_room(workspace, bytes));
     const evs_extent used = {(uintptr_t)workspace.data, (uintptr_t)workspace.data + bytes};

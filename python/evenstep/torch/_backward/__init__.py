@@ -1,0 +1,1 @@
+"""The modes that take each gradient during the backward pass."""

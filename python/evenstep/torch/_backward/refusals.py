@@ -1,0 +1,70 @@
+"""What can't be obeyed once gradients are taken during the backward pass."""
+
+from typing import Any
+
+from torch import Tensor
+
+from evenstep.torch import _private
+from evenstep.torch._backward import hooks
+from evenstep.torch._types import Hyper, Settings, StepOptions
+
+_NO_LOSS_SCALE = (
+    "step_in_backward: takes no loss scale, grad_scale or found_inf, since it updates the first "
+    'weights before the last gradient could overflow. Train in bf16, or take offload="all" instead'
+)
+_scaled_backward = [-2]  # the number of the last backward pass that came from a scaled loss
+
+
+def check_settings(settings: Settings) -> None:
+    if settings.step_in_backward and settings.max_grad_norm is not None:
+        raise ValueError(
+            "max_grad_norm: a clip needs all gradients, but step_in_backward updates each weight "
+            'as its own comes. offload="all" keeps the clip, and frees the gradients too'
+        )
+    if settings.backward_mode and (settings.zero or settings.opaque_wrapper):
+        raise ValueError(
+            f"{settings.backward_mode}: takes the gradients before ZeroRedundancyOptimizer's ranks "
+            "have averaged them; use FSDP2"
+        )
+
+
+def note_scaled(outputs: Any) -> None:
+    """So that a step in backward refuses before its first update."""
+
+    def note(_: Tensor) -> None:
+        _scaled_backward[0] = _private.backward_id()
+
+    if hooks.are_in_use() and isinstance(outputs, Tensor) and outputs.requires_grad:
+        outputs.register_hook(note)  # type: ignore[no-untyped-call]
+
+
+def check_unscaled(options: StepOptions, backward_id: int) -> None:
+    scaled = backward_id >= 0 and backward_id == _scaled_backward[0]
+    if scaled or options.grad_scale is not None or options.found_inf is not None:
+        raise ValueError(_NO_LOSS_SCALE)
+
+
+Noted = list[dict[str, object]]
+
+
+def _plain(value: object) -> object:
+    """A tensor on a GPU is not read."""
+    if not isinstance(value, Tensor):
+        return value
+    if value.is_cpu:
+        return value.tolist()
+    return id(value), value.is_inference() or _private.count_writes(value)
+
+
+def note_options(hypers: list[Hyper], options: StepOptions) -> Noted:
+    groups = [{key: _plain(value) for key, value in each.options.items()} for each in hypers]
+    return [{"skip_nonfinite": options.skip_nonfinite}, *groups]
+
+
+def check_same_options(then: Noted, now: Noted) -> None:
+    for old, new in zip(then, now, strict=False):  # a new group has had no update yet
+        for key in (key for key in old if old[key] != new.get(key)):
+            raise RuntimeError(
+                f"{key}: has changed since the backward pass, in which step_in_backward updated "
+                "the weights with the old value. Change options before backward, or after step()"
+            )

@@ -1,0 +1,39 @@
+/* Optimizer: the library's, over the parameters of one device. Python owns all the tensors, and
+ * makes sure with a Snapshot that they are still where they were. */
+#ifndef EVS_PYTHON_OPTIMIZER_H
+#define EVS_PYTHON_OPTIMIZER_H
+
+#include "structs.h"
+
+typedef struct optimizer {
+    PyObject ob_base;
+    evs_device device;
+    evs_context *context;
+    evs_optimizer *optimizer;
+    evs_step_options options;
+    PyObject *is_neg;  /* Tensor.is_neg */
+    PyObject *staging; /* the one tensor that it keeps alive: copies use it until the end */
+    bool *filled;      /* for each place, whether a parameter is there */
+    Py_ssize_t places;
+    bool running; /* without the GIL, in some thread */
+} optimizer;
+
+/* optimizer.c */
+bool is_free(const optimizer *self);
+bool set_stream(optimizer *self, PyObject *stream);
+bool read_workspace(PyObject *object, evs_workspace *workspace); /* None is no memory */
+
+/* Other threads run between these two. The second raises if the call in between has failed. */
+PyThreadState *begin_running(optimizer *self);
+PyObject *end_running(optimizer *self, PyThreadState *thread, evs_status status);
+
+/* buckets.c: the methods for gradients that come one by one. */
+PyObject *use_stream(PyObject *object, PyObject *stream);
+PyObject *set_grad(PyObject *object, PyObject *args);
+PyObject *collect(PyObject *object, PyObject *args);
+PyObject *recall(PyObject *object, PyObject *args);
+PyObject *open_step(PyObject *object, PyObject *no_args);
+PyObject *apply_bucket(PyObject *object, PyObject *args);
+PyObject *end_step(PyObject *object, PyObject *no_args);
+
+#endif
