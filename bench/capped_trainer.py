@@ -26,7 +26,7 @@ def main() -> None:
     os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
-    samples = torch.tensor(list(arguments.text.read_bytes())).split(arguments.length)[:-1]
+    samples = torch.split(torch.tensor(list(arguments.text.read_bytes())), arguments.length)[:-1]
     if not samples:
         parser.error(f"{arguments.text} must have more than {arguments.length} bytes")
     total = torch.cuda.mem_get_info()[1]

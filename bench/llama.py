@@ -26,8 +26,9 @@ def new_llama(size: str, device: str) -> transformers.LlamaForCausalLM:
     )
     torch.manual_seed(0)
     with torch.device(device):
-        model: transformers.LlamaForCausalLM = transformers.AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
+        model: transformers.LlamaForCausalLM = transformers.AutoModelForCausalLM.from_config(
             config, dtype=torch.bfloat16
         )
     model.gradient_checkpointing_enable({"use_reentrant": False})
-    return model.train()
+    model.train()
+    return model

@@ -1,7 +1,7 @@
 """Times a large model's whole training step in each mode, beside other optimizers and beside none.
 
-A run is TOKENSxMICROBATCHES:ARM,ARM,... Each begins with the limit: the same loop with each gradient
-dropped as it comes, and no update.
+A run is TOKENSxMICROBATCHES:ARM,ARM,... Each begins with the limit: the same loop with each
+gradient dropped as it comes, and no update.
 """
 
 import argparse
