@@ -102,7 +102,10 @@ def measure(model: Any, run: Run, name: str, steps: int) -> tuple[float, float, 
     tokens = torch.randint(
         model.config.vocab_size, (run.tokens // length, length), device=model.device
     )
-    wait = torch.get_device_module(model.device).synchronize
+    # Copies that outlast a step fall into the next, at both ends of the timed steps alike.
+    wait: Callable[[], None] = (
+        torch.cuda.current_stream().synchronize if tokens.is_cuda else torch.cpu.synchronize
+    )
     with new_arm(name, list(model.parameters())) as arm:
         step = functools.partial(train_step, model, tokens, arm=arm)
         start = time.perf_counter()

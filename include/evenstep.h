@@ -606,8 +606,8 @@ EVS_API evs_status evs_step_cancel(evs_optimizer *optimizer);
 
 /* A parameter with `offload` keeps its state in pinned host memory, and no bit of a step changes.
  * Its state's tensors name the context's device, which can reach them; those that are lent may name
- * the CPU instead. Large ones pass through the staging memory in chunks. Copies run on two streams
- * of the library's, ahead of the kernels, in the order in which the parameters came last time. A
+ * the CPU instead. Large ones pass through the staging memory in chunks. Copies run on streams of
+ * the library's, ahead of the kernels, in the order in which the parameters came last time. A
  * graph can't capture that. All arithmetic stays on the context's stream, so work that is queued
  * there after a call sees every new weight.
  *

@@ -3,8 +3,11 @@
 
 #include "gpu/gpu.h"
 
+/* A copy engine serves one stream for as long as that has work. The caller's loss.item() would then
+ * wait behind a gigabyte of ours. So each direction has two streams, which take turns. */
 struct evs_queues {
-    cudaStream_t copies[2]; /* in and out */
+    cudaStream_t copies[4]; /* two in, and two out */
+    int turns[2];
     cudaEvent_t events[EVS_BUS_EVENTS];
 };
 
@@ -71,7 +74,9 @@ static void close_queues(evs_context *context, evs_queues *queues) {
 }
 
 static cudaStream_t stream_for(const evs_context *context, evs_queues *queues, evs_queue queue) {
-    return queue == EVS_QUEUE_WORK ? stream_of(context) : queues->copies[queue - EVS_QUEUE_IN];
+    const int direction = queue - EVS_QUEUE_IN;
+    return queue == EVS_QUEUE_WORK ? stream_of(context)
+                                   : queues->copies[2 * direction + queues->turns[direction]];
 }
 
 static evs_status copy(evs_context *context, evs_queues *queues, evs_queue queue, void *to,
@@ -82,20 +87,24 @@ static evs_status copy(evs_context *context, evs_queues *queues, evs_queue queue
         "a copy");
 }
 
-static evs_status signal_event(evs_context *context, evs_queues *queues, evs_queue queue,
-                               int event) {
-    const device_scope scope(context);
-    return evs_gpu_status(
-        cudaEventRecord(queues->events[event], stream_for(context, queues, queue)),
-        "recording an event");
-}
-
 static evs_status await_event(evs_context *context, evs_queues *queues, evs_queue queue,
                               int event) {
     const device_scope scope(context);
     return evs_gpu_status(
         cudaStreamWaitEvent(stream_for(context, queues, queue), queues->events[event], 0),
         "waiting for an event");
+}
+
+static evs_status signal_event(evs_context *context, evs_queues *queues, evs_queue queue,
+                               int event) {
+    const device_scope scope(context);
+    EVS_TRY(
+        evs_gpu_status(cudaEventRecord(queues->events[event], stream_for(context, queues, queue)),
+                       "recording an event"));
+    if (queue == EVS_QUEUE_WORK)
+        return EVS_OK;
+    queues->turns[queue - EVS_QUEUE_IN] ^= 1;
+    return await_event(context, queues, queue, event);
 }
 
 evs_bus evs_gpu_bus = {

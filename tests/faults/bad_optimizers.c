@@ -128,6 +128,14 @@ static evs_status set_grad(trial *t) {
     return evs_optimizer_set_grad(some_optimizer(t), some_i64(t, "param", 0, 0, 0), &grad);
 }
 
+static evs_status collect_grad(trial *t) {
+    t->side = MAX_SIDE;
+    const evs_tensor grad = some_tensor(t, "grad", EVS_F32);
+    const evs_tensor host = some_tensor(t, "host", EVS_F32);
+    return evs_optimizer_collect_grad(some_optimizer(t), some_i64(t, "param", 0, 0, 0), &grad,
+                                      or_null(t, "host", &host));
+}
+
 static evs_status list_state(trial *t) {
     return evs_optimizer_list_state(some_optimizer(t), some_i64(t, "param", 0, WHOLE, 0),
                                     or_null(t, "list", t->out->list),
@@ -176,4 +184,9 @@ TEST(using) {
         {"get_state", get_state}, {"get_storage", get_storage}, {"step", step_or_half},
         {"finish", finish}};
     check_bad_calls(points, COUNT_OF(points), ALL_BAD_CALLS / 4);
+}
+
+/* On a GPU, the trial's tensors are not pinned. */
+TEST_ON(CPUS, collecting) {
+    check_bad_calls(&(entry_point){"collect_grad", collect_grad}, 1, ALL_BAD_CALLS / 20);
 }

@@ -66,8 +66,10 @@ static evs_status enqueue(evs_queue queue, operation next, const void *task, siz
     X(fold, evs_fold_task)                                                                         \
     X(prepare, evs_prepare_task)                                                                   \
     X(update, evs_update_task)                                                                     \
-    X(matrix_stage, evs_matrix_task) X(rescale, evs_rescale_task) X(norm, evs_norm_task)           \
-        X(fill, evs_fill_task) X(convert, evs_convert_task) X(matmul, evs_matmul_task)
+    X(matrix_stage, evs_matrix_task)                                                               \
+    X(rescale, evs_rescale_task)                                                                   \
+    X(norm, evs_norm_task)                                                                         \
+    X(fill, evs_fill_task) X(convert, evs_convert_task) X(matmul, evs_matmul_task)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): it is a type */
 #define LATE_KERNEL(name, type)                                                                    \

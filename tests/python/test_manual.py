@@ -165,16 +165,25 @@ def test_a_sharded_model_trains_and_is_saved(world, place, tmp_path):
     assert any(key.endswith("down_proj.weight.exp_avg_codes") for key in keys)
 
 
-@blocks("docs/distributed.md#cpu-offload")
+@blocks("docs/larger-models.md#fitting-a-larger-model")
 def test_offloaded_state_lies_on_the_host(place, device):
     model = new_model().to(device)
     optimizer = run(place, model=model)["optimizer"]
     ids = SAMPLES[0]["input_ids"][None].to(device)
     model(ids, labels=ids).loss.backward()
+    assert all(param.grad is None for param in model.parameters())
     optimizer.step()
+    assert_clipped_inside(optimizer)
+    assert all(tensor.is_cpu for state in optimizer.state.values() for tensor in state.values())
+
+
+@blocks("docs/larger-models.md#stepping-in-backward")
+@pytest.mark.filterwarnings("ignore:.*leaves .grad None")
+def test_accumulated_passes_are_one_step_in_backward(place):
+    model = new_model()
+    optimizer = run(place, model=model, batches=BATCHES)["optimizer"]
     assert_trained(model)
-    for param in params_of(optimizer):
-        assert all(optimizer.state[param][key].is_cpu for key in ("remainder", "exp_avg"))
+    assert {int(optimizer.state[param]["step"]) for param in params_of(optimizer)} == {1}
 
 
 @blocks("docs/transformers.md#trainer", "docs/transformers.md#trainer/2")

@@ -290,3 +290,12 @@ def test_unknown_modes_are_refused():
         zeros_under_sgd({"offload": "grads"})
     with pytest.raises(ValueError, match="step_in_backward: holds for all groups"):
         AdamW([{"params": [torch.zeros(1)], "step_in_backward": True}])
+
+
+@every_taking_mode
+def test_torchs_scaler_fails_and_says_that_it_found_nothing(mode):
+    params, optimizer = zeros_under_sgd(mode)
+    scaler = torch.amp.GradScaler("cpu")
+    scaler.scale(params[0].sum()).backward()
+    with pytest.raises((AssertionError, RuntimeError), match="No inf checks"):
+        scaler.step(optimizer)

@@ -36,7 +36,7 @@ STAGED = (384, 1100)  # each matrix is large enough, and the embedding takes sev
 def staging(monkeypatch):
     """Even on the CPU, which has no use for it; and buckets of single matrices."""
     monkeypatch.setattr(Budget, "staging_bytes", lambda self, device: 2**21)
-    monkeypatch.setattr(queue, "_BUCKET_ELEMENTS", 10**5)
+    monkeypatch.setattr(queue, "_LEAST_BUCKET", 10**5)
 
 
 @every_mode

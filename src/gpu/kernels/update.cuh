@@ -99,13 +99,16 @@ static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, blocks_in_flight(VAR
     }
 }
 
+/* Only SGD can be without a moment. */
+constexpr bool has_kernel(evs_variant variant, evs_rule rule, evs_rule family) {
+    return rule == family && (variant != EVS_VARIANT_F32_BARE || rule == EVS_SGD);
+}
+
 template <evs_variant VARIANT>
 static evs_status launch_update(evs_context *context, const evs_update_task *task) {
     static_assert(LANES == update_lanes(VARIANT), "the tiles are cut for another source");
-    /* Only SGD can be without a moment. */
 #define EVS_CASE(value, name, of_family)                                                           \
-    if constexpr ((value) == (of_family) &&                                                        \
-                  (VARIANT != EVS_VARIANT_F32_BARE || (value) == EVS_SGD))                         \
+    if constexpr (has_kernel(VARIANT, value, of_family))                                           \
         if (task->family == (value))                                                               \
             return launch(context, update_kernel<VARIANT, value>,                                  \
                           {task->tiles.total, EVS_BLOCK_THREADS, true}, *task);

@@ -23,6 +23,7 @@ class BucketOptimizer(DeviceOptimizer):
         self._on_host = on_host
         self._hypers: list[Hyper] = []
         self._bound: set[int] = set()  # the places that have a gradient in the library
+        self._rooms: dict[int, Tensor] = {}  # those that are known to suit their places
 
     def _stream(self) -> int:
         """Hooks run on the stream that made the gradient, which FSDP2 changes."""
@@ -46,6 +47,7 @@ class BucketOptimizer(DeviceOptimizer):
 
     def replace(self, changes: dict[int, Enlisted | None]) -> bool:
         self.clear()  # the library would take them away in any case
+        self._rooms.clear()
         return super().replace(changes)
 
     def clear(self) -> None:
@@ -54,16 +56,18 @@ class BucketOptimizer(DeviceOptimizer):
 
     def _room(self, place: int, dtype: torch.dtype | None = None) -> Tensor:
         group, param, _ = self.listed[place]
-        hyper = self._hypers[group]
-        order = _schema.memory_order(shards.local(param), None if is_cut(param, hyper) else hyper)
         if param in self._on_host.held:
             dtype = self._on_host.rooms[param].dtype
         assert dtype
-        if not self._on_host.fits(param, order, dtype):
-            if param in self._on_host.rooms:
-                self.wait()
-            self._on_host.make_room(param, order, dtype)
-        return self._on_host.rooms[param]
+        if place not in self._rooms or self._rooms[place].dtype != dtype:
+            hyper = None if is_cut(param, self._hypers[group]) else self._hypers[group]
+            order = _schema.memory_order(shards.local(param), hyper)
+            if not self._on_host.fits(param, order, dtype):
+                if param in self._on_host.rooms:
+                    self.wait()
+                self._on_host.make_room(param, order, dtype)
+            self._rooms[place] = self._on_host.rooms[param]
+        return self._rooms[place]
 
     def _bind_held(self, place: int) -> bool:
         """Returns whether it has a gradient on the host."""

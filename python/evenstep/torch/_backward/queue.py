@@ -10,8 +10,9 @@ from torch import Tensor
 
 from evenstep.torch import _private
 
-# Fewer take a GPU less time than the host needs to launch for them.
-_BUCKET_ELEMENTS = 2**22
+# The elements of a bucket. Each costs a GPU some 10 us, and the host more.
+_LEAST_BUCKET, _LARGEST_BUCKET = 2**22, 2**26
+_BUCKETS_IN_A_MODEL = 64
 
 Handler = Callable[[dict[Tensor, Tensor], bool], None]
 
@@ -29,6 +30,10 @@ class Queue:
 
     def __init__(self) -> None:
         self._waiting: dict[torch.device, _Waiting] = {}
+        self._full = _LEAST_BUCKET
+
+    def size_for(self, elements: int) -> None:
+        self._full = min(max(elements // _BUCKETS_IN_A_MODEL, _LEAST_BUCKET), _LARGEST_BUCKET)
 
     def add(self, param: Tensor, grad: Tensor, steps: bool, handle: Handler) -> None:
         device = grad.device
@@ -44,7 +49,7 @@ class Queue:
         waiting = self._waiting[device]
         waiting.grads[param] = grad
         waiting.elements += grad.numel()
-        if waiting.elements >= _BUCKET_ELEMENTS:
+        if waiting.elements >= (self._full if steps else _LEAST_BUCKET):
             self._flush(device, handle)
 
     def flush(self, handle: Handler) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import torch
 from torch import Tensor
 
-from evenstep._dlpack import readable
+from evenstep._dlpack import is_lazy_zeros, readable
 from evenstep.torch import _private
 from evenstep.torch._backward import refusals
 from evenstep.torch._backward.hooks import Hooks
@@ -69,6 +69,8 @@ class Taker:
             self._drop_stepper()
         if optimizer._stepper is None:
             self.hooks.cover(all_params(inputs.groups))
+            trained = (param for param in self.hooks.params.values() if param.requires_grad)
+            self._queue.size_for(sum(shards.local(param).numel() for param in trained))
 
     def _check_options(self) -> None:
         now = refusals.note_options(self._inputs.hypers, self._options)
@@ -111,7 +113,8 @@ class Taker:
             param_state.check_param(param, self._name_of(param))
         if grad.is_cpu and shards.is_sharded(param) and grad.is_pinned():
             torch.cuda.synchronize()  # FSDP2's own offload may still be copying it
-        grad = cast(Tensor, readable(grad, "grad"))
+        if type(grad) is not Tensor or grad.is_neg() or grad.is_conj() or is_lazy_zeros(grad):
+            grad = cast(Tensor, readable(grad, "grad"))
         param.grad = None
         self._taken.add(param)
         self._would_have.add(param)
