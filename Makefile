@@ -12,6 +12,8 @@
 
 BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+# Each imports PyTorch, and may start ranks of its own.
+PYTHON_JOBS ?= $(if $(filter 1 2 3,$(JOBS)),$(JOBS),4)
 MAKEFLAGS += --no-print-directory
 
 DOCS = $(wildcard README.md docs/*.md)
@@ -27,7 +29,8 @@ compile = cmake --build '$(BUILD)' --parallel $(JOBS) >&2
 # user's cache folder. The package itself is not installed there: tests take it from python/.
 VENV = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/evenstep/venv
 PYTHON_PACKAGES = numpy safetensors scipy-openblas32 tqdm matplotlib torch transformers accelerate \
-                  peft lightning omegaconf bitsandbytes pytest expecttest ruff mypy types-tqdm
+                  peft lightning omegaconf bitsandbytes pytest pytest-xdist expecttest ruff mypy \
+                  types-tqdm
 WITH_PYTHON = -DEVS_TESTS=ON -DEVS_PYTHON=ON -DPython_EXECUTABLE='$(VENV)/bin/python'
 
 .PHONY: build test test-c test-python python-env demo bench lint format clean
@@ -39,6 +42,9 @@ build:
 	@$(compile)
 
 test: test-c test-python
+
+# Tests run side by side, where idle threads that spin would slow the others.
+test-c test-python: export OMP_WAIT_POLICY = passive
 
 test-c:
 	@tools/setup.sh compiler blas cmocka mpi
@@ -54,7 +60,7 @@ test-python: python-env
 	@$(call configure,$(WITH_PYTHON))
 	@$(compile)
 	@cmake --install '$(BUILD)' --component python --prefix python >/dev/null
-	@PYTHONPATH="$$PWD/python" '$(VENV)/bin/python' -m pytest -q $(ARGS)
+	@PYTHONPATH="$$PWD/python" '$(VENV)/bin/python' -m pytest -q -n $(PYTHON_JOBS) $(ARGS)
 
 # TEXT travels in the environment, where spaces and quotes in a path are safe.
 demo: build

@@ -117,7 +117,7 @@ EVS_API void evs_free(evs_context *context, void *memory);
 EVS_API evs_status evs_alloc_pinned(evs_context *context, size_t bytes, void **memory);
 EVS_API void evs_free_pinned(evs_context *context, void *memory, size_t bytes);
 
-/* What Linux and this process's control group have left, or SIZE_MAX if they don't say. */
+/* What Linux and this process's control groups have left, or SIZE_MAX if they don't say. */
 EVS_API size_t evs_host_bytes_available(void);
 
 /* Memory of the device, at a multiple of 16, that the library's queued work may overwrite. */
@@ -606,10 +606,10 @@ EVS_API evs_status evs_step_cancel(evs_optimizer *optimizer);
 
 /* A parameter with `offload` keeps its state in pinned host memory, and no bit of a step changes.
  * Its state's tensors name the context's device, which can reach them; those that are lent may name
- * the CPU instead. Large ones pass through the staging memory in chunks. Copies run on streams of
- * the library's, ahead of the kernels, in the order in which the parameters came last time. A
- * graph can't capture that. All arithmetic stays on the context's stream, so work that is queued
- * there after a call sees every new weight.
+ * the CPU instead. Large ones pass through the staging memory in chunks, which a graph can't
+ * capture. Copies run on streams of the library's, ahead of the kernels and in the order in which
+ * the parameters came last time, so an open step may read state that it doesn't update. All
+ * arithmetic stays on the context's stream: work that is queued there sees every new weight.
  *
  * Gradients can wait on the host too. For a step that keeps its clip:
  *

@@ -15,6 +15,6 @@ cmake --build "$build" --parallel "$jobs"
 
 # Some tests ask for more memory than there is, and expect to be refused.
 export ASAN_OPTIONS=allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
-export EVENSTEP_TEST_QUICK=1
+export EVENSTEP_TEST_QUICK=1 OMP_WAIT_POLICY=passive
 cd "$build"
 ctest --output-on-failure --parallel "$jobs" "$@"

@@ -107,7 +107,13 @@ class Trainer(transformers.Trainer):
         elif optimizer._taker:
             self._check_mode(optimizer)
             optimizer._settings.warned_of.add(OUTSIDE_CLIP)  # there is none here
-            optimizer._taker.give_up_step()
+            if optimizer._taker.give_up_step():
+                warnings.warn(
+                    "step_in_backward: an earlier backward pass had no step(), as after running "
+                    "out of memory. Training starts from weights of which it updated some",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
             optimizer.zero_grad()  # the stock Trainer calls only the model's
         return created
 

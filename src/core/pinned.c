@@ -1,6 +1,7 @@
 /* Host memory for a device. One mapping of huge pages, touched by all threads and then registered,
  * is ready ten times sooner than what the vendors' allocators give. */
 #define _DEFAULT_SOURCE
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -24,15 +25,47 @@ static size_t number_in(const char *path, const char *label) {
     return number;
 }
 
+static size_t least(size_t a, size_t b) {
+    return a < b ? a : b;
+}
+
+/* Where each version of control groups keeps a limit, and the memory that can't be dropped. */
+static const struct {
+    const char *listed_as, *root, *limit_file, *used_label;
+} GROUPS[] = {{"0::", "/sys/fs/cgroup", "memory.max", "anon "},
+              {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "}};
+
+/* A limit may be on any group above the process's own, as under Slurm. It shortens the path. */
+static size_t left_in_groups(size_t version, char *path) {
+    size_t left = SIZE_MAX;
+    for (char *end = path + strcspn(path, "\n"); end; end = strrchr(path, '/')) {
+        *end = '\0';
+        char file[PATH_MAX + 64];
+        (void)snprintf(file, sizeof file, "%s%s/%s", GROUPS[version].root, path,
+                       GROUPS[version].limit_file);
+        const size_t limit = number_in(file, "");
+        (void)snprintf(file, sizeof file, "%s%s/memory.stat", GROUPS[version].root, path);
+        const size_t used = number_in(file, GROUPS[version].used_label);
+        if (limit != SIZE_MAX && used != SIZE_MAX)
+            left = least(left, limit - least(used, limit));
+    }
+    return left;
+}
+
 size_t evs_host_bytes_available(void) {
     const size_t kib = number_in("/proc/meminfo", "MemAvailable:");
-    const size_t of_linux = kib == SIZE_MAX ? kib : 1024 * kib;
-    const size_t limit = number_in("/sys/fs/cgroup/memory.max", "");
-    const size_t used = number_in("/sys/fs/cgroup/memory.stat", "anon ");
-    if (limit == SIZE_MAX || used == SIZE_MAX)
-        return of_linux;
-    const size_t of_group = limit > used ? limit - used : 0;
-    return of_group < of_linux ? of_group : of_linux;
+    size_t left = kib == SIZE_MAX ? kib : 1024 * kib;
+    FILE *groups = fopen("/proc/self/cgroup", "r");
+    for (char line[PATH_MAX]; groups && fgets(line, sizeof line, groups);)
+        for (size_t version = 0; version < sizeof GROUPS / sizeof *GROUPS; version++) {
+            char *found = strstr(line, GROUPS[version].listed_as);
+            if (found)
+                left =
+                    least(left, left_in_groups(version, found + strlen(GROUPS[version].listed_as)));
+        }
+    if (groups)
+        (void)fclose(groups);
+    return left;
 }
 
 static evs_status touch(void *memory, size_t bytes) {

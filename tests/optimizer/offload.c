@@ -124,11 +124,11 @@ TEST(more_pinned_memory_than_the_host_has_is_refused_with_the_amount) {
     assert_null(memory);
 }
 
-static void step_judging_each(model *m, const double *values) {
+static void step_judging_each(model *m, const double values[3]) {
     m->step.skip_single_tensors = true;
     assert_ok(evs_step_begin(optimizer_of(m), &m->step));
     assert_ok(evs_step_decide(m->optimizer));
-    for (int64_t i = 0; i < m->num_params; i++) {
+    for (int64_t i = 0; i < 3; i++) {
         bind_grad(m, i, new_filled(EVS_F32, shape_of(m->params[i].weight), values[i]));
         assert_ok(evs_step_apply(m->optimizer, &i, 1));
     }

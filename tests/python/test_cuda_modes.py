@@ -153,6 +153,22 @@ def test_the_host_gives_its_memory_back(mode):
     assert before - resident_bytes() == pytest.approx(state + grads, rel=0.02)
 
 
+@every_offload
+@pytest.mark.parametrize("change", ["moved to the GPU", "another format"])
+def test_state_that_is_replaced_leaves_no_memory_behind(mode, change):
+    twins = warmed_up(mode)
+    before = resident_bytes()
+    for _, optimizer in twins:
+        if change == "another format":
+            optimizer.param_groups[0]["weights"] = "split16"
+        for own in optimizer.state.values() if change == "moved to the GPU" else ():
+            own.update({key: value.cuda() for key, value in own.items() if key != "step"})
+    fit(*twins, steps=[2])
+    size = sum(param.numel() for param in params_of(twins[0][1]))
+    assert resident_bytes() - before < size * (2.5 if change == "another format" else 1.5)
+    assert_same_runs(*twins)
+
+
 def test_a_data_loaders_worker_may_be_forked():
     twins = warmed_up(TAKING[0])
     worker = multiprocessing.get_context("fork").Process(target=gc.collect)

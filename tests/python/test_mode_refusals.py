@@ -1,7 +1,11 @@
 """What can't work once gradients are taken during the backward pass is refused, or warned of."""
 
+import contextlib
 import gc
+import itertools
 import math
+import signal
+import sys
 import warnings
 import weakref
 
@@ -293,9 +297,81 @@ def test_unknown_modes_are_refused():
 
 
 @every_taking_mode
-def test_torchs_scaler_fails_and_says_that_it_found_nothing(mode):
+def test_torchs_scaler_is_refused_by_name(mode):
     params, optimizer = zeros_under_sgd(mode)
     scaler = torch.amp.GradScaler("cpu")
     scaler.scale(params[0].sum()).backward()
-    with pytest.raises((AssertionError, RuntimeError), match="No inf checks"):
+    with pytest.raises(ValueError, match=r"(step_in_backward|offload).*loss scale"):
         scaler.step(optimizer)
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_our_scaler_is_refused_in_an_inner_backward_pass_and_then_forgotten(listed):
+    params, optimizer = zeros_under_sgd({"step_in_backward": True})
+    x = torch.ones(1, requires_grad=True)
+    loss = checkpoint(lambda x: x * params[0], x, use_reentrant=True).sum()
+    with pytest.raises(ValueError, match="loss scale"):
+        torch.autograd.backward(GradScaler("cpu").scale([loss] if listed else loss))
+    optimizer.zero_grad()
+    give(params, 1)
+    assert values(params) == [-1]
+
+
+@every_taking_mode
+def test_another_librarys_optimizer_is_refused_while_ours_lives(mode):
+    params, ours = zeros_under_sgd(mode)
+    other = torch.optim.SGD(params, lr=10)
+    with pytest.raises(RuntimeError, match="another optimizer"):
+        other.step()
+    ours.step_in_backward = ours.offload = False
+    give(params, 1)
+    other.step()
+    assert values(params) == [-10]
+
+
+@every_taking_mode
+def test_a_hook_that_comes_too_late_is_warned_of(mode):
+    params, _optimizer = zeros_under_sgd(mode)
+    params[0].register_post_accumulate_grad_hook(lambda param: None)
+    with pytest.warns(UserWarning, match="parameter 0.*register it before"):
+        give(params, 1)
+
+
+@every_mode_in_backward
+def test_a_second_gradient_is_refused_while_the_first_still_waits(mode):
+    params, optimizer = zeros_under_sgd(mode)
+    x = torch.ones(1, requires_grad=True)
+    loss = checkpoint(lambda x: x + 2 * params[0], x, use_reentrant=True) + params[0]
+    with pytest.raises(RuntimeError, match="already"):
+        loss.backward()
+    optimizer.step()
+    assert values(params) == [-1]
+
+
+@every_taking_mode
+def test_ctrl_c_at_any_line_leaves_an_optimizer_that_goes_on(mode):
+    params, optimizer = zeros_under_sgd(mode, count=2)
+
+    def interrupt_at(lines):
+        def trace(frame, event, _):
+            if "evenstep/torch/" not in frame.f_code.co_filename:
+                return None
+            if event == "line" and next(lines) == 0:
+                signal.raise_signal(signal.SIGINT)
+            return trace
+
+        return trace
+
+    for line in range(0, 1000, 7):
+        sys.settrace(interrupt_at(itertools.count(-line)))
+        with contextlib.suppress(KeyboardInterrupt):
+            give(params, 1, 1)
+            optimizer.step()
+        sys.settrace(None)
+        for param in params:
+            param.grad = None
+        optimizer.step()
+        before = values(params)
+        give(params, 1, 2)
+        optimizer.step()
+        assert values(params) == [before[0] - 1, before[1] - 2]

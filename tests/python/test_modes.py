@@ -203,6 +203,26 @@ def test_a_change_between_backward_and_step(device, change, staging):
     assert_same_runs(*twins)
 
 
+@every_taking_mode
+def test_a_gradient_may_lie_where_a_later_buckets_weight_was(device, mode, staging):
+    def new(mode):
+        memory = torch.zeros(2, 10**5, device=device)
+        params = [torch.nn.Parameter(row) for row in memory]
+        return memory, params, AdamW(params, **mode)
+
+    found = []
+    for memory, params, optimizer in (new(mode), new({})):
+        sum(params).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        params[1].data = params[1].data.clone()
+        params[0].register_hook(lambda grad, old=memory: old[1].copy_(grad))
+        params[0].sum().backward()
+        optimizer.step()
+        found.append(snapshot(optimizer))
+    assert_identical(*found)
+
+
 def test_zero_grad_clears_the_hosts_gradients(device):
     twins = new_twins(ALL, device)
     for run in twins:

@@ -44,6 +44,15 @@ def test_loss_follows_torch(finetune, options, saved):
     assert losses == pytest.approx(finetune(TEXT, *options, "--optimizer=torch"), rel=1e-5)
 
 
+@pytest.mark.parametrize("mode", [["--offload=all"], ["--step-in-backward", "--offload=state"]])
+def test_a_mode_saves_the_same_model(finetune, mode):
+    options, saved = ["--max-grad-norm=0", "--accumulate=2"], []
+    for each in (mode, []):
+        finetune(TEXT, *options, *each)
+        saved.append(Path("finetuned/model.safetensors").read_bytes())
+    assert saved[0] == saved[1]
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [

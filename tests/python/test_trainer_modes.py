@@ -160,3 +160,11 @@ def test_lightning_trains_and_resumes(device, mode):
 
     fit(mode, 1)
     assert_same_training(fit(mode, 2, "last.ckpt"), fit({}, 2))
+
+
+def test_the_trainer_warns_of_a_step_that_was_left_half_done():
+    trainer = trainer_in(TAKING[1], "cpu", 0)
+    trainer.create_optimizer()
+    trainer.model.lm_head.weight.sum().backward()
+    with pytest.warns(RuntimeWarning, match="had no step"):
+        trainer.train()

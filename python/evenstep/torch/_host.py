@@ -13,6 +13,7 @@ from evenstep import _core
 from evenstep.torch import _devices
 
 _ALIGNMENT = 256
+_COUNTS_BLOCK = 64 * _ALIGNMENT
 _waiting: list[object] = []
 
 
@@ -82,16 +83,24 @@ class HostMemory:
 
     def __init__(self, expected: Counter[torch.device] | None = None) -> None:
         self._expected = expected or Counter()
-        self._blocks: dict[torch.device, _Block] = {}
+        self._blocks: dict[tuple[torch.device, bool], _Block] = {}
 
     def take(self, device: torch.device, models: list[Tensor]) -> list[Tensor]:
         """Tensors like these, which are dense, that the device can reach."""
-        size = sum(padded(like.nbytes) for like in models) if device.type != "cpu" else 0
-        if size and (device not in self._blocks or self._blocks[device].left < size):
-            self._blocks[device] = _Block(device, max(size, self._expected.pop(device, 0)))
         return [
-            self._blocks[device].cut(like)
-            if size and like.nbytes
+            self._block_for(device, like, models).cut(like)
+            if like.nbytes and device.type != "cpu"
             else torch.zeros_like(like, device="cpu")
             for like in models
         ]
+
+    def _block_for(self, device: torch.device, like: Tensor, models: list[Tensor]) -> _Block:
+        """Counts lie apart. Lightning replaces all else, and they would keep its memory alive."""
+        key = (device, like.ndim == 0)
+        if key not in self._blocks or self._blocks[key].left < padded(like.nbytes):
+            size = _COUNTS_BLOCK
+            if like.ndim:
+                together = sum(padded(each.nbytes) for each in models if each.ndim)
+                size = max(together, self._expected.pop(device, 0))
+            self._blocks[key] = _Block(device, size)
+        return self._blocks[key]

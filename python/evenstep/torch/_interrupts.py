@@ -10,8 +10,8 @@ from types import FrameType
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """Only the main thread is ever interrupted, and only by a handler of Python's."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+    is_main = threading.current_thread() is threading.main_thread()
+    if not callable(handler := signal.getsignal(signal.SIGINT) if is_main else None):
         yield
         return
     waiting: list[FrameType | None] = []

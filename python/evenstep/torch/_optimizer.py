@@ -55,7 +55,7 @@ def _fresh_attributes(skipped_steps: int = 0) -> dict[str, Any]:
     }
 
 
-class Optimizer(torch.optim.Optimizer):
+class Optimizer(_private.AskedAboutScaling):
     """A torch.optim.Optimizer whose whole step is one pass over memory.
 
     It is public for `isinstance` and annotations; its own constructor is not. Beside torch's
@@ -285,6 +285,10 @@ class Optimizer(torch.optim.Optimizer):
             raise
         self._claim([group])
 
+    def _refuse_outside_scaling(self) -> None:
+        if mode := self._settings.backward_mode:
+            raise ValueError(refusals.outside_scaling(mode))
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         """It also clears the gradients on the host, which the model's `zero_grad` can't."""
         if self._taker:
@@ -332,11 +336,7 @@ class Optimizer(torch.optim.Optimizer):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _step(self) -> None:
-        own = self._taker.hooks if self._taker else None
-        if other := hooks.taker_of(all_params(self.param_groups), own):
-            raise RuntimeError(
-                f"params: their gradients go to another optimizer, with {other}; delete it"
-            )
+        hooks.refuse_taken(self, self._taker.hooks if self._taker else None)
         if self._taker:
             inputs, options = self._taker.finish()
         else:

@@ -2,6 +2,7 @@
 or the feature is refused by name."""
 
 import dataclasses
+import functools
 import importlib
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -99,6 +100,18 @@ def at_end_of_backward(callback: Callable[[], None]) -> None:
 def hooks(optimizer: torch.optim.Optimizer, method: str, when: str) -> Iterable[Callable[..., Any]]:
     """Those that run "pre" or "post" "state_dict" or "load_state_dict"."""
     return _need(optimizer, f"_optimizer_{method}_{when}_hooks", method).values()  # type: ignore[no-any-return]
+
+
+class AskedAboutScaling(torch.optim.Optimizer):
+    """torch's scaler, and Lightning's clip, ask an optimizer whether it unscales by itself."""
+
+    def _refuse_outside_scaling(self) -> None:
+        raise NotImplementedError
+
+    @functools.cached_property  # unlike a property, it lets a subclass assign its own answer
+    def _step_supports_amp_scaling(self) -> bool:
+        self._refuse_outside_scaling()
+        raise AttributeError("_step_supports_amp_scaling")
 
 
 class OpenScaler(torch.amp.GradScaler):

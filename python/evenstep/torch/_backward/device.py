@@ -42,6 +42,10 @@ class BucketOptimizer(DeviceOptimizer):
         self._hypers = hypers
         self._optimizer.bind(self._stream(), hypers, options, (), None, bytearray(), [])
 
+    def expect_none(self) -> None:
+        """So that `changed` asks for no parameter's state that isn't there."""
+        self._present[:] = bytes(len(self._present))
+
     def changed_among(self, places: list[int]) -> list[int]:
         return self._snapshot.changed_among(places)
 

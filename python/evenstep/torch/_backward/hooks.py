@@ -3,9 +3,12 @@
 import weakref
 from collections.abc import Callable, Iterable
 
+import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.hooks import RemovableHandle
 
+from evenstep.torch._groups import all_params
 from evenstep.torch._state.param_state import is_placeholder
 
 _owners: "weakref.WeakValueDictionary[int, Hooks]" = weakref.WeakValueDictionary()
@@ -25,11 +28,40 @@ def _register(param: Tensor, hook: Callable[[Tensor], None]) -> RemovableHandle:
         param.requires_grad_(was_trained)
 
 
+def refuse_taken(optimizer: torch.optim.Optimizer, but: "Hooks | None" = None) -> None:
+    if mode := taker_of(all_params(optimizer.param_groups), but):
+        raise RuntimeError(
+            f"params: their gradients go to another optimizer, evenstep's with {mode}. Delete it "
+            "and whatever holds it, such as a scheduler or a Trainer, or turn that option off"
+        )
+
+
+def _check_others_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+    """Ours check for themselves, and so does one of ours inside a wrapper."""
+    if not any(isinstance(each, torch.optim.Optimizer) for each in vars(optimizer).values()):
+        refuse_taken(optimizer)
+
+
+class _Guard:
+    """While one lives, other libraries' optimizers don't step in vain."""
+
+    _latest: Callable[[], "_Guard | None"] = staticmethod(lambda: None)
+
+    @classmethod
+    def shared(cls) -> "_Guard":
+        if (guard := cls._latest()) is None:
+            guard = cls()
+            cls._latest = weakref.ref(guard)
+            weakref.finalize(guard, register_optimizer_step_pre_hook(_check_others_step).remove)
+        return guard
+
+
 class Hooks:
     """They don't keep the object of `method` alive, and go when this does."""
 
     def __init__(self, method: Callable[[Tensor], None], mode: str) -> None:
         self.mode = mode
+        self._guard = _Guard.shared()
         self.params: dict[int, Tensor] = {}
         self._handles: dict[int, RemovableHandle] = {}
         weak = weakref.WeakMethod(method)
@@ -38,7 +70,7 @@ class Hooks:
             if alive := weak():
                 alive(param)
 
-        self._hook = hook
+        self._hook = torch.compiler.disable(hook)  # type: ignore[no-untyped-call]
         weakref.finalize(self, _remove, self._handles).atexit = False
 
     def add(self, params: Iterable[Tensor]) -> None:
@@ -57,6 +89,10 @@ class Hooks:
         for key in self.params.keys() - wanted.keys():
             self.drop(key)
         self.add(wanted.values())
+
+    def comes_last(self, param: Tensor) -> bool:
+        handle = self._handles[id(param)]
+        return bool(next(reversed(handle.hooks_dict_ref() or [handle.id])) == handle.id)
 
     def drop(self, key: int) -> None:
         self._handles.pop(key).remove()

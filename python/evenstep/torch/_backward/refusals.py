@@ -1,5 +1,6 @@
 """What can't be obeyed once gradients are taken during the backward pass."""
 
+import weakref
 from typing import Any
 
 from torch import Tensor
@@ -12,7 +13,16 @@ _NO_LOSS_SCALE = (
     "step_in_backward: takes no loss scale, grad_scale or found_inf, since it updates the first "
     'weights before the last gradient could overflow. Train in bf16, or take offload="all" instead'
 )
-_scaled_backward = [-2]  # the number of the last backward pass that came from a scaled loss
+
+
+class _Scaled:
+    """Only a backward pass from a scaled loss holds one, so it goes however that pass ends."""
+
+    def __call__(self) -> None:
+        pass
+
+
+_scaled_passes: "weakref.WeakSet[_Scaled]" = weakref.WeakSet()
 
 
 def check_settings(settings: Settings) -> None:
@@ -32,16 +42,33 @@ def note_scaled(outputs: Any) -> None:
     """So that a step in backward refuses before its first update."""
 
     def note(_: Tensor) -> None:
-        _scaled_backward[0] = _private.backward_id()
+        if _private.backward_id() >= 0:
+            _scaled_passes.add(mark := _Scaled())
+            _private.at_end_of_backward(mark)
 
-    if hooks.are_in_use() and isinstance(outputs, Tensor) and outputs.requires_grad:
+    if isinstance(outputs, list | tuple):
+        for each in outputs:
+            note_scaled(each)
+    elif hooks.are_in_use() and isinstance(outputs, Tensor) and outputs.requires_grad:
         outputs.register_hook(note)  # type: ignore[no-untyped-call]
 
 
-def check_unscaled(options: StepOptions, backward_id: int) -> None:
-    scaled = backward_id >= 0 and backward_id == _scaled_backward[0]
+def check_unscaled(options: StepOptions, in_backward: bool) -> None:
+    scaled = in_backward and bool(_scaled_passes)
     if scaled or options.grad_scale is not None or options.found_inf is not None:
         raise ValueError(_NO_LOSS_SCALE)
+
+
+def outside_scaling(mode: str) -> str:
+    if mode == "step_in_backward":
+        return (
+            "step_in_backward: takes no loss scale and no clip. If a backward pass has run under a "
+            "loss scale, it has updated the weights with the scaled gradients: load them again"
+        )
+    return (
+        f"{mode}: leaves .grad None, so this loss scaler or clip would see no gradients; take "
+        "evenstep.torch.GradScaler, and the optimizer's max_grad_norm"
+    )
 
 
 Noted = list[dict[str, object]]

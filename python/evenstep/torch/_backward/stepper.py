@@ -30,7 +30,7 @@ class BucketStepper(Stepper):
         self._on_host, self._totals = on_host, totals
         lacking = on_host.expect(all_params(inputs.groups)) if settings.offload == "all" else 0
         # A step in backward needs room for gradients only if it accumulates.
-        self._lacking = 0 if settings.step_in_backward else lacking
+        self._lacking = 0 if settings.step_in_backward and not settings.accumulating else lacking
         super().__init__(inputs, totals, settings, options)
         self._own = cast(list[BucketOptimizer], self._parts)
         self._places = {
@@ -54,9 +54,15 @@ class BucketStepper(Stepper):
         return BucketOptimizer(self._on_host, *arguments)
 
     def suits(self, inputs: Inputs) -> bool:
-        """Whether it can serve a whole backward pass."""
-        thawed = any(param.requires_grad for param in self._frozen)
-        return not thawed and self._has_layout(inputs) and self._has_lists(inputs)
+        """Whether it can serve a whole backward pass. It follows the changes of all parameters:
+        the library copies state ahead, and takes a gradient in freed memory for an overlap."""
+        if any(param.requires_grad for param in self._frozen) or not self._has_layout(inputs):
+            return False
+        for part in self._own:
+            part.follow_stream()
+            part.expect_none()
+        changed = self._changed(inputs, thorough=True)
+        return changed == {} or bool(changed and self._follow(changed, inputs, list) is not None)
 
     def _by_part(self, params: Iterable[Tensor]) -> dict[BucketOptimizer, dict[int, Tensor]]:
         parts: dict[BucketOptimizer, dict[int, Tensor]] = {}

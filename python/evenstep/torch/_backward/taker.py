@@ -17,6 +17,7 @@ from evenstep.torch._backward.stepper import BucketStepper, Grads
 from evenstep.torch._distributed import ranks, shards
 from evenstep.torch._distributed.whole_matrices import is_cut
 from evenstep.torch._groups import all_params, named_params
+from evenstep.torch._interrupts import uninterrupted
 from evenstep.torch._options import warn_once
 from evenstep.torch._state import param_state
 from evenstep.torch._step.enlisting import Inputs
@@ -42,7 +43,8 @@ class Taker:
         self._inputs: Inputs  # and the options: as the running backward pass or step found them
         self._options: StepOptions
         self._taken: set[Tensor] = set()  # in this step
-        self._stepped: set[Tensor] = set()
+        self._complete: set[Tensor] = set()  # those that can take no further gradient
+        self._has_updated = False
         self._stepped_with: refusals.Noted = []
         # Those that would have a `.grad` in another mode, and those where it would be zeros.
         self._would_have: set[Tensor] = set()
@@ -64,7 +66,7 @@ class Taker:
             raise RuntimeError(f"{self.hooks.mode}: a CUDA graph cannot capture it")
         ranks.check_unreplicated(named_params(inputs.groups), self._settings)
         if self._settings.step_in_backward:
-            refusals.check_unscaled(self._options, backward_id)
+            refusals.check_unscaled(self._options, backward_id >= 0)
         if optimizer._stepper is not None and not optimizer._stepper.suits(inputs):
             self._drop_stepper()
         if optimizer._stepper is None:
@@ -77,7 +79,7 @@ class Taker:
         refusals.check_same_options(self._stepped_with, now)
 
     def _on_grad(self, param: Tensor) -> None:
-        with self._lock:
+        with self._lock, uninterrupted():
             if (backward_id := _private.backward_id()) != self._backward_id or backward_id < 0:
                 self._read(backward_id)
                 if backward_id >= 0:
@@ -85,19 +87,32 @@ class Taker:
                 self._backward_id = backward_id
             if param.grad is None or id(param) not in self.hooks.params:
                 return
-            if param in self._stepped:
+            if param in self._complete:
                 param.grad = None
                 raise RuntimeError(
-                    f"{self._name_of(param)}: step_in_backward has updated it already, so its "
-                    "second gradient is dropped. Call step() after each backward pass, or run all "
+                    f"{self._name_of(param)}: step_in_backward has its gradient already, so a "
+                    "second one is dropped. Call step() after each backward pass, or run all "
                     "but the last inside `with optimizer.accumulating():`. Activation "
                     "checkpointing needs use_reentrant=False if segments share a weight"
                 )
-            steps = not self._settings.accumulating and self._can_step(param)
-            if steps or self._settings.offload == "all":
-                self._queue.add(param, self._take(param), steps, self._handle)
+            self._offer(param, not self._settings.accumulating and self._can_step(param))
+            if param.grad is None and not self.hooks.comes_last(param):
+                message = (
+                    f"{self._name_of(param)}: has a hook that runs after {self.hooks.mode} has "
+                    "taken the gradient, and finds .grad None; register it before the optimizer "
+                    "is made"
+                )
+                warn_once(self._settings, "later hook", message)
             if backward_id < 0:
                 self._flush()
+
+    def _offer(self, param: Tensor, steps: bool) -> None:
+        """Otherwise the gradient stays in `.grad`."""
+        if steps or self._settings.offload == "all":
+            grad = self._take(param)
+            if steps:
+                self._complete.add(param)
+            self._queue.add(param, grad, steps, self._handle)
 
     def _can_step(self, param: Tensor) -> bool:
         """A matrix that is cut across ranks waits for step(), where all ranks meet."""
@@ -123,8 +138,9 @@ class Taker:
             return grad + 0  # as if added to zeros, which turns -0 into 0
         return grad
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _flush(self) -> None:
-        with self._lock:
+        with self._lock, uninterrupted():
             self._queue.flush(self._handle)
             if stepper := self._optimizer._stepper:
                 stepper.follow_stream()
@@ -156,8 +172,9 @@ class Taker:
             self._stepper_for(grads).collect(grads)
 
     def _step(self, grads: Grads) -> None:
-        self._opened_for(grads).apply(grads)
-        self._stepped.update(grads)
+        stepper = self._opened_for(grads)
+        self._has_updated = True
+        stepper.apply(grads)
 
     def _left_in_grad(self) -> list[Tensor]:
         """Set by hand, or only accumulated, or of a parameter that had no hook yet."""
@@ -173,7 +190,7 @@ class Taker:
 
     def finish(self) -> tuple[Inputs, StepOptions]:
         """The optimizer's step()."""
-        with self._lock:
+        with self._lock, uninterrupted():
             self._backward_id = -1
             self._read(-1)
             self._flush()
@@ -186,9 +203,7 @@ class Taker:
             for param in (*left, *unused):
                 if param in unused:
                     param.grad = torch.zeros_like(param)
-                steps = self._can_step(param)
-                if steps or self._settings.offload == "all":
-                    self._queue.add(param, self._take(param), steps, self._handle)
+                self._offer(param, self._can_step(param))
             self._flush()
             if self._settings.step_in_backward:
                 self._end_step()
@@ -202,7 +217,7 @@ class Taker:
             self._step(dict.fromkeys(held))
         stepper = self._stepper_for(())
         matrices = stepper.cut_matrices()
-        if matrices or stepper.is_open or not self._stepped:  # else a new build has ended it
+        if matrices or stepper.is_open or not self._has_updated:  # else a new build has ended it
             stepper = self._opened_for(matrices)
             cut: Grads = {
                 param: None if param.grad is None else self._take(param)
@@ -230,24 +245,28 @@ class Taker:
         if stepper := self._optimizer._stepper:
             stepper.close()
         self._queue.clear()
-        for each in (self.on_host.held, self._taken, self._stepped, self._stepped_with):
+        for each in (self.on_host.held, self._taken, self._complete, self._stepped_with):
             each.clear()
+        self._has_updated = False
 
     def zero_grad(self, set_to_none: bool) -> None:
-        with self._lock:
-            if self._stepped:
+        with self._lock, uninterrupted():
+            if self._has_updated:
                 raise RuntimeError(
                     "zero_grad: step_in_backward has updated the weights already, which can't be "
-                    "undone; call step() first"
+                    "undone; call step() first. A backward pass that should not update them, as a "
+                    "GAN's other loss, needs them frozen, or backward(inputs=...)"
                 )
             self._forget_grads()
             if set_to_none:
                 self._would_have.clear()
             self._zeroed = set(self._would_have)
 
-    def give_up_step(self) -> None:
-        """For a fresh start, after a backward pass that had no step()."""
-        with self._lock:
-            if self._stepped:
+    def give_up_step(self) -> bool:
+        """For a fresh start. Returns whether weights were updated, and no step() followed."""
+        with self._lock, uninterrupted():
+            had_updated = self._has_updated
+            if self._complete:
                 self._drop_stepper()
                 self._forget_grads()
+            return had_updated

@@ -52,10 +52,14 @@ def conform(
     are worked out: new pinned memory is zeros already."""
     meta = torch.empty_like(weight, device="meta")
     result = conform_to(meta if state is None else _twin(weight, state, storage))
+    tensors = {key: value for key, value in result.items() if isinstance(value, Tensor)}
+    kept = {key for key, value in tensors.items() if _is_pinned(value) and may_share(value)}
+    # One that stayed would keep the others' old memory alive.
+    together = not kept >= tensors.keys() - {"step"}
     moving = {
         key: value
-        for key, value in result.items()
-        if isinstance(value, Tensor) and not (_is_pinned(value) and may_share(value))
+        for key, value in tensors.items()
+        if key not in kept or (together and key != "step")
     }
     models = [
         value
@@ -66,5 +70,8 @@ def conform(
     for (key, value), pinned in zip(moving.items(), host.take(weight.device, models), strict=True):
         if not value.is_meta or key == "master":
             pinned.copy_(weight.cpu() if value.is_meta else value)
-        result[key] = pinned
+        if key in kept:
+            value.data = pinned  # a state dict may hold it
+        else:
+            result[key] = pinned
     return result

@@ -48,7 +48,8 @@ size_t evs_iteration_bytes(const evs_context *context, evs_matrix_shape shape) {
 /* Batches are made even: a last one with a single matrix would leave most of a GPU idle. */
 int64_t evs_batch_size(int64_t matrices, size_t each, size_t limit) {
     const int64_t fitting = limit / each > (size_t)matrices ? matrices : (int64_t)(limit / each);
-    return divide_up(matrices, divide_up(matrices, fitting ? fitting : 1));
+    const int64_t batches = divide_up(matrices, fitting ? fitting : 1);
+    return batches ? divide_up(matrices, batches) : 0;
 }
 
 evs_status evs_check_room(evs_workspace workspace, size_t bytes) {

@@ -49,7 +49,7 @@ static bool has_work(const evs_optimizer *optimizer, int64_t param) {
            is_staged(optimizer, param);
 }
 
-/* Within a bucket there is no need to guess who is next. */
+/* Within a bucket there is no need to guess who is next, and a whole step has no other. */
 static void link_bucket(evs_optimizer *optimizer) {
     int64_t before = -1;
     EVS_EACH_PARAM (param, &optimizer->bucket) {
@@ -59,6 +59,8 @@ static void link_bucket(evs_optimizer *optimizer) {
             optimizer->staging->params[before].next[EVS_STEPPING] = param;
         before = param;
     }
+    if (before >= 0 && optimizer->open.phase == EVS_CLOSED)
+        optimizer->staging->params[before].next[EVS_STEPPING] = -1;
 }
 
 evs_status evs_update_staged(evs_optimizer *optimizer) {
