@@ -20,17 +20,21 @@ DOCS = $(wildcard README.md docs/*.md)
 SOURCES = $(sort $(shell find bench examples include python src tests \
                       -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
 
+# Without a GPU to build for, only the library that may be installed gets every architecture.
+WITHOUT_CARD = -UEVS_CUDA_WITHOUT_CARD
+test-c test-python demo bench lint: WITHOUT_CARD = -DEVS_CUDA_WITHOUT_CARD=90
+
 # The build reports on stderr, so that `make bench ARGS=--json > file` gives only JSON.
 configure = cmake -S . -B '$(BUILD)' --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-                -DEVS_TESTS=OFF -DEVS_PYTHON=OFF $(1) $(CMAKE_FLAGS) >&2
+                -DEVS_TESTS=OFF -DEVS_PYTHON=OFF $(WITHOUT_CARD) $(1) $(CMAKE_FLAGS) >&2
 compile = cmake --build '$(BUILD)' --parallel $(JOBS) >&2
 
 # The project's virtual environment, set up on demand. PyTorch makes it large, so it lies in the
 # user's cache folder. The package itself is not installed there: tests take it from python/.
 VENV = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/evenstep/venv
 PYTHON_PACKAGES = numpy safetensors scipy-openblas32 tqdm matplotlib torch transformers accelerate \
-                  peft lightning omegaconf bitsandbytes pytest pytest-xdist expecttest ruff mypy \
-                  types-tqdm
+                  peft trl sentence-transformers lightning 'jsonargparse[signatures]' hydra-core \
+                  timm bitsandbytes pytest pytest-xdist expecttest ruff mypy types-tqdm
 WITH_PYTHON = -DEVS_TESTS=ON -DEVS_PYTHON=ON -DPython_EXECUTABLE='$(VENV)/bin/python'
 
 .PHONY: build test test-c test-python python-env demo bench lint format clean
@@ -45,6 +49,8 @@ test: test-c test-python
 
 # Tests run side by side, where idle threads that spin would slow the others.
 test-c test-python: export OMP_WAIT_POLICY = passive
+# uv compiles nothing, and each of their processes would compile PyTorch anew.
+test-python: export PYTHONDONTWRITEBYTECODE =
 
 test-c:
 	@tools/setup.sh compiler blas cmocka mpi

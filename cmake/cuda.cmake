@@ -1,16 +1,47 @@
 # Turns CUDA on, and sets EVS_HAVE_CUDA, if there is a toolkit.
-include(CheckLanguage)
-check_language(CUDA)
+
+# A compiler that is named is taken at its word.
+if(NOT CMAKE_CUDA_COMPILER AND "$ENV{CUDACXX}" STREQUAL "")
+  find_program(EVS_NVCC nvcc
+    HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_HOME ENV CUDA_PATH
+    PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES bin)
+  if(EVS_NVCC)
+    set(ENV{CUDACXX} ${EVS_NVCC})
+  endif()
+endif()
 if(NOT CMAKE_CUDA_COMPILER)
-  message(STATUS "No CUDA toolkit (nvcc) found: building for the CPU only")
+  unset(CMAKE_CUDA_COMPILER CACHE) # the toolkit may have come since the last look
+  include(CheckLanguage)
+  set(asked "$ENV{CUDAARCHS}")
+  unset(ENV{CUDAARCHS}) # a wrong one must be an error, and not pass for a missing toolkit
+  check_language(CUDA)
+  set(ENV{CUDAARCHS} "${asked}")
+endif()
+if(NOT CMAKE_CUDA_COMPILER)
+  if(EVS_NVCC AND "$ENV{CUDACXX}" STREQUAL EVS_NVCC)
+    message(WARNING "${EVS_NVCC} cannot compile a program, perhaps since it doesn't support this "
+      "C++ compiler, which CUDAHOSTCXX can replace: building for the CPU only")
+  else()
+    message(STATUS "No CUDA toolkit (nvcc) found: building for the CPU only")
+  endif()
   return()
 endif()
 
-# Machine code for Ampere and Hopper, and PTX that the driver compiles for newer cards.
-set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "")
+if(NOT "$ENV{CUDAARCHS}" STREQUAL "" AND NOT DEFINED CACHE{CMAKE_CUDA_ARCHITECTURES})
+  set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS})
+elseif(NOT CMAKE_CUDA_ARCHITECTURES)
+  include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
+  choose_cuda_architectures(${CMAKE_CUDA_COMPILER} CMAKE_CUDA_ARCHITECTURES)
+endif()
+message(STATUS "CUDA: ${CMAKE_CUDA_COMPILER}, for ${CMAKE_CUDA_ARCHITECTURES}")
+
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+set(was_cached "$CACHE{CMAKE_CUDA_ARCHITECTURES}")
 enable_language(CUDA)
+if(NOT was_cached) # or CUDAARCHS would count only the first time
+  unset(CMAKE_CUDA_ARCHITECTURES CACHE)
+endif()
 find_package(CUDAToolkit REQUIRED)
 set(cuda_warnings -Xcompiler=-Wall $<$<BOOL:${EVS_WERROR}>:--Werror=all-warnings>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_warnings}>")

@@ -152,3 +152,6 @@ add_custom_target(record_hashes
             sort -u -o ${CMAKE_CURRENT_SOURCE_DIR}/recorded_hashes.inc
     COMMENT "Recording the hashes of the scalar back end"
     VERBATIM)
+
+add_test(NAME architectures COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/stand-ins
+  -P ${CMAKE_CURRENT_SOURCE_DIR}/install/architectures.cmake)

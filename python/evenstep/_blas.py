@@ -7,17 +7,18 @@ import os
 from pathlib import Path
 
 
-def _load(package: str, pattern: str) -> None:
+def _load_first(package: str, pattern: str) -> None:
     spec = importlib.util.find_spec(package)
-    for folder in (spec and spec.submodule_search_locations) or ():
-        for library in Path(folder).glob(pattern):
-            ctypes.CDLL(str(library))
+    folders = (spec and spec.submodule_search_locations) or ()
+    for library in [each for folder in folders for each in sorted(Path(folder).glob(pattern))][:1]:
+        ctypes.CDLL(str(library))
 
 
 @functools.cache
 def preload(gpu: bool) -> None:
     """Where there is none, the library looks on the system's paths, and says what to install."""
-    if gpu:
-        _load("nvidia", "*/lib/libcublas.so.*")
-    elif not os.environ.get("EVENSTEP_BLAS"):
-        _load("scipy_openblas32", "lib/libscipy_openblas.so")
+    if not gpu:
+        if not os.environ.get("EVENSTEP_BLAS"):
+            _load_first("scipy_openblas32", "lib/libscipy_openblas.so")
+    elif b"/libcublas.so" not in Path("/proc/self/maps").read_bytes():  # PyTorch has loaded its own
+        _load_first("nvidia", "*/lib/libcublas.so.*")

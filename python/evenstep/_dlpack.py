@@ -15,7 +15,7 @@ class Array(Protocol):
     def __dlpack_device__(self) -> tuple[Any, int]: ...
 
 
-def _is_torch(array: object) -> bool:
+def is_torch(array: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(array, torch.Tensor)
 
@@ -26,8 +26,6 @@ def on_gpu(array: Any) -> bool:
 
 def export(array: Any) -> object:
     """The capsule of an array whose type has no exchange table."""
-    if _is_torch(array):
-        array = array.detach()
     stream = _DEFAULT_STREAMS[array.__dlpack_device__()[0]] if on_gpu(array) else None
     try:
         return array.__dlpack__(stream=stream, max_version=(1, 0))
@@ -35,11 +33,21 @@ def export(array: Any) -> object:
         return array.__dlpack__(stream=stream)
 
 
+def export_sample(dtype: object, device: object) -> object:
+    """From which the extension learns DLPack's numbers for a type and a device of PyTorch's."""
+    torch = sys.modules["torch"]
+    return torch.utils.dlpack.to_dlpack(torch.empty(0, dtype=dtype, device=device))
+
+
+def torch_stream(index: int) -> int:
+    return int(sys.modules["torch"].cuda.current_stream(index).cuda_stream)
+
+
 def refuse(name: str, array: Any, error: Exception) -> NoReturn:
     """Says why an array could not be read."""
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"{name}: must be an array with DLPack, not {type(array).__name__}")
-    if _is_torch(array) and "strided" not in str(array.layout):
+    if is_torch(array) and "strided" not in str(array.layout):
         raise ValueError(f"{name}: is sparse ({array.layout}); only dense tensors are supported")
     cause = str(error).partition("\n")[0]
     raise ValueError(f"{name}: cannot be shared through DLPack: {cause}") from error
@@ -65,7 +73,7 @@ def is_lazy_zeros(tensor: Any) -> bool:
 
 def check_memory(array: Any, name: str) -> None:
     """PyTorch gives an address even for a tensor that has no memory there."""
-    if not _is_torch(array) or array.is_meta or "strided" not in str(array.layout):
+    if not is_torch(array) or array.is_meta or "strided" not in str(array.layout):
         return
     if array.is_nested:
         raise TypeError(f"{name}: is a nested tensor; only dense tensors are supported")
@@ -85,7 +93,7 @@ def check_memory(array: Any, name: str) -> None:
 
 def readable(array: Any, name: str) -> object:
     """Works out PyTorch's lazy conjugation, negation and zeros, which DLPack would drop."""
-    if not _is_torch(array):
+    if not is_torch(array):
         return array
     if is_lazy_zeros(array):
         return array.new_zeros(array.shape)
@@ -98,9 +106,9 @@ def writing(array: Any, name: str) -> Iterator[None]:
     """Around a call that writes the array: autograd must learn of it."""
     if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
         raise ValueError(f"{name}: is read-only, as every JAX array is")
-    if _is_torch(array) and (array.is_conj() or array.is_neg()):
+    if is_torch(array) and (array.is_conj() or array.is_neg()):
         raise ValueError(f"{name}: is a conjugated or negated view, which cannot be written")
     check_memory(array, name)
     yield
-    if _is_torch(array):
+    if is_torch(array):
         sys.modules["torch"].autograd.graph.increment_version(array)

@@ -1,6 +1,20 @@
 /* From Python's arrays to tensors, through DLPack. */
 #include "extension.h"
 
+PyObject *ask_dlpack_module(const char *function, const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    PyObject *arguments = Py_VaBuildValue(format, values);
+    va_end(values);
+    PyObject *module = arguments ? PyImport_ImportModule("evenstep._dlpack") : NULL;
+    PyObject *callable = module ? PyObject_GetAttrString(module, function) : NULL;
+    PyObject *answer = callable ? PyObject_CallObject(callable, arguments) : NULL;
+    Py_XDECREF(callable);
+    Py_XDECREF(module);
+    Py_XDECREF(arguments);
+    return answer;
+}
+
 /* Remembers the last few types. The references keep a new type from taking an old one's address. */
 const dl_exchange *find_exchange(PyObject *object) {
     enum { KNOWN = 8 };
@@ -21,8 +35,9 @@ const dl_exchange *find_exchange(PyObject *object) {
     Py_XDECREF(capsule);
     while (exchange && exchange->major != 1)
         exchange = exchange->older;
-    if (exchange && !exchange->borrow_tensor)
-        exchange = NULL;
+    if (!exchange || !exchange->borrow_tensor)
+        exchange = old_torch_exchange(object);
+    PyErr_Clear();
     const unsigned slot = oldest++ % KNOWN;
     PyObject *forgotten = known[slot].type;
     known[slot].type = Py_NewRef(type);
@@ -32,10 +47,8 @@ const dl_exchange *find_exchange(PyObject *object) {
 }
 
 /* The capsule is never renamed, so dropping it runs the producer's deleter. */
-bool export_array(PyObject *object, dl_tensor *tensor, PyObject **capsule, bool *writable) {
-    PyObject *module = PyImport_ImportModule("evenstep._dlpack");
-    *capsule = module ? PyObject_CallMethod(module, "export", "(O)", object) : NULL;
-    Py_XDECREF(module);
+static bool export_array(PyObject *object, dl_tensor *tensor, PyObject **capsule, bool *writable) {
+    *capsule = ask_dlpack_module("export", "(O)", object);
     if (!*capsule)
         return false;
     const bool legacy = PyCapsule_IsValid(*capsule, "dltensor");
@@ -106,9 +119,7 @@ static bool explain_refusal(PyObject *object, const char *name) {
     PyObject *type = NULL, *error = NULL, *traceback = NULL;
     PyErr_Fetch(&type, &error, &traceback);
     PyErr_NormalizeException(&type, &error, &traceback);
-    PyObject *module = PyImport_ImportModule("evenstep._dlpack");
-    Py_XDECREF(module ? PyObject_CallMethod(module, "refuse", "sOO", name, object, error) : NULL);
-    Py_XDECREF(module);
+    Py_XDECREF(ask_dlpack_module("refuse", "sOO", name, object, error));
     Py_XDECREF(type);
     Py_XDECREF(error);
     Py_XDECREF(traceback);
@@ -140,19 +151,12 @@ bool starts_at_null(PyObject *object, const evs_tensor *tensor) {
     return elements * evs_dtype_size(tensor->dtype) == address;
 }
 
-PyObject *ask_about_array(const char *function, PyObject *object, const char *name) {
-    PyObject *module = PyImport_ImportModule("evenstep._dlpack");
-    PyObject *answer = module ? PyObject_CallMethod(module, function, "Os", object, name) : NULL;
-    Py_XDECREF(module);
-    return answer;
-}
-
 bool read_array(PyObject *object, const char *name, bool written, array *result) {
     if (!borrow_array(object, name, written, result))
         return false;
     if (!starts_at_null(object, &result->tensor))
         return true;
-    PyObject *passed = ask_about_array("check_memory", object, name); /* if it is empty */
+    PyObject *passed = ask_dlpack_module("check_memory", "Os", object, name); /* if it is empty */
     Py_XDECREF(passed);
     return passed != NULL;
 }

@@ -22,9 +22,8 @@ typedef struct array {
     PyObject *capsule;           /* which then keeps it alive; the reader releases it */
 } array;
 
-/* The table of the object's type, or NULL: then it must be exported, and the capsule released. */
+/* The table of the object's type, or NULL. Every tensor of PyTorch's has one. */
 const dl_exchange *find_exchange(PyObject *object);
-bool export_array(PyObject *object, dl_tensor *tensor, PyObject **capsule, bool *writable);
 
 bool read_array(PyObject *object, const char *name, bool written, array *result);
 
@@ -34,11 +33,14 @@ bool borrow_array(PyObject *object, const char *name, bool written, array *resul
 /* Whether the address is only an offset: PyTorch gives such for freed storage and for wrappers. */
 bool starts_at_null(PyObject *object, const evs_tensor *tensor);
 
-/* Calls a function of evenstep._dlpack. */
-PyObject *ask_about_array(const char *function, PyObject *object, const char *name);
+/* Calls a function of evenstep._dlpack. The format must make a tuple. */
+PyObject *ask_dlpack_module(const char *function, const char *format, ...);
 
 /* A complex tensor becomes a real one with a last dimension of two. */
 void view_as_real(evs_tensor *tensor);
+
+/* old_torch.c. NULL unless it is a tensor of PyTorch's. */
+const dl_exchange *old_torch_exchange(PyObject *object);
 
 /* contexts.c. The context is this thread's, for that device and stream. */
 evs_context *thread_context(evs_device device, void *stream);

@@ -58,7 +58,7 @@ static int put_grad(sources from, Py_ssize_t index, PyObject *grad) {
 /* PyTorch may conjugate or negate a view as it reads it, or keep no memory for zeros, which DLPack
  * can't say. This replaces such a gradient by its values. */
 static bool resolve(sources from, Py_ssize_t index, PyObject *grad, array *result) {
-    PyObject *resolved = ask_about_array("readable", grad, "grad");
+    PyObject *resolved = ask_dlpack_module("readable", "Os", grad, "grad");
     bool fine = resolved != NULL;
     if (fine && resolved != grad) {
         Py_CLEAR(result->capsule);

@@ -82,10 +82,7 @@ static inline void note_data(trace *t, watched *entry, PyObject *object) {
     if (t->differs)
         return;
     dl_tensor tensor;
-    PyObject *capsule = NULL;
-    bool writable = true;
-    if (entry->exchange ? entry->exchange->borrow_tensor(object, &tensor) != 0
-                        : !export_array(object, &tensor, &capsule, &writable)) {
+    if (!entry->exchange || entry->exchange->borrow_tensor(object, &tensor) != 0) {
         if (!t->recording && PyErr_ExceptionMatches(PyExc_Exception))
             PyErr_Clear(); /* describing it anew will say what is wrong with it */
         t->differs = true;
@@ -99,7 +96,6 @@ static inline void note_data(trace *t, watched *entry, PyObject *object) {
         note(t, (uint64_t)tensor.shape[d]);
         note(t, tensor.strides ? (uint64_t)tensor.strides[d] : 0);
     }
-    Py_XDECREF(capsule);
 }
 
 static inline void note_tensor(trace *t, watched *entry, PyObject *local_name) {

@@ -53,7 +53,14 @@ static evs_status check_options(const evs_context_options *options, const evs_ba
     }
     const char *runtime = device.type == EVS_HIP ? "HIP" : "CUDA";
     if (!*backend)
-        return EVS_FAIL(EVS_UNAVAILABLE, "device: this evenstep was built without %s", runtime);
+        return EVS_FAIL(
+            EVS_UNAVAILABLE,
+            "device: this evenstep was built without %s. Build it again %s; with pip, add "
+            "--force-reinstall --no-deps --no-cache-dir",
+            runtime,
+            device.type == EVS_HIP
+                ? "with -DEVS_HIP=ON"
+                : "with the CUDA toolkit installed, and CUDA_HOME set to its folder");
     int32_t count = 0;
     EVS_TRY_AT((*backend)->count_devices(&count), "device: ");
     if (device.index >= count)

@@ -27,12 +27,12 @@ static evs_status open_gpu(evs_context *context, const evs_context_options *) {
     snprintf(context->name, sizeof context->name, "%s", properties.name);
     name_isa(properties, context->isa, sizeof context->isa);
     const device_scope scope(context);
-    bool chains = false;
-    EVS_TRY(evs_gpu_check_kernels(context, &chains));
+    evs_gpu_abilities can = {};
+    EVS_TRY(evs_gpu_check_kernels(context, &can));
     context->state = evs_host_alloc(1, sizeof(evs_gpu));
     if (!context->state)
         return EVS_OUT_OF_MEMORY;
-    gpu_of(context)->can_chain = chains;
+    gpu_of(context)->can = can;
     return EVS_OK;
 }
 

@@ -32,9 +32,8 @@ struct evs_gpu_blas {
 
 /* The library is never closed: others in the process may be using it. */
 static evs_status find_functions(evs_gpu_blas *blas) {
-    char name[32];
-    EVS_TRY(name_blas_file(name, sizeof name));
-    void *library = blas->library = dlopen(name, RTLD_NOW);
+    EVS_TRY(open_blas(&blas->library));
+    void *library = blas->library;
     if (library && find_function(library, BLAS_CREATE, &blas->create) &&
         find_function(library, BLAS_DESTROY, &blas->destroy) &&
         find_function(library, BLAS_SET_MODE, &blas->set_mode) &&

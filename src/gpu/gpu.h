@@ -10,10 +10,14 @@
 /* A thread takes one vector. Small blocks without a loop keep the memory busiest. */
 enum { EVS_BLOCK_THREADS = 256, EVS_BLOCK_ELEMENTS = 4 * EVS_BLOCK_THREADS };
 
+/* Asks the compiler to leave registers for so many blocks on a multiprocessor. */
+#define EVS_BLOCKS_IN_FLIGHT(blocks)                                                               \
+    __launch_bounds__(EVS_BLOCK_THREADS, resident_blocks(EVS_BLOCK_THREADS, blocks))
+
 struct evs_gpu_blas;
 
 struct evs_gpu {
-    bool can_chain;
+    evs_gpu_abilities can;
     evs_gpu_blas *blas; /* NULL until it is loaded */
 };
 
@@ -78,7 +82,7 @@ evs_status launch(evs_context *context, void (*kernel)(Task), launch_shape shape
     void *arguments[] = {const_cast<Task *>(&task)};
     return evs_gpu_status(launch_kernel(reinterpret_cast<const void *>(kernel), shape.blocks,
                                         shape.threads, arguments, stream_of(context),
-                                        shape.chained && gpu_of(context)->can_chain),
+                                        shape.chained && gpu_of(context)->can.chained_launches),
                           "launching a kernel");
 }
 
@@ -87,7 +91,7 @@ inline int64_t blocks_for(int64_t count, int64_t per_block) {
 }
 
 /* kernels_f32.cu */
-evs_status evs_gpu_check_kernels(const evs_context *context, bool *chains);
+evs_status evs_gpu_check_kernels(const evs_context *context, evs_gpu_abilities *can);
 evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task);
 evs_status evs_gpu_matrix_stage_f32(evs_context *context, const evs_matrix_task *task);
 evs_status evs_gpu_add_f32(evs_context *context, const evs_add_task *task);

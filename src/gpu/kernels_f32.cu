@@ -11,18 +11,25 @@
 #include "gpu/kernels/send.cuh"
 #include "gpu/kernels/update.cuh"
 
-evs_status evs_gpu_check_kernels(const evs_context *context, bool *chains) {
+evs_status evs_gpu_check_kernels(const evs_context *context, evs_gpu_abilities *can) {
     cudaFuncAttributes attributes = {};
     const cudaError_t error =
         cudaFuncGetAttributes(&attributes, reinterpret_cast<const void *>(fill_dense_kernel));
-    *chains = can_chain(attributes);
+    *can = abilities_of(attributes);
     const evs_status status = evs_gpu_status(error, "loading the kernels");
+    if (means_no_compiler(error))
+        return EVS_FAIL(
+            EVS_UNAVAILABLE,
+            "options.device: this build has no machine code for %s (%s), and the driver "
+            "can't compile it (%s); update the driver, or build with " EVS_GPU_BUILD_OPTION "=%s",
+            context->name, context->isa, cudaGetErrorString(error), architecture_of(context->isa));
     if (error != cudaErrorNoKernelImageForDevice && error != cudaErrorInvalidDeviceFunction)
         return status;
-    return EVS_FAIL(EVS_UNAVAILABLE,
-                    "options.device: this build has no code for %s (%s); build it with "
-                    "-D" EVS_GPU_BUILD_OPTION "=%s",
-                    context->name, context->isa, architecture_of(context->isa));
+    return EVS_FAIL(
+        EVS_UNAVAILABLE,
+        "options.device: this build has no code for %s (%s); build it with " EVS_GPU_BUILD_OPTION
+        "=%s",
+        context->name, context->isa, architecture_of(context->isa));
 }
 
 evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task) {

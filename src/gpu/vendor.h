@@ -2,6 +2,11 @@
 #ifndef EVS_GPU_VENDOR_H
 #define EVS_GPU_VENDOR_H
 
+/* What a GPU and its driver allow. */
+struct evs_gpu_abilities {
+    bool large_arguments, chained_launches;
+};
+
 #ifdef __HIPCC__
 #include "gpu/vendor/hip.h"
 #else

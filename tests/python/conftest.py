@@ -9,6 +9,10 @@ import torch
 # JAX would otherwise take most of the GPU's memory, once in every test process.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+# Takes the route of PyTorch before 2.10, for a GPU machine that has only a later one.
+if os.environ.get("EVENSTEP_TEST_OLD_ROUTE"):
+    del torch.Tensor.__dlpack_c_exchange_api__
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a GPU, and is skipped without one")

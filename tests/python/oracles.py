@@ -93,7 +93,9 @@ class PlainMuon(Plain):
     """Each step is worked out in f64, where torch's iterates in bf16."""
 
     def __init__(self, params, **options):
-        defaults = torch.optim.Muon([torch.zeros(1, 1)]).defaults
+        defaults = {"lr": 1e-3, "weight_decay": 0.1, "momentum": 0.95, "nesterov": True}
+        defaults |= {"ns_coefficients": (3.4445, -4.775, 2.0315), "eps": 1e-7, "ns_steps": 5}
+        defaults |= {"adjust_lr_fn": None}
         super().__init__(params, defaults | {"maximize": False, "flatten": False} | options)
 
     def _update(self, param, group):

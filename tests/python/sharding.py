@@ -37,6 +37,9 @@ def grid(world):
 
 
 def spread(whole, mesh, placements):
+    if torch.__version__ < "2.7":  # it always scatters, which gloo can't do with i16
+        wide = whole.detach().to(torch.int32 if whole.dtype == torch.int16 else None, copy=True)
+        return distribute_tensor(wide, mesh, placements).to(whole.dtype)
     return distribute_tensor(whole.detach().clone(), mesh, placements, src_data_rank=None)
 
 

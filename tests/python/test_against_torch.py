@@ -46,7 +46,7 @@ class Run:
             key for key in OPTIONS if key in ORACLES[rule]([torch.zeros(1, 1)]).defaults
         ]
         if rule is AdamW:  # any load sets it again
-            self.options.remove("decoupled_weight_decay")
+            self.options = [key for key in self.options if key != "decoupled_weight_decay"]
         for group in self.optimizer.param_groups:
             group.update({key: option_for(rule, key, pick(OPTIONS[key])) for key in self.options})
         # torch casts the state to the parameter's type.

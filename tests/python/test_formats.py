@@ -26,6 +26,7 @@ from training import (
     new_pair,
     new_params,
     params_of,
+    saved,
     snapshot,
     spoil_last_grad,
     step_counts,
@@ -218,7 +219,24 @@ def test_a_senseless_pair_is_refused_with_the_choices_that_work(dtype, key, fitt
 
 def test_a_refused_group_is_not_added(device):
     optimizer, twin = (trained_in(SMALL, device) for _ in range(2))
-    with pytest.raises(ValueError, match="parameter 0 of group 1: weights='split8'"):
-        optimizer.add_param_group({"params": new_params(device)})
+    with pytest.raises(ValueError, match="parameter 0 of group 1: weights='split16'"):
+        optimizer.add_param_group({"params": new_params(device), "weights": "split16"})
     train(optimizer, twin)
     assert_same_training(optimizer, twin)
+
+
+@pytest.mark.parametrize("other", [torch.float32, torch.float16, torch.float64, torch.complex64])
+@pytest.mark.parametrize("in_one_group", [False, True])
+@pytest.mark.filterwarnings("error:.*loses precision")
+def test_a_format_applies_where_the_type_allows_it(device, other, in_one_group):
+    def groups():
+        return [{"params": new_params(device, t, [(3, 32)])} for t in (other, torch.bfloat16)]
+
+    given = [p for group in groups() for p in group["params"]] if in_one_group else groups()
+    mixed = AdamW(given, **SMALL.options)
+    first, second = groups()
+    moments = "int8" if other.itemsize <= 4 else "auto"
+    twin = AdamW([first | {"moments": moments}, second | SMALL.options])
+    train(mixed, twin)
+    mixed.load_state_dict(saved(mixed))
+    assert_same_training(mixed, twin)

@@ -23,6 +23,7 @@ from frameworks import (
 )
 from lightning.pytorch.plugins import MixedPrecision
 
+import evenstep.lightning
 from evenstep.torch import AdamW, GradScaler
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning")  # its advice on speed
@@ -168,3 +169,43 @@ def test_our_scaler_and_settings_reach_through_fabrics_wrapper():
     assert inner.max_grad_norm == 5.0
     assert inner.state[param]["exp_avg"].item() == pytest.approx(0.1)
     assert scaler.get_scale() == 32768
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("rule", [AdamW, torch.optim.AdamW])
+def test_lightnings_limit_moves_into_our_step(device, precision, rule, monkeypatch):
+    reference = fit_with_lightning(*REFERENCE, device, precision)
+    hook = evenstep.lightning.configure_gradient_clipping
+    monkeypatch.setattr(Module, "configure_gradient_clipping", hook)
+    if rule is AdamW:
+        monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", pytest.fail)
+    ours = fit_with_lightning(rule, LIMIT, device, precision)
+    assert_same_outcome(
+        lightning_outcome(ours),
+        lightning_outcome(reference),
+        TOLERANCES[precision],
+        completed_steps(precision),
+    )
+
+
+def test_our_attributes_reach_through_accelerates_wrapper():
+    accelerator = accelerate.Accelerator(cpu=True)
+    param = torch.nn.Parameter(torch.ones(1))
+    inner = AdamW([param])
+    wrapped = accelerator.prepare_optimizer(accelerator.prepare_optimizer(inner))
+    wrapped.max_grad_norm = 1.0
+    with wrapped.accumulating():
+        accelerator.backward(3 * param.sum())
+    wrapped.step()
+    assert (inner.max_grad_norm, wrapped.grad_norm, wrapped.skipped_steps) == (1, 3, 0)
+    wrapped.set_full_weight(param, 2 * wrapped.get_full_weight(param))
+    assert param.item() == pytest.approx(2, abs=0.01)
+
+
+def test_around_another_optimizer_the_wrapper_stays_as_it_was():
+    params = [torch.nn.Parameter(torch.ones(1))]
+    AdamW(params)
+    wrapped = accelerate.Accelerator(cpu=True).prepare(torch.optim.SGD(params))
+    assert not hasattr(wrapped, "max_grad_norm")
+    wrapped.max_grad_norm = 2
+    assert (wrapped.max_grad_norm, hasattr(wrapped.optimizer, "max_grad_norm")) == (2, False)

@@ -13,6 +13,7 @@ from pathlib import Path
 import accelerate
 import lightning
 import pytest
+import timm
 import torch
 import torch.distributed.checkpoint as dcp
 import transformers
@@ -21,6 +22,7 @@ from ranks import on_ranks
 from training import assert_identical, params_of
 
 from evenstep.torch import AdamW, Muon
+from evenstep.transformers import TrainerMixin
 
 pytestmark = pytest.mark.filterwarnings("ignore:'pin_memory' argument", "ignore:::lightning")
 
@@ -206,17 +208,42 @@ def test_either_trainer_steps_with_our_adamw(place, monkeypatch):
     assert optimizers[0].max_grad_norm == (None if stock_clips else args.max_grad_norm)
 
 
+@blocks("docs/transformers.md#subclasses")
+def test_the_subclass_has_both_parents(place):
+    trl = pytest.importorskip("trl")  # test_trainer_libraries.py trains with it
+    assert run(place)["Trainer"].__bases__ == (TrainerMixin, trl.SFTTrainer)
+
+
+@blocks("docs/switching.md#from-a-configuration-file")
+def test_timm_finds_the_registered_name(place):
+    run(place)
+    model = new_model()
+    optimizer = timm.optim.create_optimizer_v2(model, "evenstep", 0.01, 0.1, moments="int8")
+    assert (type(optimizer), optimizer.defaults["moments"]) == (AdamW, "int8")
+    take_step(model, optimizer)
+    assert_trained(model)
+
+
+@blocks("docs/formats.md#weights/2")
+def test_the_full_weights_are_saved(place):
+    model = new_model().bfloat16()
+    take_step(model, optimizer := AdamW(model.parameters(), weights="split16"))
+    run(place, model=model, optimizer=optimizer)
+    head = torch.load("model.pt")["lm_head.weight"]
+    assert_identical(head, optimizer.get_full_weight(model.lm_head.weight))
+
+
 @blocks("docs/transformers.md#lightning")
 def test_lightning_trains(place):
-    class Module(lightning.LightningModule):
-        configure_optimizers = run(place)["configure_optimizers"]
-
+    class Module(run(place)["Module"]):
         def training_step(self, batch):
             return self.model(**batch).loss
 
     module = Module()
     module.model = new_model()
-    trainer = lightning.Trainer(accelerator="cpu", max_epochs=1, barebones=True)
+    trainer = lightning.Trainer(
+        accelerator="cpu", max_epochs=1, gradient_clip_val=1, barebones=True
+    )
     trainer.fit(module, BATCHES)
     assert_trained(module.model)
     assert_clipped_inside(trainer.optimizers[0])

@@ -233,3 +233,42 @@ def test_llama_with_either_head():
     for model in (generator, transformers.LlamaForSequenceClassification(generator.config)):
         projections = [name for name, _ in model.named_parameters() if "_proj" in name]
         assert split(model)["muon"] == projections
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_whole_model_needs_only_the_class(named):
+    model, twin = new_model(), new_model()
+    with pytest.warns(UserWarning, match="vectors go to AdamW"):
+        ours = Muon(model.named_parameters() if named else model.parameters(), lr=0.01)
+    by_shape = [
+        {"params": [param for param in twin.parameters() if param.ndim == 2]},
+        {"params": [param for param in twin.parameters() if param.ndim == 1], "rule": "adamw"},
+    ]
+    expected = Muon(muon_groups(twin) if named else by_shape, lr=0.01)
+    train(ours, expected)
+    assert_same_training(ours, expected)
+
+
+@pytest.mark.filterwarnings("ignore:Muon. vectors go to AdamW")
+def test_given_groups_keep_their_places_and_options():
+    matrix, bias, norm, kept = new_params(shapes=[(4, 4), (4,), (4,), (4, 4)])
+    groups = [
+        {"params": iter([matrix, bias]), "lr": 0.5},
+        {"params": norm, "weight_decay": 0.0},
+        {"params": [kept], "rule": "adamw"},
+    ]
+    found = [
+        (g["rule"], g["lr"], g["weight_decay"], [id(p) for p in g["params"]])
+        for g in Muon(groups).param_groups
+    ]
+    assert found == [
+        ("muon", 0.5, 0.1, [id(matrix)]),
+        ("adamw", 1e-3, 0.0, [id(norm)]),
+        ("adamw", 1e-3, 0.1, [id(kept)]),
+        ("adamw", 0.5, 0.1, [id(bias)]),
+    ]
+
+
+def test_a_vector_that_is_given_to_muon_by_name_is_still_refused():
+    with pytest.raises(ValueError, match="Muon takes real tensors of two"):
+        Muon([{"params": new_params(shapes=[(4, 4), (4,)]), "rule": "muon"}])

@@ -18,13 +18,13 @@ RECORD = [
     for line in (Path(__file__).parent / "released/interface.txt").read_text().splitlines()
     if line and not line.startswith("#")
 ]
-MODULES = ("evenstep", "evenstep.torch", "evenstep.transformers")
+MODULES = ("evenstep", "evenstep.torch", "evenstep.transformers", "evenstep.lightning")
 BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 COLLECTING = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 def package_of(cls):
-    return cls.__module__.split(".")[0]
+    return getattr(cls, "__module__", "").split(".")[0]
 
 
 def call_line(name, function):
@@ -42,7 +42,7 @@ def class_lines(name, cls):
             yield f"{name} is: {base.__name__} of {package_of(base)}"
     if dataclasses.is_dataclass(cls):  # results, which users read but don't make
         yield from (f"{name}.{field.name}" for field in dataclasses.fields(cls))
-    elif "__init__" in vars(cls) and name != "evenstep.torch.Optimizer":
+    elif package_of(cls.__init__) == "evenstep" and name != "evenstep.torch.Optimizer":
         yield call_line(name, cls)
     for key, member in vars(cls).items():
         inherited = any(

@@ -29,6 +29,7 @@ from evenstep.transformers import Trainer
 pytestmark = pytest.mark.filterwarnings("ignore:'pin_memory' argument")
 
 Stock = transformers.Trainer
+IS_OLDEST = transformers.__version__.startswith("4.46.")  # and measures no norm without a clip
 ARGUMENTS = {
     "output_dir": "run",
     "max_steps": STEPS,
@@ -49,7 +50,10 @@ def new_trainer(kind, device="cpu", precision="no", *, model=None, given=None, *
     """`given` goes to the Trainer itself, and `arguments` to TrainingArguments."""
     forget_accelerate_state()
     arguments |= {"bf16": precision == "bf16", "fp16": precision == "fp16"}
-    args = transformers.TrainingArguments(use_cpu=device == "cpu", **ARGUMENTS | arguments)
+    if "optimizer_cls_and_kwargs" in (given or {}) and IS_OLDEST:
+        pytest.skip("this transformers lacks that argument")
+    arguments_class = arguments.pop("arguments_class", transformers.TrainingArguments)
+    args = arguments_class(use_cpu=device == "cpu", **ARGUMENTS | arguments)
     trainer = kind(model or new_model(), args, train_dataset=SAMPLES, **given or {})
     if precision == "fp16":
         prepare_scaler(trainer.accelerator)
@@ -83,7 +87,7 @@ def assert_same_run(trainer, reference, tolerance=TOLERANCES["no"], steps=STEPS)
     outcomes = [outcome(each.model, each.optimizer) for each in (trainer, reference)]
     assert_same_outcome(*outcomes, tolerance, steps)
     assert logged(trainer, "learning_rate") == logged(reference, "learning_rate")
-    for key in ("loss", "grad_norm"):
+    for key in ("loss", "grad_norm")[: 1 if IS_OLDEST and not reference.args.max_grad_norm else 2]:
         # An overflow may be logged as inf or as NaN.
         ours, theirs = (
             torch.tensor(logged(each, key)).nan_to_num(-1, -1) for each in (trainer, reference)
@@ -119,7 +123,7 @@ def test_makes_no_pass_for_the_norm(limit):
         trained(Trainer, max_grad_norm=limit)
         clip.assert_not_called()
         trained(Stock, max_grad_norm=limit)
-        assert clip.call_count == STEPS
+        assert clip.call_count == (0 if IS_OLDEST and not limit else STEPS)
 
 
 def test_fp16_overflow_holds_the_scheduler_and_is_logged(device):
@@ -262,13 +266,6 @@ def test_refuses_sharding(name):
 
     with pytest.raises(ValueError, match=f"{name} is not supported"):
         new_trainer(Sharded)
-
-
-@pytest.mark.parametrize("replacement", [None, lambda self, parameters: None])
-def test_refuses_a_trainer_with_other_hooks(monkeypatch, replacement):
-    monkeypatch.setattr(Stock, "_clip_grad_norm", replacement)
-    with pytest.raises(RuntimeError, match=r"has no _clip_grad_norm\(self, model\)"):
-        new_trainer(Trainer)
 
 
 @pytest.mark.parametrize("limit", [0, 5])

@@ -49,6 +49,8 @@ def test_every_full_precision_type(device, rule, dtype):
     ],
 )
 def test_options_of_one_rule(device, rule, options):
+    if rule is Adam and "decoupled_weight_decay" in options and torch.__version__ < "2.7":
+        pytest.skip("this PyTorch lacks the option")
     ours, oracle = new_pair(rule, device, **options)
     train(ours, oracle, steps=PAST_RADAMS_SWITCH)
     assert_follows(ours, oracle)

@@ -75,8 +75,8 @@ def test_frozen_parameters_of_any_kind_are_left_alone(device, rule):
         ours.step()
         ours.load_state_dict(saved(ours))
     assert_identical(params_of(ours)[:4], params_of(twin))
-    frozen[2].grad = torch.ones_like(frozen[2])
-    with pytest.raises(ValueError, match="parameter 2 of group 1: weights='split8'"):
+    frozen[1].grad = torch.ones_like(frozen[1])
+    with pytest.raises(TypeError, match="parameter 1 of group 1: has dtype"):
         ours.step()
 
 

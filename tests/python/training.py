@@ -30,7 +30,7 @@ def new_params(device="cpu", dtype=torch.float32, shapes=SHAPES):
 
 
 def shapes_for(rule):
-    return MATRICES if rule in (Muon, ORACLES[Muon], torch.optim.Muon) else SHAPES
+    return MATRICES if rule in (Muon, ORACLES[Muon], getattr(torch.optim, "Muon", None)) else SHAPES
 
 
 def settings_for(rule):

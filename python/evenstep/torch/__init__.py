@@ -1,11 +1,13 @@
 """Drop-in replacements for torch.optim's optimizers, GradScaler and clip_grad_norm_."""
 
 from evenstep.torch._clip import clip_grad_norm_
+from evenstep.torch._full_state_dict import full_state_dict
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._rules.adam import Adam, AdamW, RAdam, TransformersAdamW
 from evenstep.torch._rules.ademamix import AdEMAMix
 from evenstep.torch._rules.momentum import SGD, Lion
-from evenstep.torch._rules.muon import Muon, muon_groups
+from evenstep.torch._rules.muon import Muon
+from evenstep.torch._rules.muon_groups import muon_groups
 from evenstep.torch._scaler import GradScaler
 
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "RAdam",
     "TransformersAdamW",
     "clip_grad_norm_",
+    "full_state_dict",
     "muon_groups",
 ]
 

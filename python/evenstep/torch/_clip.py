@@ -1,4 +1,4 @@
-"""Gradient clipping for those who can't move it into the step."""
+"""Gradient clipping: outside the step, and a framework's that moves into it."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,19 @@ from evenstep import _core
 from evenstep._dlpack import is_lazy_zeros, readable
 from evenstep._flags import check_flags
 from evenstep.torch._backward import hooks
+from evenstep.torch._optimizer import Optimizer
+
+
+def take_over_clip(optimizer: Optimizer, limit: float | None, source: str) -> None:
+    """A framework's limit replaces one that a framework gave earlier, but not the user's own."""
+    limit = limit if limit is not None and limit > 0 else None
+    if optimizer.max_grad_norm in (None, optimizer._settings.frameworks_limit):
+        optimizer.max_grad_norm = optimizer._settings.frameworks_limit = limit
+    elif limit not in (None, optimizer.max_grad_norm):
+        raise ValueError(
+            f"max_grad_norm: is {optimizer.max_grad_norm} in the optimizer, but {limit} in "
+            f"{source}. Leave it out of the optimizer, or make the two equal"
+        )
 
 
 def _is_ordinary(grad: Tensor) -> bool:

@@ -109,16 +109,17 @@ _TELLING_KEYS = {
     "ASGD": ["lambd t0"],
     "Rprop": ["etas step_sizes"],
     "LBFGS": ["history_size line_search_fn"],
-    "bitsandbytes": ["state1"],
 }
 
 
-def _other_algorithm(keys: set[Any], current: Group) -> str | None:
+def check_keys(keys: set[Any], current: set[str]) -> None:
+    """Of a checkpoint's groups and state, beside those of the optimizer's groups."""
     for algorithm, signs in _TELLING_KEYS.items():
         for sign in map(str.split, signs):
-            if keys.issuperset(sign) and not current.keys() >= set(sign):  # else the user's own
-                return f"{sign}, as {algorithm} does"
-    return None
+            if keys.issuperset(sign) and not current.issuperset(sign):  # else the user's own
+                raise ValueError(
+                    f"state_dict: is of another algorithm: it has {sign}, as {algorithm} does"
+                )
 
 
 def check_algorithm(groups: list[Group], states: dict[Any, Any], current: list[Group]) -> None:
@@ -127,5 +128,6 @@ def check_algorithm(groups: list[Group], states: dict[Any, Any], current: list[G
         known = {*now, "betas"} if "rule" in then and "rule" in now else now  # Muon's
         foreign = [key for key in _TELLING_OPTIONS if key in then and key not in known]
         own = [states[key] for key in then["params"] if isinstance(states.get(key), dict)]
-        if found := foreign or _other_algorithm(set(then).union(*own), now):
-            raise ValueError(f"state_dict: is of another algorithm: group {index} has {found}")
+        if foreign:
+            raise ValueError(f"state_dict: is of another algorithm: group {index} has {foreign}")
+        check_keys(set(then).union(*own), set(now))

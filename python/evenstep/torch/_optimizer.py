@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from evenstep._flags import check_flags
-from evenstep.torch import _private, _schema
+from evenstep.torch import _private, _schema, _wrappers
 from evenstep.torch._backward import hooks, refusals
 from evenstep.torch._backward.stepper import BucketStepper
 from evenstep.torch._backward.taker import Taker
-from evenstep.torch._distributed import ranks, shards, zero
+from evenstep.torch._distributed import folders, ranks, shards, zero
 from evenstep.torch._groups import Finder, all_params, check_number_of_params, named_params
 from evenstep.torch._options import Options, set_whole_option
 from evenstep.torch._plain import plain
@@ -86,6 +86,7 @@ class Optimizer(_private.AskedAboutScaling):
     _totals: Totals
     _copies: Copies
     _taker: Taker | None
+    _has_all_groups = True
 
     def __init__(
         self,
@@ -121,7 +122,15 @@ class Optimizer(_private.AskedAboutScaling):
         defaults = plain({**defaults, "weights": weights, "moments": moments, "seed": seed})
         self._options = Options(type(self), defaults, self._settings)
         self._check_new_group(defaults)
-        super().__init__(params, defaults)
+        self._has_all_groups = False
+        super().__init__(self._arrange(params, defaults), defaults)
+        del self._has_all_groups
+        param_state.check_formats(self.param_groups, self._settings, param_state.is_trained)
+        _wrappers.reach_through(Optimizer)
+
+    def _arrange(self, params: ParamsT, defaults: Group) -> ParamsT:
+        """The groups to make of the constructor's parameters."""
+        return params
 
     def _hyper(self, group: Group) -> Hyper:
         """The rule and hyperparameters that a group asks for."""
@@ -276,10 +285,10 @@ class Optimizer(_private.AskedAboutScaling):
         try:
             check_number_of_params(self.param_groups)
             for _, param, name in named_params(self.param_groups, start=len(self.param_groups) - 1):
-                # Any other may yet change, or never be trained. Its first gradient decides.
-                is_frozen = isinstance(param, torch.nn.Parameter) and not param.requires_grad
-                if not is_frozen and not param_state.is_placeholder(param):
+                if param_state.is_trained(param):
                     shards.check(param, _schema.choose(param, group, hyper, name), name)
+            if self._has_all_groups:
+                param_state.check_formats(self.param_groups, self._settings, param_state.is_trained)
         except ValueError:
             self.param_groups.pop()
             raise
@@ -305,6 +314,7 @@ class Optimizer(_private.AskedAboutScaling):
         """Sets the parameter, and its master or remainder, to the nearest that they can hold."""
         group, name = self._finder.find(self.param_groups, param)
         param_state.check_param(param, name)
+        _schema.check_options(group)
         storage = _schema.choose(param, group, self._hyper(group), name)
         full_weight.write(
             self.state, param, value, storage, name, offload=bool(self._settings.offload)
@@ -393,6 +403,7 @@ class Optimizer(_private.AskedAboutScaling):
         """Its tensors are the optimizer's own. With `portable`, 8-bit moments are the exception:
         they come as the floats that torch.optim can load."""
         check_flags(portable=portable)
+        folders.expect_load(self)
         for pre_hook in _private.hooks(self, "state_dict", "pre"):
             pre_hook(self)
         hypers = [self._hyper(group) for group in self.param_groups]
@@ -442,6 +453,7 @@ class Optimizer(_private.AskedAboutScaling):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """load_state_dict calls this too, as torch's does. Then there is no header."""
         state = dict(state)
+        _wrappers.reach_through(Optimizer)
         if (saved := state.pop("evenstep", None)) is None:
             super().__setstate__(_fresh_attributes() | state)
             return

@@ -1,6 +1,7 @@
 """Every private name of torch that evenstep uses. Where one is gone, a slower public way is taken,
 or the feature is refused by name."""
 
+import collections
 import dataclasses
 import functools
 import importlib
@@ -36,6 +37,19 @@ def with_same_placements(
         shape=shape, stride=strides, dtype=part.dtype
     )
     return kind(part, dataclasses.replace(spec, tensor_meta=meta), requires_grad=False)  # type: ignore[no-any-return]
+
+
+class _PassesForNumber(dict[str, int]):
+    __class__ = property(lambda _: float)
+
+    def __reduce_ex__(self, _: object) -> tuple[Any, ...]:
+        return collections.OrderedDict, (), None, None, iter(self.items())  # weights_only takes it
+
+
+def flattenable(entries: dict[str, int]) -> dict[str, int]:
+    """A copy to put into a parameter's state. Before 2.10, flatten_optimizer_state_dict lets only
+    tensors and numbers pass there, though the rest of torch.distributed.checkpoint takes dicts."""
+    return dict(entries) if torch.__version__ >= "2.10" else _PassesForNumber(entries)
 
 
 def is_flattened(param: Tensor) -> bool:

@@ -130,40 +130,32 @@ def check_options(group: Group) -> None:
         raise ValueError(f"seed: is {group['seed']}, but must lie in [0, 2**64)")
 
 
-def _choices(key: str, dtype: torch.dtype) -> list[str]:
-    choices = []
+@functools.cache
+def choices(key: str, dtype: torch.dtype) -> tuple[str, ...]:
+    """The "weights" or "moments" that a type allows, beside "auto"."""
+    found = []
     for choice in (WEIGHT_FORMATS if key == "weights" else MOMENT_FORMATS)[1:]:
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(KeyError, TypeError, ValueError):
             formats = (choice, "auto") if key == "weights" else ("auto", choice)
             _describe(("adam",), dtype, (), (), *formats)
-            choices.append(choice)
-    return choices
+            found.append(choice)
+    return tuple(found)
 
 
-def _explain_refusal(param: Tensor, group: Group, hyper: Hyper, name: str) -> None:
-    """In the terms of Python's options."""
+def choose(param: Tensor, group: Group, hyper: Hyper, name: str) -> Storage:
+    """A format that the parameter's type doesn't allow is "auto" for it."""
     if hyper.takes_matrices and (param.ndim < 2 or param.is_complex()):
         raise ValueError(
             f"{name}: is {list(param.shape)} of {param.dtype}, but Muon takes real tensors of two "
             "dimensions or more; put it in a group with 'rule': 'adamw', as muon_groups does"
-        ) from None
-    for key in ("weights", "moments"):
-        if group[key] not in (*(choices := _choices(key, param.dtype)), "auto"):
-            raise ValueError(
-                f"{name}: {key}={group[key]!r} is not for a parameter of {param.dtype}, which "
-                f"takes {', '.join(map(repr, choices))} or 'auto'; each group can have formats of "
-                "its own"
-            ) from None
-
-
-def choose(param: Tensor, group: Group, hyper: Hyper, name: str) -> Storage:
-    if param.is_complex() and hyper.takes_matrices:
-        _explain_refusal(param, group, hyper, name)
-    layout = param.dtype, param.shape, param.stride()
+        )
+    formats = (
+        group[key] if group[key] in choices(key, param.dtype) else "auto"
+        for key in ("weights", "moments")
+    )
     try:
-        return _describe(hyper.state_key, *layout, group["weights"], group["moments"])
+        return _describe(hyper.state_key, param.dtype, param.shape, param.stride(), *formats)
     except ValueError as error:
-        _explain_refusal(param, group, hyper, name)
         raise ValueError(f"{name}: {error}") from None
 
 

@@ -109,6 +109,7 @@ class Settings:
     norm_process_group: Any = None
     workspace_limit: int = 0  # Muon's
     max_grad_norm: float | None = None
+    frameworks_limit: float | None = None  # the last that one gave as max_grad_norm
     skip_nonfinite: bool = False
     # A wrapper that shares the parameters among ranks: a weak reference to ZeRO, or another's name.
     zero: Any = None

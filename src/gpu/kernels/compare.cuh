@@ -76,11 +76,7 @@ EVS_INLINE void judge_tile(const evs_compare_task *task, compare_memory *memory)
     finish_tile(task, own, columns, memory);
 }
 
-#ifndef CB
-#define CB 3
-#endif
-static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, CB)
-    screen_kernel(EVS_ARGUMENT evs_compare_task task) {
+static __global__ void EVS_BLOCKS_IN_FLIGHT(3) screen_kernel(EVS_ARGUMENT evs_compare_task task) {
     __shared__ compare_memory memory;
     const evs_operand a = make_operand(task.actual.data, nullptr, task.actual.dtype);
     const evs_operand b = make_operand(task.expected.data, nullptr, task.expected.dtype);

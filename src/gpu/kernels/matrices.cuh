@@ -13,7 +13,7 @@ EVS_CALLED void matrix_edge(const evs_matrix_task *task, int64_t index) {
 
 /* One batch may mix formats, so the kernel chooses among the tuned ones itself. */
 template <evs_matrix_stage STAGE>
-static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, EVS_REAL_BITS == 32 ? 6 : 4)
+static __global__ void EVS_BLOCKS_IN_FLIGHT(EVS_REAL_BITS == 32 ? 6 : 4)
     matrix_kernel(EVS_ARGUMENT evs_matrix_task task) {
     const evs_matrix_tile tile = find_matrix_tile(&task, blockIdx.x);
     const evs_piece *piece = tile.piece;

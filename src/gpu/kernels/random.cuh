@@ -9,8 +9,7 @@
 /* An offset inside a Philox block skips up to three numbers; giving up 32 keeps tiles aligned. */
 enum { RANDOM_NUMBERS = EVS_BLOCK_ELEMENTS * DRAWS_PER_BLOCK, RANDOM_TILE = RANDOM_NUMBERS - 32 };
 
-static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, 4)
-    random_kernel(EVS_ARGUMENT evs_random_task task) {
+static __global__ void EVS_BLOCKS_IN_FLIGHT(4) random_kernel(EVS_ARGUMENT evs_random_task task) {
     __shared__ __align__(16) real numbers[RANDOM_NUMBERS];
     const int64_t begin = int64_t{blockIdx.x} * RANDOM_TILE;
     generate_blocks(&task, first_block(&task, begin) + threadIdx.x, EVS_BLOCK_THREADS,

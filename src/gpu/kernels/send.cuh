@@ -39,9 +39,10 @@ static evs_status send_parcels(evs_context *context, char *to, const char *from,
 /* A launch costs more the larger its arguments are, but less than several small ones. */
 evs_status evs_gpu_send(evs_context *context, void *to, const void *from_host, size_t bytes) {
     constexpr int MEDIUM = EVS_GPU_ARGUMENT_BYTES < 4000 ? EVS_GPU_ARGUMENT_BYTES : 4000;
-    const auto send = bytes <= 256    ? send_parcels<256>
-                      : bytes <= 8000 ? send_parcels<MEDIUM>
-                                      : send_parcels<EVS_GPU_ARGUMENT_BYTES>;
+    const bool large = bytes > 8000 && gpu_of(context)->can.large_arguments;
+    const auto send = bytes <= 256 ? send_parcels<256>
+                      : large      ? send_parcels<EVS_GPU_ARGUMENT_BYTES>
+                                   : send_parcels<MEDIUM>;
     return send(context, static_cast<char *>(to), static_cast<const char *>(from_host), bytes);
 }
 

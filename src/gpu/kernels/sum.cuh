@@ -51,7 +51,7 @@ EVS_INLINE double sum_tile(evs_sum_tile tile, double scale, double *columns) {
 
 /* Strides and rescaling cost registers, so the common case has a kernel without them. */
 template <bool GENERAL>
-static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, GENERAL ? 4 : 6)
+static __global__ void EVS_BLOCKS_IN_FLIGHT(GENERAL ? 4 : 6)
     sum_kernel(EVS_ARGUMENT evs_sum_task task) {
     __shared__ __align__(16) double columns[EVS_SUM_COLUMNS];
     /* Backward, so that the gradients which the update needs first are still in the L2 cache. */

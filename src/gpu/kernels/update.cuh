@@ -75,7 +75,7 @@ EVS_INLINE void fetch_tables(const evs_update_task *task) {
 }
 
 template <evs_variant VARIANT, evs_rule FAMILY>
-static __global__ void __launch_bounds__(EVS_BLOCK_THREADS, blocks_in_flight(VARIANT))
+static __global__ void EVS_BLOCKS_IN_FLIGHT(blocks_in_flight(VARIANT))
     update_kernel(EVS_ARGUMENT evs_update_task task) {
     constexpr int ROUND = LANES * EVS_BLOCK_THREADS;
     fetch_tables(&task);

@@ -10,6 +10,7 @@ import torch.distributed as dist
 
 from evenstep.torch import _foreign
 from evenstep.torch._private import ZERO_MODULE, ZERO_RUNNING_A_CLOSURE
+from evenstep.torch._state import bitsandbytes
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Settings
 
 _LOOKALIKES = ("ZeroRedundancyOptimizer", "OSS")  # copies of torch's class, and FairScale's
@@ -32,6 +33,8 @@ def _follow(wrapper: Any, settings: Settings) -> None:
     def look_at_checkpoint(zero: Any, saved: dict[str, Any]) -> None:
         """ZeRO loads by itself, past our load_state_dict."""
         _foreign.check_algorithm(saved["param_groups"], saved["state"], zero.param_groups)
+        if any(map(bitsandbytes.wrote, saved["state"].values())):
+            raise ValueError("state_dict: is of bitsandbytes, whose state ZeRO can't convert")
         first = saved["param_groups"][0]
         settings.loaded_by_zero = {k: first[k] for k in WHOLE_OPTIMIZER_OPTIONS if k in first}
 

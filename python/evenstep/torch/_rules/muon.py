@@ -1,21 +1,19 @@
 """Muon, with AdamW for the parameters that it doesn't suit."""
 
-from collections.abc import Iterable
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from evenstep._flags import check_flags
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
-from evenstep.torch._private import is_flattened
+from evenstep.torch._rules.muon_groups import with_groups_for_adamw
 from evenstep.torch._types import Group, Hyper, Number, Offload
 
 # evs_lr_adjustment
 _ADJUSTMENTS = {None: 0, "original": 0, "match_rms_adamw": 1, "spectral_unclamped": 2}
 _ADAMW_DEFAULTS = {"betas": (0.9, 0.999), "eps": 1e-8, "amsgrad": False}
-_ADAMW_MODULES = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm)
 
 
 def _rule_of(group: Group) -> Any:
@@ -34,7 +32,8 @@ class Muon(Optimizer):
 
     A group with `"rule": "adamw"` is stepped by AdamW, under the same clip and skip. It has AdamW's
     `betas`, `eps` and `amsgrad`, and otherwise this optimizer's defaults. See `muon_groups`.
-    `"use_muon": False` means the same, and the argument `rule` is the default of all groups.
+    `"use_muon": False` means the same, and the argument `rule` is the default of all groups. Given
+    vectors in a group that names no rule, the constructor moves them to such a group.
     """
 
     def __init__(
@@ -93,6 +92,13 @@ class Muon(Optimizer):
             workspace_limit=workspace_limit,
         )
 
+    def _arrange(self, params: ParamsT, defaults: Group) -> ParamsT:
+        # ZeRO would not know of added groups, and its scheduler would pass them over.
+        is_wrapped = self._settings.zero or self._settings.opaque_wrapper
+        if isinstance(params, Tensor) or defaults["rule"] != "muon" or is_wrapped:
+            return params
+        return with_groups_for_adamw(list(params))
+
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
             if "use_muon" in param_group:
@@ -130,47 +136,3 @@ class Muon(Optimizer):
             ns_steps=group["ns_steps"],
             **{"ns_coefficients[0]": a, "ns_coefficients[1]": b, "ns_coefficients[2]": c},
         )
-
-
-def _output_layer(model: nn.Module) -> Iterable[nn.Module]:
-    named = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
-    return [named] if named else [m for m in model.modules() if isinstance(m, nn.Linear)][-1:]
-
-
-def muon_groups(
-    model: nn.Module, *, output_layers: Iterable[nn.Module] | None = None, **adamw_options: Any
-) -> list[Group]:
-    """Groups for `Muon`: the hidden matrices, then the rest for AdamW, then any Conv1d kernels.
-
-    AdamW gets vectors, complex parameters, those of embedding and norm modules, those whose own
-    name has "embed" or "bias", and the output layers: by default what `get_output_embeddings`
-    names, or else the last `nn.Linear`. Frozen parameters and empty groups are left out.
-    """
-    if any(map(is_flattened, model.parameters())):
-        raise ValueError(
-            "model: FullyShardedDataParallel flattens its matrices; use FSDP2 for Muon"
-        )
-    outputs = _output_layer(model) if output_layers is None else output_layers
-    unsuited = [m for m in model.modules() if isinstance(m, _ADAMW_MODULES)]
-    for_adamw = {param for module in (*outputs, *unsuited) for param in module.parameters()}
-    convolutions = [m for m in model.modules() if isinstance(m, nn.Conv1d | nn.ConvTranspose1d)]
-    kernels = {param for module in convolutions for param in module.parameters()}
-
-    matrices: list[Tensor] = []
-    others: list[Tensor] = []
-    flattened: list[Tensor] = []
-    for name, param in model.named_parameters():
-        if not param.requires_grad:
-            continue
-        is_vector = sum(size > 1 for size in param.shape) < 2
-        is_table = any(word in name.rpartition(".")[2] for word in ("embed", "bias"))
-        if is_vector or is_table or param.is_complex() or param in for_adamw:
-            others.append(param)
-        else:
-            (flattened if param in kernels else matrices).append(param)
-    groups: list[Group] = [
-        {"params": matrices},
-        {"params": others, "rule": "adamw", **adamw_options},
-        {"params": flattened, "flatten": True},
-    ]
-    return [group for group in groups if group["params"]]

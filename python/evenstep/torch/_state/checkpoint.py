@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from evenstep.torch import _private
 from evenstep.torch._distributed import shards
 from evenstep.torch._groups import has_names, named_params
 from evenstep.torch._plain import plain
@@ -69,7 +70,7 @@ def _export_state(
     if copies is not None:
         state = _without_codes(state, param, name, copies)
     if "momentum_buffer_codes" in state:
-        state["momentum_buffer"] = dict(_NO_BUFFER)
+        state["momentum_buffer"] = _private.flattenable(_NO_BUFFER)
     # torch's SGD knows its first step, which is undamped, by the lack of a buffer.
     if hyper.rule == "sgd" and "momentum_buffer" in state and state["step"] == 0:
         return {key: value for key, value in state.items() if key not in _BUFFER_KEYS}

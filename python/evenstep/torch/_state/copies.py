@@ -33,8 +33,8 @@ class Copies(list[_Copy]):
         for name, tensor, probe, writes in self:
             if _count_writes(tensor(), probe) > writes:
                 raise RuntimeError(
-                    f"{name}: was written in a portable state dict, where it is only a copy. Pass "
-                    "that dict to load_state_dict. To keep it apart from this optimizer, "
-                    "copy.deepcopy it before it is written"
+                    f"{name}: was written in a portable state dict, or in one that was loaded from "
+                    "floats, where it is only a copy. Pass that dict to load_state_dict. To keep "
+                    "it apart from this optimizer, copy.deepcopy it before it is written"
                 )
         self[:] = [each for each in self if each.tensor() is not None]

@@ -1,7 +1,7 @@
 """What a state dict or a pickle says of itself: its format version, its rules and its skips.
 
 torch.distributed.checkpoint refuses a saved folder that lacks any leaf of the dict that it loads
-into. So a header may never gain a leaf, or older folders would no longer open.
+into, unless _distributed/folders.py excuses it.
 """
 
 from typing import Any, NamedTuple

@@ -10,7 +10,7 @@ from evenstep.torch import _foreign, _schema
 from evenstep.torch._groups import named_params
 from evenstep.torch._options import Options
 from evenstep.torch._plain import plain
-from evenstep.torch._state import header, matching, migration, param_state, precision
+from evenstep.torch._state import bitsandbytes, header, matching, migration, param_state, precision
 from evenstep.torch._state.precision import split_format
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, State
 
@@ -160,6 +160,8 @@ def read(
         remaining = dict(saved["state"])
         contents = dict(saved["evenstep"]["contents"]) if "evenstep" in saved else {}
         saved_groups = {key: group for group in saved["param_groups"] for key in group["params"]}
+        if any(map(bitsandbytes.wrote, remaining.values())):
+            lined_up = list(map(bitsandbytes.read_group, lined_up, current))
         _foreign.check_algorithm(lined_up, remaining, current)
     except (LookupError, TypeError) as error:
         raise ValueError(f"state_dict: is not an optimizer's state dict: {error!r}") from error
@@ -169,10 +171,15 @@ def read(
     for key, (index, param, name) in zip(keys, named_params(current), strict=True):
         if not (state := _take_state(remaining, key, name)):
             continue
-        if storage := _storage_of(param, groups[index], hypers[index], name):
+        storage = _storage_of(param, groups[index], hypers[index], name)
+        if bitsandbytes.wrote(state):
+            state = bitsandbytes.read_state(state, param, storage, hypers[index].rule, name)
+        if storage:
             _check_state(state, param, storage, name, named)
             _check_uncast(state, saved_groups[key].get("weights"), name)
-            weight_losses[name] = precision.weight_loss(state, param, storage, saved_groups[key])
+            weight_losses[name] = precision.weight_loss(
+                state, param, storage, precision.lost_format(saved_groups[key], groups[index])
+            )
             moment_losses[name] = precision.moment_loss(state, param, storage, saved_groups[key])
         _check_contents(state, contents.get(key, []), name)
         begun = storage and param_state.has_begun(state, storage)

@@ -1,7 +1,7 @@
 """The state of one parameter: whether it is sound, and how it is brought into the step's form."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -10,12 +10,13 @@ from torch import Tensor
 from evenstep import _core
 from evenstep._dlpack import check_memory, is_lazy_zeros
 from evenstep.torch import _schema
-from evenstep.torch._distributed import shards
+from evenstep.torch._distributed import shards, zero
+from evenstep.torch._groups import named_params
 from evenstep.torch._host import HostMemory
 from evenstep.torch._schema import EXTRA_KEYS, MOMENT_ENDINGS, Moment, Storage
 from evenstep.torch._state import convert, offload
 from evenstep.torch._state.convert import MayShare
-from evenstep.torch._types import State
+from evenstep.torch._types import Group, Settings, State
 
 _HALVES = (torch.float16, torch.bfloat16)
 _FULL = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -26,6 +27,31 @@ def is_placeholder(param: Tensor) -> bool:
     if torch.nn.parameter.is_lazy(param) or param.is_meta or param.dtype not in _HALVES + _FULL:
         return True
     return param.layout != torch.strided or param.is_nested or param.ndim > _core.max_dims
+
+
+def is_trained(param: Tensor) -> bool:
+    """Any other may yet change, or never be trained. Its first gradient decides."""
+    is_frozen = isinstance(param, torch.nn.Parameter) and not param.requires_grad
+    return not is_frozen and not is_placeholder(param)
+
+
+def check_formats(
+    groups: list[Group], settings: Settings, is_judged: Callable[[Tensor], bool]
+) -> None:
+    """A format applies where the type allows it. One that suits no parameter is a mistake."""
+    everywhere = [*groups, *zero.groups_of(settings)]
+    for key in ("weights", "moments"):
+        for value in {group[key] for group in groups} - {"auto"}:
+            asking = (p for g in everywhere if g.get(key) == value for p in g.get("params", ()))
+            if any(value in _schema.choices(key, param.dtype) for param in asking):
+                continue
+            for index, param, name in named_params(groups):
+                if groups[index][key] == value and is_judged(param) and not is_placeholder(param):
+                    raise ValueError(
+                        f"{name}: {key}={value!r} is not for a parameter of {param.dtype}, which "
+                        f"takes {', '.join(map(repr, _schema.choices(key, param.dtype)))} or "
+                        "'auto', and it suits no other parameter either"
+                    )
 
 
 def check_grad(param: Tensor, name: str) -> None:

@@ -19,10 +19,15 @@ def split_format(state: State) -> str | None:
     return _SPLITS.get(getattr(state.get("remainder"), "dtype", None))
 
 
-def weight_loss(state: State, param: Tensor, storage: Storage, saved: Group) -> str | None:
-    """torch.distributed.checkpoint leaves out what the optimizer lacks, but `saved` still tells."""
+def lost_format(saved: Group, current: Group) -> str | None:
+    """torch.distributed.checkpoint leaves out what the optimizer lacks, but the group tells."""
+    then, now = (_EXTRA_BITS.get(str(group.get("weights")), 0) for group in (saved, current))
+    return saved["weights"] if then > now else None
+
+
+def weight_loss(state: State, param: Tensor, storage: Storage, lost: str | None) -> str | None:
     has_master = getattr(state.get("master"), "dtype", None) == torch.float32
-    held = "master" if has_master else split_format(state) or saved.get("weights")
+    held = "master" if has_master else split_format(state) or lost
     unusable = (has_master or split_format(state)) and not convert.extra_key(state, param)
     if _EXTRA_BITS.get(str(held), 0) > (0 if unusable else _EXTRA_BITS.get(storage.weights, 0)):
         return (

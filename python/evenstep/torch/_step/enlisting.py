@@ -87,4 +87,4 @@ def enlist(
         ranks.counts(param),
         torch.empty_like(weight, dtype=torch.float32) if is_cut else None,
     )
-    return Enlisted(new, desc, precision.weight_loss(old, param, storage, {}))
+    return Enlisted(new, desc, precision.weight_loss(old, param, storage, None))

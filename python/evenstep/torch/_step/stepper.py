@@ -72,6 +72,7 @@ class Stepper:
             _schema.check_options(group)
             if not isinstance(group["params"], list):  # a fingerprint looks into lists only
                 group["params"] = list(group["params"])
+        param_state.check_formats(inputs.groups, settings, inputs.has_grad)
         listed = [Listed(*each) for each in named_params(inputs.groups)]
         self._settings = settings
         self._ranks = Ranks([each.param for each in listed], settings)
@@ -235,6 +236,7 @@ class Stepper:
             return None
         self.wait()
         try:
+            param_state.check_formats(inputs.groups, self._settings, inputs.has_grad)
             changes = {
                 part: {
                     place: enlist(part.listed[place], inputs, self._ranks, self._budget.host)

@@ -1,0 +1,122 @@
+"""Which parameters Muon orthogonalises, and which it leaves to AdamW."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from torch import Tensor, nn
+
+from evenstep.torch._private import is_flattened
+from evenstep.torch._types import Group
+
+_ADAMW_MODULES = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm)
+_ADAMW_MODULE_NAMES = {"wte", "wpe", "shared", "lm_head", "head", "classifier", "score"}
+
+
+def _output_layer(model: nn.Module) -> Iterable[nn.Module]:
+    named = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
+    return [named] if named else [m for m in model.modules() if isinstance(m, nn.Linear)][-1:]
+
+
+def muon_groups(
+    model: nn.Module, *, output_layers: Iterable[nn.Module] | None = None, **adamw_options: Any
+) -> list[Group]:
+    """Groups for `Muon`: the hidden matrices, then the rest for AdamW, then any Conv1d kernels.
+
+    AdamW gets vectors, complex parameters, those of embedding and norm modules, those whose own
+    name has "embed" or "bias", and the output layers: by default what `get_output_embeddings`
+    names, or else the last `nn.Linear`. Frozen parameters and empty groups are left out.
+    """
+    if any(map(is_flattened, model.parameters())):
+        raise ValueError(
+            "model: FullyShardedDataParallel flattens its matrices; use FSDP2 for Muon"
+        )
+    outputs = _output_layer(model) if output_layers is None else output_layers
+    unsuited = [m for m in model.modules() if isinstance(m, _ADAMW_MODULES)]
+    for_adamw = {param for module in (*outputs, *unsuited) for param in module.parameters()}
+    convolutions = [m for m in model.modules() if isinstance(m, nn.Conv1d | nn.ConvTranspose1d)]
+    kernels = {param for module in convolutions for param in module.parameters()}
+
+    matrices: list[Tensor] = []
+    others: list[Tensor] = []
+    flattened: list[Tensor] = []
+    for name, param in model.named_parameters():
+        if not param.requires_grad:
+            continue
+        is_vector = sum(size > 1 for size in param.shape) < 2
+        is_table = any(word in name.rpartition(".")[2] for word in ("embed", "bias"))
+        if is_vector or is_table or param.is_complex() or param in for_adamw:
+            others.append(param)
+        else:
+            (flattened if param in kernels else matrices).append(param)
+    groups: list[Group] = [
+        {"params": matrices},
+        {"params": others, "rule": "adamw", **adamw_options},
+        {"params": flattened, "flatten": True},
+    ]
+    return [group for group in groups if group["params"]]
+
+
+def part_of(group: Group, belongs: Callable[[str, Any], bool]) -> Group:
+    """With those of its parameters that pass. One without a name is asked about as ""."""
+    items = group["params"]
+    names = group.get("param_names", [""] * len(items))
+    passes = [
+        belongs(*item) if isinstance(item, tuple) else belongs(name, item)
+        for name, item in zip(names, items, strict=True)
+    ]
+    return group | {
+        key: [each for each, passed in zip(group[key], passes, strict=True) if passed]
+        for key in ("params", "param_names")
+        if key in group
+    }
+
+
+def _is_no_matrix(_: str, param: object) -> bool:
+    if not isinstance(param, Tensor) or nn.parameter.is_lazy(param) or is_flattened(param):
+        return False
+    return param.ndim < 2 or param.is_complex()
+
+
+def _looks_unsuited(name: str, param: object) -> bool:
+    module = name.rpartition(".")[0].rpartition(".")[2]
+    return _is_no_matrix(name, param) or "embed" in name or module in _ADAMW_MODULE_NAMES
+
+
+def with_groups_for_adamw(given: list[Any]) -> list[Any]:
+    """For a whole model's parameters, as a configuration file passes them. What Muon would refuse
+    moves to groups behind the given ones. Any that it takes as they are stay unchanged."""
+    groups = given if given and isinstance(given[0], dict) else [{"params": given}]
+    open_groups = [
+        group
+        for group in groups
+        if isinstance(group, dict)
+        and group.keys().isdisjoint({"rule", "use_muon"})
+        and isinstance(group.get("params"), Iterable)
+        and not isinstance(group["params"], set)
+    ]
+    for group in open_groups:
+        params = group["params"]
+        group["params"] = [params] if isinstance(params, Tensor) else list(params)
+    if not any(part_of(group, _is_no_matrix)["params"] for group in open_groups):
+        return given
+    parts = {
+        id(group): (
+            part_of(group, lambda *each: not _looks_unsuited(*each)),
+            part_of(group, _looks_unsuited) | {"rule": "adamw"},
+        )
+        for group in open_groups
+    }
+    if not any(matrices["params"] for matrices, _ in parts.values()):
+        return given  # Muon suits none, and the refusal says so
+    warnings.warn(
+        "Muon: vectors go to AdamW, at the same learning rate, and so do embeddings and the head "
+        "if the parameters have names that tell. muon_groups(model) finds those from the model",
+        stacklevel=2,
+    )
+    kept, added = [], []
+    for group in groups:
+        first, *rest = [part for part in parts.get(id(group), ()) if part["params"]] or [group]
+        kept.append(first)
+        added += rest
+    return kept + added

@@ -1,0 +1,28 @@
+# The choice of architectures, with stand-ins for nvcc and nvidia-smi: cmake -DFOLDER=... -P this
+cmake_minimum_required(VERSION 3.18)
+include(${CMAKE_CURRENT_LIST_DIR}/../../cmake/cuda_architectures.cmake)
+set(ENV{PATH} "${FOLDER}:$ENV{PATH}")
+
+function(stand_in name script)
+  file(WRITE ${FOLDER}/${name} "#!/bin/sh\n${script}\n")
+  execute_process(COMMAND chmod +x ${FOLDER}/${name})
+endfunction()
+
+function(expect known cards expected)
+  stand_in(nvcc "printf 'sm_%s\\n' ${known}")
+  stand_in(nvidia-smi "${cards}")
+  choose_cuda_architectures(${FOLDER}/nvcc chosen)
+  if(NOT chosen STREQUAL expected)
+    message(SEND_ERROR "With ${known} and `${cards}`: ${chosen}, not ${expected}")
+  endif()
+endfunction()
+
+set(cuda_11_7 "70 75 80 86 87")
+set(cuda_13 "75 80 86 87 88 89 90 100 110 103 120 121")
+expect(${cuda_13} "exit 127" "75-real;80-real;90-real;100-real;120")
+expect(${cuda_13} "echo 'failed with 535.104'; exit 9" "75-real;80-real;90-real;100-real;120")
+expect(${cuda_11_7} "exit 127" "75-real;80-real;87")
+expect(${cuda_13} "echo 9.0; echo 9.0" "90")
+expect(${cuda_13} "echo 12.0; echo 8.6" "86-real;120")
+expect(${cuda_11_7} "echo 9.0" "87")
+expect(${cuda_13} "echo 6.1; echo 7.5" "75")
