@@ -1,5 +1,9 @@
 # Turns CUDA on, and sets EVS_HAVE_CUDA, if there is a toolkit.
 
+# CMake would read it only the first time, and take a wrong one for a missing toolkit.
+set(asked_architectures $ENV{CUDAARCHS})
+unset(ENV{CUDAARCHS})
+
 # A compiler that is named is taken at its word.
 if(NOT CMAKE_CUDA_COMPILER AND "$ENV{CUDACXX}" STREQUAL "")
   find_program(EVS_NVCC nvcc
@@ -12,10 +16,7 @@ endif()
 if(NOT CMAKE_CUDA_COMPILER)
   unset(CMAKE_CUDA_COMPILER CACHE) # the toolkit may have come since the last look
   include(CheckLanguage)
-  set(asked "$ENV{CUDAARCHS}")
-  unset(ENV{CUDAARCHS}) # a wrong one must be an error, and not pass for a missing toolkit
   check_language(CUDA)
-  set(ENV{CUDAARCHS} "${asked}")
 endif()
 if(NOT CMAKE_CUDA_COMPILER)
   if(EVS_NVCC AND "$ENV{CUDACXX}" STREQUAL EVS_NVCC)
@@ -27,8 +28,8 @@ if(NOT CMAKE_CUDA_COMPILER)
   return()
 endif()
 
-if(NOT "$ENV{CUDAARCHS}" STREQUAL "" AND NOT DEFINED CACHE{CMAKE_CUDA_ARCHITECTURES})
-  set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS})
+if(NOT CMAKE_CUDA_ARCHITECTURES AND asked_architectures)
+  set(CMAKE_CUDA_ARCHITECTURES ${asked_architectures})
 elseif(NOT CMAKE_CUDA_ARCHITECTURES)
   include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
   choose_cuda_architectures(${CMAKE_CUDA_COMPILER} CMAKE_CUDA_ARCHITECTURES)
@@ -37,11 +38,7 @@ message(STATUS "CUDA: ${CMAKE_CUDA_COMPILER}, for ${CMAKE_CUDA_ARCHITECTURES}")
 
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-set(was_cached "$CACHE{CMAKE_CUDA_ARCHITECTURES}")
 enable_language(CUDA)
-if(NOT was_cached) # or CUDAARCHS would count only the first time
-  unset(CMAKE_CUDA_ARCHITECTURES CACHE)
-endif()
 find_package(CUDAToolkit REQUIRED)
 set(cuda_warnings -Xcompiler=-Wall $<$<BOOL:${EVS_WERROR}>:--Werror=all-warnings>)
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_warnings}>")
