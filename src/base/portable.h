@@ -18,11 +18,7 @@
  * EVS_RARE is for edges: a call keeps a CPU's loops short, but on a GPU it would move the lanes
  * from registers to memory. */
 #if defined(__CUDACC__) || defined(__HIPCC__)
-#if __CUDACC_VER_MAJOR__ == 13 /* it inlines them all unasked, and compiles twice as fast so */
-#define EVS_INLINE static __device__ inline
-#else
 #define EVS_INLINE static __device__ __forceinline__
-#endif
 #define EVS_CALLED static __device__ __noinline__ __attribute__((unused))
 #define EVS_RARE EVS_INLINE
 #define EVS_UNROLL _Pragma("unroll")

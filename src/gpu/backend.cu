@@ -86,10 +86,12 @@ static int64_t update_tile(evs_variant variant, int64_t elements) {
     return rounds * update_lanes(variant) * EVS_BLOCK_THREADS;
 }
 
+template <int FIRST = 0>
 static evs_status update(evs_context *context, const evs_update_task *task) {
-    if (task->variant >= EVS_VARIANT_DENSE_F64)
-        return evs_gpu_update_f64(context, task);
-    return (is_narrow(task->variant) ? evs_gpu_update_narrow : evs_gpu_update_f32)(context, task);
+    if constexpr (FIRST + 1 < EVS_VARIANTS)
+        if (task->variant != FIRST)
+            return update<FIRST + 1>(context, task);
+    return evs_gpu_update<evs_variant(FIRST)>(context, task);
 }
 
 static evs_status matrix_stage(evs_context *context, const evs_matrix_task *task) {

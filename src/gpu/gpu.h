@@ -92,7 +92,6 @@ inline int64_t blocks_for(int64_t count, int64_t per_block) {
 
 /* kernels_f32.cu */
 evs_status evs_gpu_check_kernels(const evs_context *context, evs_gpu_abilities *can);
-evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task);
 evs_status evs_gpu_matrix_stage_f32(evs_context *context, const evs_matrix_task *task);
 evs_status evs_gpu_add_f32(evs_context *context, const evs_add_task *task);
 evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task);
@@ -101,11 +100,11 @@ evs_status evs_gpu_convert(evs_context *context, const evs_convert_task *task);
 evs_status evs_gpu_rescale(evs_context *context, const evs_rescale_task *task);
 evs_status evs_gpu_send(evs_context *context, void *to, const void *from_host, size_t bytes);
 
-/* kernels_narrow.cu */
-evs_status evs_gpu_update_narrow(evs_context *context, const evs_update_task *task);
+/* kernels_update.cu.in */
+template <evs_variant VARIANT>
+evs_status evs_gpu_update(evs_context *context, const evs_update_task *task);
 
 /* kernels_f64.cu */
-evs_status evs_gpu_update_f64(evs_context *context, const evs_update_task *task);
 evs_status evs_gpu_matrix_stage_f64(evs_context *context, const evs_matrix_task *task);
 evs_status evs_gpu_add_f64(evs_context *context, const evs_add_task *task);
 evs_status evs_gpu_random_f64(evs_context *context, const evs_random_task *task);

@@ -9,7 +9,6 @@
 #include "gpu/kernels/random.cuh"
 #include "gpu/kernels/rescale.cuh"
 #include "gpu/kernels/send.cuh"
-#include "gpu/kernels/update.cuh"
 
 evs_status evs_gpu_check_kernels(const evs_context *context, evs_gpu_abilities *can) {
     cudaFuncAttributes attributes = {};
@@ -30,16 +29,6 @@ evs_status evs_gpu_check_kernels(const evs_context *context, evs_gpu_abilities *
         "options.device: this build has no code for %s (%s); build it with " EVS_GPU_BUILD_OPTION
         "=%s",
         context->name, context->isa, architecture_of(context->isa));
-}
-
-evs_status evs_gpu_update_f32(evs_context *context, const evs_update_task *task) {
-#define EVS_CASE(tuned, dtype, weights, moments)                                                   \
-    if (task->variant == (tuned))                                                                  \
-        return launch_update<tuned>(context, task);
-    EVS_WIDE_FORMATS(EVS_CASE)
-#undef EVS_CASE
-    return task->variant == EVS_VARIANT_DENSE ? launch_update<EVS_VARIANT_DENSE>(context, task)
-                                              : launch_update<EVS_VARIANT_STRIDED>(context, task);
 }
 
 evs_status evs_gpu_matrix_stage_f32(evs_context *context, const evs_matrix_task *task) {

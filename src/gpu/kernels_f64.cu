@@ -8,13 +8,6 @@
 #include "gpu/kernels/prepare.cuh"
 #include "gpu/kernels/random.cuh"
 #include "gpu/kernels/sum.cuh"
-#include "gpu/kernels/update.cuh"
-
-evs_status evs_gpu_update_f64(evs_context *context, const evs_update_task *task) {
-    return task->variant == EVS_VARIANT_DENSE_F64
-               ? launch_update<EVS_VARIANT_DENSE_F64>(context, task)
-               : launch_update<EVS_VARIANT_STRIDED_F64>(context, task);
-}
 
 evs_status evs_gpu_matrix_stage_f64(evs_context *context, const evs_matrix_task *task) {
     return launch_matrix_stage(context, task);

@@ -4,7 +4,6 @@
 
 #include "gpu/gpu.h"
 
-#define EVS_NARROW_LANES 8
 #define EVS_SHAPE constexpr __host__ __device__
 
 EVS_SHAPE bool is_narrow(evs_variant variant) {
@@ -13,8 +12,9 @@ EVS_SHAPE bool is_narrow(evs_variant variant) {
 #undef EVS_CASE
 }
 
+/* Without an f32 tensor, a thread needs more elements to fill its 16-byte accesses. */
 EVS_SHAPE int update_lanes(evs_variant variant) {
-    return is_narrow(variant) ? EVS_NARROW_LANES : EVS_BLOCK_ELEMENTS / EVS_BLOCK_THREADS;
+    return is_narrow(variant) ? 8 : EVS_BLOCK_ELEMENTS / EVS_BLOCK_THREADS;
 }
 
 /* Where an element has few bytes, starting a block costs too much for one vector a thread. */

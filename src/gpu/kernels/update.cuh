@@ -105,8 +105,7 @@ constexpr bool has_kernel(evs_variant variant, evs_rule rule, evs_rule family) {
 }
 
 template <evs_variant VARIANT>
-static evs_status launch_update(evs_context *context, const evs_update_task *task) {
-    static_assert(LANES == update_lanes(VARIANT), "the tiles are cut for another source");
+evs_status evs_gpu_update(evs_context *context, const evs_update_task *task) {
 #define EVS_CASE(value, name, of_family)                                                           \
     if constexpr (has_kernel(VARIANT, value, of_family))                                           \
         if (task->family == (value))                                                               \
