@@ -157,6 +157,7 @@ def test_the_host_gives_its_memory_back(mode):
 @pytest.mark.parametrize("change", ["moved to the GPU", "another format"])
 def test_state_that_is_replaced_leaves_no_memory_behind(mode, change):
     twins = warmed_up(mode)
+    gc.collect()  # an earlier test's memory would hide what stays
     before = resident_bytes()
     for _, optimizer in twins:
         if change == "another format":

@@ -84,7 +84,7 @@ def test_a_resume_from_one_file_is_exact(world, text, tmp_path):
     assert_resumes_exactly(world, tmp_path, optim_args=text, saved_as="FULL_STATE_DICT")
 
 
-@on_ranks(2)
+@on_ranks(1, 2)
 @pytest.mark.parametrize("text", ["offload=all", "step_in_backward=True"])
 def test_the_modes_take_the_sharded_gradients(world, text, tmp_path):
     ours, plain = (

@@ -60,7 +60,8 @@ class _Block:
         offset = len(self._buffer) - self.left
         self.left -= padded(like.nbytes)
         flat = torch.frombuffer(self._buffer, dtype=like.dtype, count=like.numel(), offset=offset)
-        return flat.as_strided(like.shape, like.stride())
+        # A view would keep its base, and so the block, even after its data has been replaced.
+        return flat.as_strided(like.shape, like.stride()).detach()
 
 
 def padded(size: int, tensors: int = 0) -> int:

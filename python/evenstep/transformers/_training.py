@@ -146,7 +146,8 @@ class Training(transformers.TrainerCallback):
             optimizer.zero_grad()  # the stock Trainer calls only the model's
         # The limit comes with the Trainer's clip, unless a clip of its own would see no gradients.
         take_over_clip(optimizer, args.max_grad_norm if optimizer._taker else None, _SOURCE)
-        if not optimizer.step_in_backward or args.world_size == 1:  # else ranks might disagree
+        is_alone = args.world_size == 1 and not self._trainer.is_fsdp_enabled
+        if not optimizer.step_in_backward or is_alone:  # else ranks might disagree
             optimizer.skip_nonfinite = True  # so that there is a norm to log even without a clip
         self._known_skips = int(optimizer.skipped_steps)
         self._norm = torch.full((), math.nan, dtype=torch.float64, device=args.device)
