@@ -140,5 +140,6 @@ def test_a_flattened_dict_of_another_format_does_not_lose_the_buffer_silently(de
     )
     flat = copy.deepcopy(by_name(get_optimizer_state_dict, source))
     # Some versions of torch leave out a key that the dict lacks, and others fill in an empty dict.
-    with pytest.raises((UserWarning, ValueError), match="momentum_buffer"):
+    # The oldest raise.
+    with pytest.raises((UserWarning, ValueError, KeyError), match="momentum_buffer"):
         by_name(set_optimizer_state_dict, target, flat)

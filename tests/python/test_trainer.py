@@ -29,7 +29,8 @@ from evenstep.transformers import Trainer
 pytestmark = pytest.mark.filterwarnings("ignore:'pin_memory' argument")
 
 Stock = transformers.Trainer
-IS_OLDEST = transformers.__version__.startswith("4.46.")  # and measures no norm without a clip
+IS_OLDEST = transformers.__version__.startswith("4.46.")
+ALWAYS_MEASURES = not transformers.__version__.startswith("4.")  # the norm, even without a clip
 ARGUMENTS = {
     "output_dir": "run",
     "max_steps": STEPS,
@@ -87,7 +88,7 @@ def assert_same_run(trainer, reference, tolerance=TOLERANCES["no"], steps=STEPS)
     outcomes = [outcome(each.model, each.optimizer) for each in (trainer, reference)]
     assert_same_outcome(*outcomes, tolerance, steps)
     assert logged(trainer, "learning_rate") == logged(reference, "learning_rate")
-    for key in ("loss", "grad_norm")[: 1 if IS_OLDEST and not reference.args.max_grad_norm else 2]:
+    for key in ("loss", "grad_norm")[: 2 if ALWAYS_MEASURES or reference.args.max_grad_norm else 1]:
         # An overflow may be logged as inf or as NaN.
         ours, theirs = (
             torch.tensor(logged(each, key)).nan_to_num(-1, -1) for each in (trainer, reference)
@@ -123,7 +124,7 @@ def test_makes_no_pass_for_the_norm(limit):
         trained(Trainer, max_grad_norm=limit)
         clip.assert_not_called()
         trained(Stock, max_grad_norm=limit)
-        assert clip.call_count == (0 if IS_OLDEST and not limit else STEPS)
+        assert clip.call_count == (STEPS if ALWAYS_MEASURES or limit else 0)
 
 
 def test_fp16_overflow_holds_the_scheduler_and_is_logged(device):

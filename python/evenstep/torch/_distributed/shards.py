@@ -150,6 +150,16 @@ def _gatherable(dtensor: type) -> type:
         def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
             return wrap(local(self).clone(), self, self.shape)
 
+        if torch.__version__ < "2.10":  # 2.9 fails on any view of a subclass, even detach()
+
+            @classmethod
+            def __torch_dispatch__(cls, op: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
+                if op.is_view and isinstance(own := args[0], cls):
+                    part = getattr(own, LOCAL_TENSOR)
+                    plain = with_same_placements(dtensor, part, own, own.shape, own.stride())
+                    args = (plain, *args[1:])
+                return super().__torch_dispatch__(op, types, args, kwargs)
+
     return I16Shards
 
 
