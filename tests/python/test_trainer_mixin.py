@@ -1,5 +1,6 @@
 """TrainerMixin beside other people's subclasses, and what optim_args asks for."""
 
+import copy
 import gc
 import warnings
 import weakref
@@ -7,7 +8,7 @@ import weakref
 import pytest
 import torch
 import transformers
-from frameworks import LIMIT, SETTINGS, STEPS, isolated, new_model  # noqa: F401
+from frameworks import LIMIT, SETTINGS, STEPS, isolated, new_model, overflow_once  # noqa: F401
 from test_trainer import Stock, assert_same_run, logged, new_trainer, trained
 from training import assert_identical, assert_same_training, params_of
 
@@ -258,3 +259,83 @@ def test_a_run_switches_from_bitsandbytes_with_that_line(device):
     ours.train("run/checkpoint-3")
     assert {int(state["step"]) for state in bare(ours).state.values()} == {STEPS}
     assert logged(ours, "loss") == pytest.approx(logged(theirs, "loss"), rel=1e-3)
+
+
+class TrainsTheHead(Stock):
+    def create_optimizer(self):
+        self.optimizer = torch.optim.AdamW(self.model.lm_head.parameters(), **SETTINGS)
+        return self.optimizer
+
+
+class Unfreezes(Stock):
+    def create_optimizer(self, *args):
+        self.model.lm_head.requires_grad_(False)
+        return super().create_optimizer(*args)
+
+    def training_step(self, *args):
+        self.model.lm_head.requires_grad_(self.state.global_step > 1)
+        return super().training_step(*args)
+
+
+@every_mix
+@pytest.mark.parametrize("theirs", [TrainsTheHead, Unfreezes])
+def test_gradients_that_the_optimizer_lacks_still_count_for_the_clip(mix, theirs):
+    ours, alone = trained(mix(theirs)), trained(theirs)
+    assert type(bare(ours)) is AdamW
+    assert logged(ours, "grad_norm") == pytest.approx(logged(alone, "grad_norm"), rel=1e-4)
+    torch.testing.assert_close(ours.model.state_dict(), alone.model.state_dict(), rtol=0, atol=1e-5)
+
+
+@every_mix
+def test_a_subclass_may_call_the_stock_constructor_by_name(mix):
+    class Direct(Stock):
+        def __init__(self, *args, **kwargs):
+            Stock.__init__(self, *args, **kwargs)
+
+    trainer = new_trainer(mix(Direct), max_grad_norm=0)
+    overflow_once(trainer.model)
+    with pytest.warns(RuntimeWarning, match="skipped"):
+        trainer.train()
+    assert logged(trainer, "skipped_steps")[-1] == 1
+    assert len(logged(trainer, "grad_norm")) == STEPS
+
+
+def test_a_copy_trains_by_itself_and_an_accelerator_outlives_its_trainer():
+    original = new_trainer(Trainer)
+    (twin := copy.deepcopy(original)).train()
+    assert original.optimizer is None
+    accelerator = original.accelerator
+    del original
+    gc.collect()
+    weight = torch.ones(1, requires_grad=True)
+    accelerator.backward(2 * weight.sum())
+    assert accelerator.clip_grad_norm_([weight], 1.0) == 2
+    assert_same_run(twin, trained(Trainer), tolerance=0)
+
+
+@pytest.mark.parametrize("rule", ["muon", "lion", "sgd"])
+def test_a_group_without_a_weight_decay_keeps_adamws(rule):
+    trainer = new_trainer(MIXES["mixin first"](AsksItself), optim_args=f"rule={rule}")
+    groups = trainer.create_optimizer().param_groups
+    assert {group["weight_decay"] for group in groups if "name" in group} == {0.01}
+
+
+def test_an_adamw_that_stays_is_said_to_ignore_optim_args():
+    optimizer = torch.optim.AdamW((model := new_model()).parameters())
+    given = {"optimizers": (optimizer, None)}
+    with pytest.warns(UserWarning, match="optim_args is ignored"):
+        trained(Trainer, model=model, given=given, optim_args="moments=int8")
+
+
+def test_muon_leaves_adapters_of_embeddings_and_an_early_head_to_adamw():
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(r=4, target_modules=["embed_tokens", "q_proj"])
+    model = peft.get_peft_model(new_model(), config)
+    model.head = torch.nn.Linear(4, 4)
+    names = {param: name for name, param in model.named_parameters()}
+    groups = (
+        new_trainer(Trainer, model=model, optim_args="rule=muon").create_optimizer().param_groups
+    )
+    matrices = [names[p] for g in groups if g.get("rule") != "adamw" for p in g["params"]]
+    assert len(matrices) == 2
+    assert all("q_proj" in name for name in matrices)

@@ -39,6 +39,7 @@ def _wrap_create_optimizer(kind: Any) -> None:
         inner = own.__get__(self) if own else super(kind, self).create_optimizer
         if type(self) is not kind:
             return inner(*args, **kwargs)
+        self._evenstep.join()  # a subclass may have called the stock __init__ by name
         is_given = self.optimizer is not None or getattr(self, "optimizer_cls_and_kwargs", None)
         inner(*args, **kwargs)
         is_scheduled = getattr(self.lr_scheduler, "optimizer", None) is self.optimizer
@@ -68,8 +69,7 @@ class TrainerMixin(transformers.Trainer):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._evenstep.refuse_unsupported_sharding()
-        self.add_callback(self._evenstep)
+        self._evenstep.join()
 
     get_optimizer_cls_and_kwargs = _ChooseOptimizer()
 

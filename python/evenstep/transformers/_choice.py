@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from evenstep.torch import SGD, Adam, AdamW, AdEMAMix, Lion, Muon, Optimizer, RAdam, muon_groups
-from evenstep.torch._rules.muon_groups import part_of
+from evenstep.torch._rules.muon_groups import embeddings_and_heads, part_of
 from evenstep.torch._types import Group
 
 _RULES = {kind.__name__.lower(): kind for kind in (AdamW, Muon, Adam, RAdam, Lion, AdEMAMix, SGD)}
@@ -38,6 +38,10 @@ def _arguments_of(kind: type) -> set[str]:
     return set(inspect.signature(kind).parameters)
 
 
+def _default_of(kind: type, argument: str) -> Any:
+    return inspect.signature(kind).parameters[argument].default
+
+
 def _read(optim_args: str | None) -> tuple[type[Optimizer], dict[str, Any]]:
     options = parse(optim_args)
     if (kind := _RULES.get(str(rule := options.pop("rule", "adamw")).lower())) is None:
@@ -61,6 +65,8 @@ def _divided_for_muon(model: torch.nn.Module, groups: list[Group], adams: Group)
     head, is AdamW's."""
     hidden = [group for group in muon_groups(model) if "rule" not in group]
     is_kernel = {param: "flatten" in group for group in hidden for param in group["params"]}
+    for param in embeddings_and_heads(model):
+        is_kernel.pop(param, None)
     parts = []
     for given in groups:
         group = given | {"params": list(given["params"])}
@@ -95,12 +101,13 @@ def replace_adamw(
 ) -> tuple[type[Optimizer], dict[str, Any]]:
     """What to call in the place of torch's AdamW, and with which options."""
     kind, options = _read(args.optim_args)
+    adamw_options = {"weight_decay": _default_of(AdamW, "weight_decay")} | adamw_options
     if kind is Muon:  # with this adjustment, AdamW's learning rate suits it
         return _muon_over(model), adamw_options | {"adjust_lr_fn": "match_rms_adamw"} | options
     unusable = _arguments_of(AdamW) - _arguments_of(kind)
     options = {key: value for key, value in adamw_options.items() if key not in unusable} | options
     if kind is AdEMAMix and "betas" in options:
-        slow = inspect.signature(AdEMAMix).parameters["betas"].default[2]
+        slow = _default_of(AdEMAMix, "betas")[2]
         options["betas"] = (*options["betas"], slow)
     return kind, options
 
@@ -127,6 +134,8 @@ def warn_of_foreign(args: Any, optimizer: object) -> None:
         line = ",".join(wish for wish, holds in wishes.items() if holds)
         advice = f'. For evenstep\'s, write optim="adamw_torch" in place of optim="{name}"'
         advice += f', and optim_args="{line}"' * bool(line)
+    if kind is torch.optim.AdamW and args.optim_args:
+        advice += ". optim_args is ignored"
     warnings.warn(
         f"{kind.__module__}.{kind.__name__} is not an evenstep optimizer: training goes on with "
         f"the stock Trainer's clip and step{advice}",

@@ -27,20 +27,45 @@ from evenstep.transformers import _choice
 _SOURCE = "TrainingArguments"
 
 
+class _Weak:
+    """A weak reference that, in a copy of the Trainer, points to the copy of its target."""
+
+    def __init__(self, target: object = None) -> None:
+        self._reference = None if target is None else weakref.ref(target)
+
+    def __call__(self) -> Any:
+        return self._reference and self._reference()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Weak, (self(),)
+
+
+def _call_stock(accelerator: _Weak, name: str, *args: Any, **kwargs: Any) -> Any:
+    return getattr(type(accelerator()), name)(accelerator(), *args, **kwargs)
+
+
 class Training(transformers.TrainerCallback):
     def __init__(self, trainer: transformers.Trainer) -> None:
-        self._trainer: Any = weakref.proxy(trainer)
-        self._adopted: Callable[[], object] = lambda: None
+        self._owner, self._adopted = _Weak(trainer), _Weak()
         self._was_given = False
         self._known_skips: float = math.inf  # also once the user has been warned
         self._norm = torch.tensor(math.nan)  # which the Trainer holds, and the step then fills in
 
     @property
+    def _trainer(self) -> Any:
+        return self._owner()
+
+    @property
     def _optimizer(self) -> Optimizer | None:
-        optimizer = unwrapped(self._trainer.optimizer)
+        optimizer = self._trainer and unwrapped(self._trainer.optimizer)  # its accelerator may last
         return optimizer if isinstance(optimizer, Optimizer) else None
 
-    def refuse_unsupported_sharding(self) -> None:
+    def join(self) -> None:
+        self._refuse_unsupported_sharding()
+        if self not in self._trainer.callback_handler.callbacks:
+            self._trainer.add_callback(self)
+
+    def _refuse_unsupported_sharding(self) -> None:
         trainer = self._trainer
         if trainer.is_deepspeed_enabled:
             raise ValueError(
@@ -67,7 +92,7 @@ class Training(transformers.TrainerCallback):
                 )
         if (bare := unwrapped(self._trainer.optimizer)) is self._adopted():
             return
-        self._adopted, self._was_given = weakref.ref(bare), was_given
+        self._adopted, self._was_given = _Weak(bare), was_given
         if not optimizer:
             _choice.warn_of_foreign(self._trainer.args, bare)
         elif was_given and self._trainer.args.optim_args:
@@ -81,7 +106,7 @@ class Training(transformers.TrainerCallback):
             "prepare_optimizer": self._prepare_optimizer,
         }
         for name, method in own.items():
-            stock = functools.partial(getattr(type(accelerator), name), weakref.proxy(accelerator))
+            stock = functools.partial(_call_stock, _Weak(accelerator), name)
             setattr(accelerator, name, functools.partial(method, stock))
 
     def _prepare_optimizer(
@@ -100,10 +125,12 @@ class Training(transformers.TrainerCallback):
             stock(*args, **kwargs)
 
     def _step_clips(self, optimizer: Optimizer, parameters: set[Tensor]) -> bool:
-        """Its clip covers all that it holds. Where a subclass has put more into it than the Trainer
-        clips, such as a loss's own head, that would change the training."""
-        covered = (param in parameters for param in all_params(optimizer.param_groups))
-        return any(covered) if self._was_given or optimizer._taker else all(covered)
+        """Its clip covers just what it holds. That would change the training where a subclass has
+        put in more than the Trainer clips, such as a loss's own head, or less."""
+        held = set(all_params(optimizer.param_groups))
+        if self._was_given or optimizer._taker:
+            return not held.isdisjoint(parameters)
+        return held <= parameters and all(param.grad is None for param in parameters - held)
 
     def _clip(
         self,
@@ -113,8 +140,13 @@ class Training(transformers.TrainerCallback):
         norm_type: float = 2,
     ) -> Any:
         optimizer, parameters = self._optimizer, list(parameters)
-        is_trainers = max_norm in (self._trainer.args.max_grad_norm, math.inf) and norm_type == 2
-        if not optimizer or not is_trainers or not self._step_clips(optimizer, set(parameters)):
+        if not optimizer:
+            return stock(parameters, max_norm, norm_type)
+        if max_norm not in (self._trainer.args.max_grad_norm, math.inf) or norm_type != 2:
+            return stock(parameters, max_norm, norm_type)  # a subclass's own
+        if not self._step_clips(optimizer, set(parameters)):
+            if not self._was_given and not optimizer._taker:
+                take_over_clip(optimizer, None, _SOURCE)  # it may have had it in earlier steps
             return stock(parameters, max_norm, norm_type)
         # The fp16 scaler would do this anyway, but only after callbacks have seen the gradients.
         self._trainer.accelerator.unscale_gradients()
@@ -137,6 +169,7 @@ class Training(transformers.TrainerCallback):
         check_unreplicated(named_params(optimizer.param_groups), optimizer._settings)
 
     def on_train_begin(self, args: Any, *_: Any, **__: Any) -> None:
+        self.attach_to_accelerator()  # which a Trainer shares with its copies
         self.adopt_optimizer(was_given=True)  # in case no create_optimizer has run
         if not (optimizer := self._optimizer):
             return

@@ -1,5 +1,6 @@
 """Which parameters Muon orthogonalises, and which it leaves to AdamW."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -55,6 +56,17 @@ def muon_groups(
         {"params": flattened, "flatten": True},
     ]
     return [group for group in groups if group["params"]]
+
+
+def embeddings_and_heads(model: nn.Module) -> set[Tensor]:
+    """Beyond what `muon_groups` finds, whose groups must go on fitting users' checkpoints: the
+    adapters of an embedding, and heads that aren't the last layer."""
+    modules = model.named_modules()
+    found = [module for name, module in modules if name.rpartition(".")[2] in _ADAMW_MODULE_NAMES]
+    if hasattr(model, "get_input_embeddings"):
+        with contextlib.suppress(NotImplementedError):
+            found.append(model.get_input_embeddings())  # type: ignore[operator]
+    return {param for each in found if isinstance(each, nn.Module) for param in each.parameters()}
 
 
 def part_of(group: Group, belongs: Callable[[str, Any], bool]) -> Group:
