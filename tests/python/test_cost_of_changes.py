@@ -59,6 +59,23 @@ def test_one_parameter_is_told_anew(device, rule, change, enlisted):
     assert_same_training(optimizer, rebuilt)
 
 
+def test_a_gradient_may_take_the_place_of_a_rebound_weight(device, enlisted):
+    optimizer = in_format(SMALL, device, max_grad_norm=1.0)
+    train(optimizer)
+    param = params_of(optimizer)[1]
+    old = param.data
+    rebind(optimizer, param)
+    rebuilt = copy.deepcopy(optimizer)
+    for each in (optimizer, rebuilt):
+        set_grads(each, 3)
+    param.grad = old.copy_(param.grad)
+    enlisted.clear()
+    optimizer.step()
+    assert enlisted == ["parameter 1 of group 0"]
+    rebuilt.step()
+    assert_same_training(optimizer, rebuilt)
+
+
 @every_rule
 def test_an_expert_joins_at_its_first_gradient(device, rule, enlisted):
     def step(optimizer, number, experts):

@@ -1,5 +1,6 @@
 """A step over all of an optimizer's devices, which follows what users change between two steps."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -188,20 +189,24 @@ class Stepper:
 
     def _begin(self, inputs: Inputs, options: StepOptions, measures: bool) -> list[Tensor] | None:
         """Binds, follows any changes, and measures. Returns the parameters to be updated."""
+        bind = functools.partial(self._bind, inputs.hypers, options)
         try:
-            updated: list[Tensor] | None = self._bind(inputs.hypers, options)
+            updated: list[Tensor] | None = bind()
         except (TypeError, ValueError):
-            if self._changed(inputs, thorough=True) != {}:
-                return None
-            for _, param, name in named_params(inputs.groups):  # the extension knows no names
-                param_state.check_grad(param, name)
-            raise
+            if (changed := self._changed(inputs, thorough=True)) == {}:
+                for _, param, name in named_params(inputs.groups):  # the extension knows no names
+                    param_state.check_grad(param, name)
+                raise
+            # A gradient often takes the memory that a replaced tensor has left.
+            updated = self._follow(changed, inputs, bind) if changed else None
+        if updated is None:
+            return None
         # Measuring touches no weight or state, so a GPU can do it while we look at those.
         if early := measures and self.on_gpu:
             self._measure()
         changed = self._changed(inputs, thorough=bool(self._cut_matrices))
         if changed:
-            updated = self._follow(changed, inputs, lambda: self._bind(inputs.hypers, options))
+            updated = self._follow(changed, inputs, bind)
         if changed is None or updated is None:
             return None
         if measures and (changed or not early):
