@@ -43,7 +43,9 @@ case $#:${1:-} in
     venv=${XDG_CACHE_HOME:-$HOME/.cache}/evenstep/venv
     tools/python-env.sh "$venv" numpy pytest
     # The tests can't run, but the owner of a card must be able to build them.
-    build build-hip -DEVS_TESTS=ON -DEVS_WERROR=ON -DEVS_HIP_FLAGS=-save-temps \
+    # With -save-temps, clang no longer sees that a comparison came from a macro.
+    build build-hip -DEVS_TESTS=ON -DEVS_WERROR=ON \
+        '-DEVS_HIP_FLAGS=-save-temps;-Wno-tautological-compare' \
         -DEVS_HIP_CHECKS=ON -DEVS_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python"
     awk -f tests/hip/assembly.awk build-hip/hip/*gfx90a.s
     tools/tidy.sh build-hip "$jobs" /tests/hip/ # no other build has them
