@@ -143,3 +143,13 @@ def test_a_flattened_dict_of_another_format_does_not_lose_the_buffer_silently(de
     # The oldest raise.
     with pytest.raises((UserWarning, ValueError, KeyError), match="momentum_buffer"):
         by_name(set_optimizer_state_dict, target, flat)
+
+
+@pytest.mark.parametrize("rule", [SGD, Muon])
+def test_a_buffer_that_is_set_beside_unused_codes_stays(device, rule):
+    optimizer = trained_in(bf16("stochastic", "int8"), device, rule=rule)
+    param = params_of(optimizer)[0]
+    optimizer.param_groups[0] |= {"momentum": 0, "nesterov": False}
+    optimizer.state[param]["momentum_buffer"] = torch.ones_like(param)
+    optimizer.step()
+    assert optimizer.state[param]["momentum_buffer"].eq(1).all()

@@ -263,8 +263,8 @@ def conform(
 ) -> State:
     """A checked state as the step needs it, and the user's own keys. `state` stays as it is.
     With `host`, that of a GPU's parameter lies there."""
-    ours = used_keys(state, storage) - {"step"}
     state = without_replaced_codes(state)
+    ours = used_keys(state, storage) - {"step"}
     weight = shards.local(param)
     parts = local_state(state, param, ours)
     if host and weight.is_cuda:
