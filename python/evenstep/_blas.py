@@ -10,15 +10,14 @@ from pathlib import Path
 def _load_first(package: str, pattern: str) -> None:
     spec = importlib.util.find_spec(package)
     folders = (spec and spec.submodule_search_locations) or ()
-    for library in [each for folder in folders for each in sorted(Path(folder).glob(pattern))][:1]:
-        ctypes.CDLL(str(library))
+    if libraries := [each for folder in folders for each in sorted(Path(folder).glob(pattern))]:
+        ctypes.CDLL(str(libraries[0]))
 
 
 @functools.cache
 def preload(gpu: bool) -> None:
     """Where there is none, the library looks on the system's paths, and says what to install."""
-    if not gpu:
-        if not os.environ.get("EVENSTEP_BLAS"):
-            _load_first("scipy_openblas32", "lib/libscipy_openblas.so")
-    elif b"/libcublas.so" not in Path("/proc/self/maps").read_bytes():  # PyTorch has loaded its own
+    if gpu and b"/libcublas.so" not in Path("/proc/self/maps").read_bytes():  # as PyTorch's is
         _load_first("nvidia", "*/lib/libcublas.so.*")
+    if not gpu and not os.environ.get("EVENSTEP_BLAS"):
+        _load_first("scipy_openblas32", "lib/libscipy_openblas.so")

@@ -124,6 +124,10 @@ class Training(transformers.TrainerCallback):
         with optimizer.accumulating() if optimizer and waits else contextlib.nullcontext():
             stock(*args, **kwargs)
 
+    def _is_trainers_clip(self, max_norm: float, norm_type: float) -> bool:
+        """Any other is a subclass's own."""
+        return max_norm in (self._trainer.args.max_grad_norm, math.inf) and norm_type == 2
+
     def _step_clips(self, optimizer: Optimizer, parameters: set[Tensor]) -> bool:
         """Its clip covers just what it holds. That would change the training where a subclass has
         put in more than the Trainer clips, such as a loss's own head, or less."""
@@ -140,10 +144,8 @@ class Training(transformers.TrainerCallback):
         norm_type: float = 2,
     ) -> Any:
         optimizer, parameters = self._optimizer, list(parameters)
-        if not optimizer:
+        if not optimizer or not self._is_trainers_clip(max_norm, norm_type):
             return stock(parameters, max_norm, norm_type)
-        if max_norm not in (self._trainer.args.max_grad_norm, math.inf) or norm_type != 2:
-            return stock(parameters, max_norm, norm_type)  # a subclass's own
         if not self._step_clips(optimizer, set(parameters)):
             if not self._was_given and not optimizer._taker:
                 take_over_clip(optimizer, None, _SOURCE)  # it may have had it in earlier steps
