@@ -42,6 +42,7 @@ WITH_PYTHON = -DEVS_TESTS=ON -DEVS_PYTHON=ON -DPython_EXECUTABLE='$(VENV)/bin/py
 
 build:
 	@tools/setup.sh compiler
+	@tools/setup.sh json || echo 'Going on without checkpoint files.' >&2
 	@$(call configure)
 	@$(compile)
 
@@ -53,13 +54,13 @@ test-c test-python: export OMP_WAIT_POLICY = passive
 test-python: export PYTHONDONTWRITEBYTECODE =
 
 test-c:
-	@tools/setup.sh compiler blas cmocka mpi
+	@tools/setup.sh compiler blas json cmocka mpi
 	@$(call configure,-DEVS_TESTS=ON)
 	@$(compile)
 	@cd '$(BUILD)' && ctest --output-on-failure --parallel $(JOBS) $(ARGS)
 
 python-env:
-	@tools/setup.sh compiler cmocka python
+	@tools/setup.sh compiler json cmocka python
 	@tools/python-env.sh '$(VENV)' $(PYTHON_PACKAGES)
 
 test-python: python-env

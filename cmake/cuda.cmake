@@ -1,7 +1,6 @@
-# Turns CUDA on, and sets EVS_HAVE_CUDA, if there is a toolkit.
+# Turns CUDA on, and sets EVS_HAVE_CUDA, if there is a toolkit. `asked_architectures` is $CUDAARCHS.
 
 # CMake would read it only the first time, and take a wrong one for a missing toolkit.
-set(asked_architectures $ENV{CUDAARCHS})
 unset(ENV{CUDAARCHS})
 
 # A compiler that is named is taken at its word.

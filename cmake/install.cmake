@@ -34,7 +34,6 @@ endif()
 target_link_libraries(evenstep_static INTERFACE "$<INSTALL_INTERFACE:${static_needs}>")
 
 set_target_properties(evenstep_static PROPERTIES EXPORT_NAME static)
-add_library(evenstep::static ALIAS evenstep_static)
 install(FILES ${PROJECT_SOURCE_DIR}/include/evenstep.h TYPE INCLUDE)
 install(TARGETS evenstep evenstep_static EXPORT evenstep
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

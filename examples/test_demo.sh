@@ -44,3 +44,13 @@ for rule in adamw adam transformers radam sgd lion muon ademamix; do
     sed -n 's/^step .* loss \(.*\) gradient norm \([^ ]*\) .*/\1\2/p' "$output" | cksum >>"$folder/runs"
 done
 [ -z "$(sort "$folder/runs" | uniq -d)" ] || fail "two rules gave the same run"
+
+# A run that is stopped and resumed ends with the bytes of one that wasn't.
+run() { "$demo" --rule muon --steps 12 "$@" "$folder/a text" >"$output" 2>&1 || fail "it stopped: $*"; }
+run --save "$folder/whole"
+run --save "$folder/parts" --until 5
+run --save "$folder/parts" --resume "$folder/parts"
+grep -q '^resumed after step 5$' "$output" || fail "it did not resume"
+cmp "$folder/whole" "$folder/parts" || fail "the resumed run differs"
+expect_refusal 'is Muon in the file' --resume "$folder/parts" "$folder/a text"
+expect_refusal 'not safetensors' --resume "$folder/a text" "$folder/a text"

@@ -7,8 +7,9 @@
  * - On a GPU the work is queued on the context's stream, and the call returns without waiting
  *   unless it says otherwise. The thread's current device is left as it was.
  * - One thread at a time uses a context and its optimizers. Contexts share no mutable state.
- * - A struct that starts with `struct_size` is initialised with its EVS_*_INIT macro. Later
- *   releases may add fields at its end, and will still take it at today's size. */
+ * - A struct that starts with `struct_size` is initialised with its EVS_*_INIT macro, or from
+ *   another language with its evs_*_init function: zeros are not its defaults. Later releases may
+ *   add fields at its end, and will still take it at today's size. */
 #ifndef EVENSTEP_H
 #define EVENSTEP_H
 
@@ -32,8 +33,9 @@ typedef enum evs_status {
     EVS_OK = 0,
     EVS_INVALID_ARGUMENT = 1,
     EVS_OUT_OF_MEMORY = 2,
-    EVS_UNAVAILABLE = 3, /* no such device, driver, instruction set or BLAS on this machine */
-    EVS_DEVICE_ERROR = 4 /* the GPU's runtime reported a failure */
+    EVS_UNAVAILABLE = 3,  /* no such device, driver, instruction set or library on this machine */
+    EVS_DEVICE_ERROR = 4, /* the GPU's runtime reported a failure */
+    EVS_FILE_ERROR = 5    /* the system could not open, read or write a file */
 } evs_status;
 
 /* The message of this thread's latest failed call. Valid until its next failure. */
@@ -180,8 +182,13 @@ typedef struct evs_scalar {
 } evs_scalar;
 
 /* Initialisers. In an assignment, write (evs_scalar)EVS_HOST_SCALAR(0.1). */
+#ifdef __cplusplus
+#define EVS_HOST_SCALAR(value)                                                                     \
+    { static_cast<double>(value), NULL, EVS_F64 }
+#else
 #define EVS_HOST_SCALAR(value)                                                                     \
     { (value), NULL, EVS_F64 }
+#endif
 #define EVS_DEVICE_SCALAR(pointer, dtype)                                                          \
     { 0, (pointer), (dtype) }
 
@@ -274,7 +281,10 @@ typedef enum evs_moment_format {
     EVS_MOMENTS_AUTO = 0, /* BF16 for a bf16 weight, but with MASTER or SPLIT16; else F32 */
     EVS_MOMENTS_F32 = 1,  /* f64 for an f64 weight, which has no other choice */
     EVS_MOMENTS_BF16 = 2, /* rounded stochastically, as is INT8 */
-    EVS_MOMENTS_INT8 = 3  /* BF16 for a vector, and where rows aren't whole groups */
+    EVS_MOMENTS_INT8 = 3, /* BF16 for a vector, and where rows aren't whole groups */
+    /* Only to match other kernels: squares of gradients below 0.005 vanish, which makes updates too
+     * large. Rounded to nearest, and held within +-65504. */
+    EVS_MOMENTS_F16 = 4
 } evs_moment_format;
 
 typedef struct evs_named_tensor {
@@ -284,7 +294,7 @@ typedef struct evs_named_tensor {
 
 /* A parameter's state, by name. All but the count and the scales have the weight's shape.
  *   "step"            one i64 (or a lent i32 or f64): completed steps
- *   "exp_avg"         a moment, in f32, bf16 or f64: of Adam's family, Lion and AdEMAMix
+ *   "exp_avg"         a moment, in a floating type: of Adam's family, Lion and AdEMAMix
  *   "exp_avg_sq"      a moment of Adam's family and AdEMAMix
  *   "exp_avg_slow"    AdEMAMix's slow moment. It stays bf16 with EVS_MOMENTS_INT8
  *   "max_exp_avg_sq"  a moment, with amsgrad
@@ -395,6 +405,23 @@ EVS_API void evs_optimizer_destroy(evs_optimizer *optimizer);
 EVS_API evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
                                            const evs_group *group);
 
+/* The group as it was last set or loaded. Initialise the struct first, with any rule. */
+EVS_API evs_status evs_optimizer_get_group(const evs_optimizer *optimizer, int64_t index,
+                                           evs_group *group);
+
+/* Where one of a parameter's tensors lies from now on. */
+typedef struct evs_address {
+    const char *name; /* "weight", "half_copy", "direction", or any name of the state */
+    void *data;
+    bool output; /* it is the output of that name that has moved */
+} evs_address;
+
+/* For tensors that have moved, with their types, shapes and strides as before. Nothing is copied,
+ * and the gradient stays bound. Overlaps are refused by the next step, so that tensors can trade
+ * places until then. Not with `offload`. A graph that was captured before may not be replayed. */
+EVS_API evs_status evs_optimizer_rebind(evs_optimizer *optimizer, int64_t param,
+                                        const evs_address *addresses, int64_t count);
+
 /* Puts params[i] in the place indices[i], all of them or none, and takes every gradient away. It
  * allocates no state, so all of theirs must be lent. To keep a place free for later, create the
  * optimizer with an empty weight there. A graph that was captured before may not be replayed. */
@@ -417,6 +444,52 @@ EVS_API evs_status evs_optimizer_list_state(const evs_optimizer *optimizer, int6
                                             int64_t *count);
 EVS_API evs_status evs_optimizer_get_state(const evs_optimizer *optimizer, int64_t param,
                                            const char *name, evs_tensor *tensor);
+
+/* What Paddle's RAdam keeps in place of the count t. */
+typedef struct evs_radam_accumulators {
+    double beta1_pow, beta2_pow; /* beta1^t and beta2^t */
+    double rho;                  /* t beta2^t / (1 - beta2^t), and 1 before the first step */
+} evs_radam_accumulators;
+
+/* From the count to those, with the group's betas, and back. Accumulators that fit no count are
+ * refused. Those that have underflowed no longer tell it, and give one that takes the same steps.
+ */
+EVS_API evs_status evs_radam_to_accumulators(const evs_group *group, int64_t step,
+                                             evs_radam_accumulators *accumulators);
+EVS_API evs_status evs_radam_to_step(const evs_group *group,
+                                     const evs_radam_accumulators *accumulators, int64_t *step);
+
+/* ---- The optimizer: checkpoint files ------------------------------------------------------ */
+
+/* docs/files.md describes the file, which is safetensors. Both calls come between steps, and wait
+ * for the device. In a build without Jansson they are EVS_UNAVAILABLE. NULL options mean the
+ * defaults. */
+
+#define EVS_MAX_HEADER_BYTES 100000000 /* of a file; a parameter takes about 500 */
+
+typedef struct evs_file_options {
+    size_t struct_size;
+    bool with_weights; /* the weights are saved or loaded too */
+} evs_file_options;
+
+#define EVS_FILE_OPTIONS_INIT                                                                      \
+    { sizeof(evs_file_options), false }
+
+/* Writes the groups, formats, ids, loss scale and all state. Whatever happens meanwhile, `path`
+ * holds its old contents or the whole new file. */
+EVS_API evs_status evs_optimizer_save(evs_optimizer *optimizer, const char *path,
+                                      const evs_file_options *options);
+
+/* Takes the state, the ids and the groups' options, but for a learning rate on the device; and the
+ * loss scale, if both sides have one. The formats stay, and the state is converted to them. Unless
+ * the weights come from the file, load them first. Parameters are matched by name if both sides
+ * have the same names, and else by place.
+ *
+ * All is checked before anything is written. If the disk or the device fails after that, steps and
+ * saves are refused until a load has succeeded. A graph that was captured before may not be
+ * replayed. */
+EVS_API evs_status evs_optimizer_load(evs_optimizer *optimizer, const char *path,
+                                      const evs_file_options *options);
 
 /* ---- Asking the library ------------------------------------------------------------------- */
 
@@ -492,7 +565,7 @@ EVS_API evs_status evs_describe_param(const evs_group *group, const evs_param *p
 
 /* Numbers in any format that an optimizer keeps. The two types tell the format:
  *   values          extra
- *   f16, bf16, f32  none (dtype 0)
+ *   floating        none (dtype 0)
  *   f16, bf16       f32: a master
  *   bf16            i8 or i16: a remainder
  *   i8, u8: codes   i16: their scales. Groups follow the codes' memory order */
@@ -508,7 +581,7 @@ EVS_API evs_status evs_optimizer_get_storage(const evs_optimizer *optimizer, int
  * It reads or sets a weight in full precision, and converts saved state. The tensors may not
  * overlap, with one exception: if both sides have the same half weight as their values, that stays
  * as it is, and only the master or remainder is converted. u8 codes take a negative number as NaN.
- */
+ * f64 is rounded to f32 on its way to a format that has an extra. */
 EVS_API evs_status evs_convert(evs_context *context, const evs_storage *to,
                                const evs_storage *from);
 
@@ -519,15 +592,15 @@ EVS_API evs_status evs_optimizer_workspace_bytes(const evs_optimizer *optimizer,
 
 typedef struct evs_step_options {
     size_t struct_size;
-    double max_grad_norm; /* > 0: clips the global L2 norm. INFINITY: no clip */
+    double max_grad_norm; /* > 0: clips the global L2 norm, unless it is EVS_NO_CLIP */
     /* What the gradients were multiplied by; > 0. On the device: f32, f64 or i32, and a value that
      * isn't positive and finite skips the step. Not together with a dynamic loss scale. */
     evs_scalar grad_scale;
     evs_scalar found_inf; /* non-zero skips the step. On the device: f32, f64, i32, i64 or bool */
     bool skip_nonfinite;  /* measure the norm even with no clip and no scale */
     bool zero_grads;      /* zero the gradients in the same pass, also in a skipped step */
-    int64_t step;         /* t >= 1 for every parameter, whose counts then stay as they are;
-                             0: each parameter's own count + 1 */
+    int64_t step; /* t >= 1 for every parameter, whose counts then stay unless advance_counts
+                     is set; 0: each parameter's own count + 1 */
     /* Apply takes "sum_squares" as it finds it, with no measure before: another optimizer measured,
      * say on another device. Not for evs_optimizer_step, nor with a dynamic loss scale. */
     bool sum_squares_given;
@@ -536,12 +609,16 @@ typedef struct evs_step_options {
      * overflow its state, is left as it is. The end adds the number of those to "skipped_steps",
      * and writes "grad_norm". */
     bool skip_single_tensors;
+    bool advance_counts; /* with a `step` too, each parameter that is updated adds 1 to its count */
 } evs_step_options;
+
+/* Infinity, in a form that compilers take under -ffast-math too. */
+#define EVS_NO_CLIP __builtin_huge_val()
 
 /* clang-format off */
 #define EVS_STEP_OPTIONS_INIT {                                                                    \
-    sizeof(evs_step_options), __builtin_inf(), EVS_HOST_SCALAR(1.0), EVS_HOST_SCALAR(0.0),         \
-    false, false, 0, false, {NULL, 0}, false}
+    sizeof(evs_step_options), EVS_NO_CLIP, EVS_HOST_SCALAR(1.0), EVS_HOST_SCALAR(0.0),             \
+    false, false, 0, false, {NULL, 0}, false, false}
 /* clang-format on */
 
 /* One step; NULL options mean the defaults. With a clip, a scale or skip_nonfinite it is measure
@@ -550,8 +627,9 @@ typedef struct evs_step_options {
  * outputs and copies get the unchanged values.
  *
  * It never waits for the GPU and allocates nothing, except on the first step and after a
- * gradient's type or strides have changed. From the next step on a CUDA graph can capture it;
- * the graph keeps the host's numbers and the gradients' addresses of that moment. */
+ * gradient's type or strides have changed; after a rebinding it allocates on the host. From the
+ * next step on a CUDA graph can capture it; the graph keeps the host's numbers and the gradients'
+ * addresses of that moment. */
 EVS_API evs_status evs_optimizer_step(evs_optimizer *optimizer, const evs_step_options *options);
 
 /* The two halves, for callers who all-reduce "sum_squares" between them. Measure makes the sum
@@ -638,17 +716,20 @@ EVS_API evs_status evs_optimizer_synchronize(evs_optimizer *optimizer);
 
 /* ---- Primitives --------------------------------------------------------------------------- */
 
-/* Where evs_norm puts its results. Any of the three may be NULL. */
+/* Where evs_norm puts its results. Any of the four may be NULL. */
 typedef struct evs_norm_outputs {
     size_t struct_size;
-    bool on_device;      /* they point to the device's memory, and the call doesn't wait */
-    double *norm;        /* of all tensors together */
+    bool on_device; /* the next three point to the device's memory, and the call doesn't wait */
+    double *norm;   /* of all tensors together */
     double *sum_squares; /* unlike the norms, it can overflow or underflow for f64 input */
     double *per_tensor;  /* a norm for each tensor */
+    /* One element on the device, of any floating type: `norm`, rounded once, and infinite if the
+     * type can't hold it. If it is the only output, the call doesn't wait. */
+    const evs_tensor *rounded;
 } evs_norm_outputs;
 
 #define EVS_NORM_OUTPUTS_INIT                                                                      \
-    { sizeof(evs_norm_outputs), false, NULL, NULL, NULL }
+    { sizeof(evs_norm_outputs), false, NULL, NULL, NULL, NULL }
 
 /* The L2 norm of up to EVS_MAX_PARAMS tensors of any floating types. It is the optimizer's own
  * sum, over each tensor in its memory order. With outputs on the device, a CUDA graph can capture
@@ -682,8 +763,8 @@ typedef struct evs_matmul_options {
 /* c = alpha op(a) op(b) + beta c, by cuBLAS, hipBLAS or a CBLAS, which is loaded at first use
  * (OpenBLAS, or the library that $EVENSTEP_BLAS names). The tensors are matrices, or batches of
  * them with three dimensions (a or b may stay one matrix), of one floating type; f16 and bf16
- * accumulate in f32. Rows or columns are contiguous, at any distance from each other. NULL options
- * mean the defaults. */
+ * accumulate in f32, and with them c may be f32 too. Rows or columns are contiguous, at any
+ * distance from each other. NULL options mean the defaults. */
 EVS_API evs_status evs_matmul(evs_context *context, const evs_tensor *a, const evs_tensor *b,
                               const evs_tensor *c, const evs_matmul_options *options);
 
@@ -759,6 +840,26 @@ typedef struct evs_compare_report {
 EVS_API evs_status evs_compare(evs_context *context, const evs_tensor *actual,
                                const evs_tensor *expected, const evs_compare_options *options,
                                evs_compare_report *report);
+
+/* ---- Defaults, for languages without C's macros ------------------------------------------- */
+
+/* Each does what its struct's EVS_*_INIT does. `size` is that of the caller's struct, in this
+ * release or an earlier one, and nothing beyond it is written. */
+EVS_API evs_status evs_group_init(evs_group *group, size_t size, evs_rule rule);
+EVS_API evs_status evs_context_options_init(evs_context_options *options, size_t size);
+EVS_API evs_status evs_context_info_init(evs_context_info *info, size_t size);
+EVS_API evs_status evs_param_init(evs_param *param, size_t size);
+EVS_API evs_status evs_loss_scale_init(evs_loss_scale *scale, size_t size);
+EVS_API evs_status evs_optimizer_options_init(evs_optimizer_options *options, size_t size);
+EVS_API evs_status evs_file_options_init(evs_file_options *options, size_t size);
+EVS_API evs_status evs_rule_info_init(evs_rule_info *info, size_t size);
+EVS_API evs_status evs_option_info_init(evs_option_info *info, size_t size);
+EVS_API evs_status evs_param_info_init(evs_param_info *info, size_t size);
+EVS_API evs_status evs_step_options_init(evs_step_options *options, size_t size);
+EVS_API evs_status evs_norm_outputs_init(evs_norm_outputs *outputs, size_t size);
+EVS_API evs_status evs_matmul_options_init(evs_matmul_options *options, size_t size);
+EVS_API evs_status evs_compare_options_init(evs_compare_options *options, size_t size);
+EVS_API evs_status evs_compare_report_init(evs_compare_report *report, size_t size);
 
 #ifdef __cplusplus
 }

@@ -12,21 +12,31 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false>")
 
 set(optimizer_sources
-  buckets.c create.c describe.c grad.c open_step.c options.c param.c phases.c regions.c replace.c
-  schema.c slots.c state.c step.c step_tables.c
+  accumulators.c buckets.c create.c describe.c grad.c open_step.c options.c param.c phases.c
+  rebind.c regions.c replace.c schema.c slots.c state.c step.c step_tables.c
+  file/header.c file/match.c file/outline.c file/pack.c file/parse.c file/paths.c file/restore.c
+  file/text.c file/transfer.c
   muon/batches.c muon/newton_schulz.c muon/orthogonalize.c muon/sets.c muon/shapes.c muon/step.c
   offload/chunks.c offload/collect.c offload/passes.c offload/ring.c offload/staging.c)
 list(TRANSFORM optimizer_sources PREPEND core/optimizer/)
 add_library(evs_objects OBJECT
-  base/error.c
-  core/compare.c core/context.c core/convert.c core/fill.c core/matmul.c core/memory.c core/norm.c
-  core/order.c core/overlap.c core/pinned.c core/random.c core/report.c core/scratch.c core/tables.c
-  core/tensor.c
+  base/error.c base/sizes.c
+  core/compare.c core/context.c core/convert.c core/defaults.c core/fill.c core/matmul.c
+  core/memory.c core/norm.c core/order.c core/overlap.c core/pinned.c core/random.c core/report.c
+  core/scratch.c core/tables.c core/tensor.c
   ${optimizer_sources}
   cpu/backend.c cpu/blas.c cpu/bus.c cpu/isa.c cpu/matmul.c cpu/processor.c cpu/threads.c)
 target_link_libraries(evs_objects PRIVATE OpenMP::OpenMP_C)
 set(objects $<TARGET_OBJECTS:evs_objects>)
 set(system_libraries OpenMP::OpenMP_C Threads::Threads ${CMAKE_DL_LIBS} m)
+
+if(EVS_HAVE_JANSSON)
+  target_sources(evs_objects PRIVATE core/optimizer/file/container.c)
+  target_include_directories(evs_objects SYSTEM PRIVATE ${EVS_JANSSON_INCLUDE_DIR})
+  list(APPEND system_libraries ${EVS_JANSSON_LIBRARY})
+else()
+  target_sources(evs_objects PRIVATE core/optimizer/file/no_container.c)
+endif()
 
 # The rules' schemas stand beside their arithmetic.
 set_source_files_properties(core/optimizer/schema.c
@@ -97,5 +107,8 @@ target_link_options(evenstep PRIVATE
   LINKER:-z,nodelete) # the runtimes' threads and exit handlers outlive a dlclose
 set_target_properties(evenstep PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+add_library(evenstep::static ALIAS evenstep_static)
 
-include(../cmake/install.cmake)
+if(EVS_INSTALL)
+  include(../cmake/install.cmake)
+endif()

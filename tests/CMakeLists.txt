@@ -2,6 +2,7 @@
 set(suites
     context.c
     memory.c
+    compatibility/defaults.c
     compatibility/interface.c
     compatibility/old_program.c
     faults/bad_optimizers.c
@@ -11,12 +12,14 @@ set(suites
     optimizer/acceptance.c
     optimizer/allocator.c
     optimizer/bad_calls.c
+    optimizer/bad_files.c
     optimizer/bad_plans.c
     optimizer/bad_storage.c
     optimizer/buckets.c
     optimizer/clipping.c
     optimizer/descriptions.c
     optimizer/extremes.c
+    optimizer/files.c
     optimizer/formats.c
     optimizer/given_sum.c
     optimizer/host_threads.c
@@ -31,6 +34,8 @@ set(suites
     optimizer/muon_workspace.c
     optimizer/offload.c
     optimizer/outputs.c
+    optimizer/porting.c
+    optimizer/rebinding.c
     optimizer/replacing.c
     optimizer/rounding.c
     optimizer/rules.c
@@ -58,6 +63,9 @@ if(EVS_HAVE_CUDA)
     list(APPEND suites optimizer/cuda_streams.c primitives/cuda_graphs.c)
 endif()
 
+if(NOT EVS_HAVE_JANSSON)
+    message(FATAL_ERROR "The tests need Jansson; tools/setup.sh json installs it")
+endif()
 find_package(Threads REQUIRED)
 find_path(CMOCKA_INCLUDE_DIR cmocka.h REQUIRED)
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
@@ -74,6 +82,7 @@ add_executable(evenstep_tests
     primitives/inputs.c
     primitives/report.c
     support/check.c
+    support/files.c
     support/hash.c
     support/ledger.c
     support/modes.c
@@ -95,10 +104,10 @@ set(light_suites ${suites})
 list(REMOVE_ITEM light_suites optimizer/acceptance.c)
 set_source_files_properties(${light_suites} PROPERTIES COMPILE_OPTIONS -Og)
 
-# A copy of the build folder runs on a machine with a GPU but no cmocka.
+# A copy of the build folder runs on a machine with a GPU but no cmocka or Jansson.
 set_target_properties(evenstep_tests PROPERTIES BUILD_RPATH_USE_ORIGIN ON BUILD_RPATH "$ORIGIN")
-file(GLOB cmocka_runtime "${CMOCKA_LIBRARY}.[0-9]")
-foreach(library IN LISTS cmocka_runtime)
+file(GLOB runtimes "${CMOCKA_LIBRARY}.[0-9]" "${EVS_JANSSON_LIBRARY}.[0-9]")
+foreach(library IN LISTS runtimes)
     configure_file(${library} . COPYONLY)
 endforeach()
 
@@ -129,8 +138,8 @@ add_test(NAME unload_plugin COMMAND evenstep_unload $<TARGET_FILE:evenstep_plugi
 set(heap_suites faults/growth.c faults/late_queues.c faults/out_of_memory.c)
 add_executable(evenstep_heap_tests
     ${heap_suites} faults/heap.c optimizer/model.c optimizer/offloading.c optimizer/storage.c
-    optimizer/variants.c support/check.c support/hash.c support/numbers.c support/runner.c
-    support/scope.c support/target.c support/tensors.c)
+    optimizer/variants.c support/check.c support/files.c support/hash.c support/numbers.c
+    support/runner.c support/scope.c support/target.c support/tensors.c)
 foreach(property COMPILE_DEFINITIONS INCLUDE_DIRECTORIES BUILD_RPATH)
     get_target_property(value evenstep_tests ${property})
     set_target_properties(evenstep_heap_tests PROPERTIES ${property} "${value}")
@@ -155,3 +164,5 @@ add_custom_target(record_hashes
 
 add_test(NAME architectures COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/stand-ins
   -P ${CMAKE_CURRENT_SOURCE_DIR}/install/architectures.cmake)
+
+add_subdirectory(fuzz)

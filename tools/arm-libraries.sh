@@ -1,5 +1,5 @@
 #!/bin/sh
-# Unpacks Debian's arm64 cmocka and OpenBLAS into a folder: arm-libraries.sh FOLDER
+# Unpacks Debian's arm64 cmocka, Jansson and OpenBLAS into a folder: arm-libraries.sh FOLDER
 # Installing them would add an architecture to the system, and could replace its C library.
 set -eu
 mkdir -p "$1"
@@ -15,7 +15,7 @@ arm_apt() {
 mkdir -p apt/lists/partial
 # One unreachable source fails the update, though the others may have what we need.
 arm_apt update || true
-arm_apt download libcmocka0 libcmocka-dev libopenblas0-pthread libgfortran5
+arm_apt download libcmocka0 libcmocka-dev libjansson4 libjansson-dev libopenblas0-pthread libgfortran5
 for package in ./*.deb; do
     dpkg-deb --extract "$package" .
 done

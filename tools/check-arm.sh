@@ -8,7 +8,7 @@ jobs=${JOBS:-$(getconf _NPROCESSORS_ONLN)}
 
 tools/arm-libraries.sh "$build/libraries"
 cmake -S . -B "$build" --log-level=WARNING -DCMAKE_TOOLCHAIN_FILE=cmake/aarch64.cmake \
-    -DCMAKE_PREFIX_PATH="$build/libraries/usr" -DEVS_CUDA=OFF -DEVS_WERROR=ON
+    -DCMAKE_PREFIX_PATH="$build/libraries/usr" -DEVS_CUDA=OFF -DEVS_TESTS=ON -DEVS_WERROR=ON
 cmake --build "$build" --parallel "$jobs"
 
 libraries=$build/libraries/usr/lib/aarch64-linux-gnu

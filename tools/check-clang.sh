@@ -2,10 +2,10 @@
 # Builds for the CPU with clang, which must give the recorded hashes as gcc does.
 set -eu
 cd "$(dirname "$0")/.."
-tools/setup.sh compiler clang cmocka blas
+tools/setup.sh compiler clang json cmocka blas
 build=${BUILD:-build}-clang
 
 cmake -S . -B "$build" --log-level=WARNING -DCMAKE_C_COMPILER=clang -DEVS_CUDA=OFF \
-    -DEVS_PROGRAMS=OFF -DEVS_WERROR=ON
+    -DEVS_PROGRAMS=OFF -DEVS_TESTS=ON -DEVS_WERROR=ON
 cmake --build "$build" --parallel "${JOBS:-$(getconf _NPROCESSORS_ONLN)}"
 tools/check-hashes.sh '' "$build/tests/evenstep_tests"

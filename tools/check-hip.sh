@@ -39,9 +39,9 @@ run_python() {
 
 case $#:${1:-} in
 0:)
-    tools/setup.sh compiler hip python cmocka linters
+    tools/setup.sh compiler hip python json cmocka linters
     venv=${XDG_CACHE_HOME:-$HOME/.cache}/evenstep/venv
-    tools/python-env.sh "$venv" numpy pytest
+    tools/python-env.sh "$venv" numpy safetensors pytest
     # The tests can't run, but the owner of a card must be able to build them.
     # With -save-temps, clang no longer sees that a comparison came from a macro.
     build build-hip -DEVS_TESTS=ON -DEVS_WERROR=ON \
@@ -55,7 +55,7 @@ case $#:${1:-} in
     BUILD=build-hip tools/check-install.sh
     ;;
 1:gfx*)
-    tools/setup.sh compiler hip blas cmocka
+    tools/setup.sh compiler hip blas json cmocka
     build "build-$1" -DEVS_TESTS=ON -DEVS_HIP_ARCHITECTURES="$1"
     # To the tests, as to PyTorch, any GPU is "cuda". Naming it makes its absence a failure.
     EVENSTEP_TEST_TARGETS=cuda "build-$1/tests/evenstep_tests"

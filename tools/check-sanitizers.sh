@@ -6,11 +6,11 @@ cd "$(dirname "$0")/.."
 build=${SANITIZER_BUILD:-build-sanitizers}
 jobs=${JOBS:-$(getconf _NPROCESSORS_ONLN)}
 
-tools/setup.sh compiler blas cmocka
+tools/setup.sh compiler blas json cmocka
 # A build type of its own, so that no other -O follows these flags.
 cmake -S . -B "$build" --log-level=WARNING -DCMAKE_BUILD_TYPE=Sanitize \
     -DCMAKE_C_FLAGS='-O1 -g1 -fno-omit-frame-pointer -fsanitize=address,undefined -fno-sanitize-recover=all' \
-    -DEVS_CUDA=OFF -DEVS_PROGRAMS=OFF
+    -DEVS_CUDA=OFF -DEVS_PROGRAMS=OFF -DEVS_TESTS=ON
 cmake --build "$build" --parallel "$jobs"
 
 # Some tests ask for more memory than there is, and expect to be refused.

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Makes sure that the named needs are met: compiler, blas, cmocka, mpi, formatter, linters, python,
-# hip, clang, consumer (of the installed library), arm-compiler, emulator.
+# Makes sure that the named needs are met: compiler, blas, json, cmocka, mpi, formatter, linters,
+# python, rust, hip, clang, fuzzer, consumer (of the installed library), arm-compiler, emulator.
 # On Debian and Ubuntu it installs the missing packages; elsewhere it names them and fails.
 # The CUDA toolkit is never installed: without nvcc the build is for the CPU only.
 set -eu
@@ -22,6 +22,11 @@ has_python_headers() {
     [ -f "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]
 } 2>/dev/null
 
+has_fuzzer() {
+    [ -f "$(clang -print-file-name="libclang_rt.fuzzer-$(uname -m).a")" ] ||
+        [ -f "$(clang -print-runtime-dir)/libclang_rt.fuzzer.a" ]
+} 2>/dev/null
+
 # clang-tidy cannot read gcc's omp.h, and needs the one of its own version.
 tidy_finds_openmp() {
     ! clang-tidy --checks='-*,cert-env33-c' /dev/null -- -x c -include omp.h 2>&1 |
@@ -36,6 +41,9 @@ missing_packages() {
         if has_command nvcc; then has_command g++ || echo g++; fi
         ;;
     blas) has_blas || echo libopenblas0 ;;
+    json) has_header "${CC:-cc}" jansson.h || echo libjansson-dev ;;
+    rust) has_command rustc || echo rustc ;;
+    fuzzer) has_fuzzer || echo libclang-rt-dev ;;
     cmocka) has_header "${CC:-cc}" cmocka.h || echo libcmocka-dev ;;
     mpi)
         has_command mpirun || echo openmpi-bin

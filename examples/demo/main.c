@@ -11,16 +11,18 @@
 #include <stdio.h>
 
 static const char usage[] =
-    "usage: evenstep-demo [--cpu] [--rule NAME] [--steps N] TEXT...\n"
+    "usage: evenstep-demo [OPTION]... TEXT...\n"
     "Trains a byte-level language model on the files.\n"
-    "  --cpu        use the CPU even if there is a GPU\n"
-    "  --rule NAME  " RULE_NAMES " (default: adamw)\n"
-    "  --steps N    train for N steps (default: chosen by the text's size)\n";
+    "  --cpu          use the CPU even if there is a GPU\n"
+    "  --rule NAME    " RULE_NAMES " (default: adamw)\n"
+    "  --steps N      train for N steps (default: chosen by the text's size)\n"
+    "  --until N      stop after step N of those\n"
+    "  --save FILE    keep the run in this file, at each line of progress\n"
+    "  --resume FILE  go on from such a file; give the same text, rule and steps\n";
 
 typedef struct arguments {
     bool force_cpu;
-    evs_rule rule;
-    int steps; /* 0: not given */
+    run plan; /* its steps are 0 unless given */
     char **paths;
     int num_paths;
 } arguments;
@@ -31,19 +33,25 @@ static _Noreturn void exit_with_usage(int status) {
 }
 
 static arguments parse_arguments(int argc, char **argv) {
-    static const struct option flags[] = {{"cpu", no_argument, NULL, 'c'},
-                                          {"rule", required_argument, NULL, 'r'},
-                                          {"steps", required_argument, NULL, 's'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
-    arguments parsed = {.rule = EVS_ADAMW};
+    static const struct option flags[] = {
+        {"cpu", no_argument, NULL, 'c'},         {"rule", required_argument, NULL, 'r'},
+        {"steps", required_argument, NULL, 's'}, {"until", required_argument, NULL, 'u'},
+        {"save", required_argument, NULL, 'w'},  {"resume", required_argument, NULL, 'l'},
+        {"help", no_argument, NULL, 'h'},        {0}};
+    arguments parsed = {.plan.rule = EVS_ADAMW};
     for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
         if (flag == 'c')
             parsed.force_cpu = true;
         else if (flag == 'r')
-            parsed.rule = recipe_rule_named(optarg);
+            parsed.plan.rule = recipe_rule_named(optarg);
         else if (flag == 's')
-            parsed.steps = recipe_parse_steps(optarg);
+            parsed.plan.steps = recipe_parse_steps("--steps", optarg);
+        else if (flag == 'u')
+            parsed.plan.until = recipe_parse_steps("--until", optarg);
+        else if (flag == 'w')
+            parsed.plan.save = optarg;
+        else if (flag == 'l')
+            parsed.plan.resume = optarg;
         else
             exit_with_usage(flag == 'h' ? EXIT_SUCCESS : EXIT_FAILURE);
     }
@@ -90,7 +98,9 @@ int main(int argc, char **argv) {
            held_out.size);
 
     model net = model_create(context);
-    train(&net, given.rule, training, given.steps ? given.steps : recipe_default_steps(training));
+    if (!given.plan.steps)
+        given.plan.steps = recipe_default_steps(training);
+    train(&net, given.plan, training);
     printf("\nheld-out loss: %.3f\n\nsample:\n", evaluate_loss(&net, held_out));
     evaluate_print_sample(&net, held_out);
 

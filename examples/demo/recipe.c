@@ -36,11 +36,11 @@ int recipe_default_steps(text training) {
     return steps < MAX_DEFAULT_STEPS ? (int)steps : MAX_DEFAULT_STEPS;
 }
 
-int recipe_parse_steps(const char *word) {
+int recipe_parse_steps(const char *flag, const char *word) {
     char *end = NULL;
     long steps = strtol(word, &end, 10);
     if (*end || steps < 1 || steps > MAX_STEPS)
-        errx(EXIT_FAILURE, "--steps takes a number from 1 to %d, not '%s'", MAX_STEPS, word);
+        errx(EXIT_FAILURE, "%s takes a number from 1 to %d, not '%s'", flag, MAX_STEPS, word);
     return (int)steps;
 }
 

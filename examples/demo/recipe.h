@@ -14,7 +14,7 @@ evs_rule recipe_rule_named(const char *name);
 int recipe_default_steps(text training);
 
 /* Exits unless the word is a number of steps. */
-int recipe_parse_steps(const char *word);
+int recipe_parse_steps(const char *flag, const char *word);
 
 /* A rule's group with its peak learning rate, and that group at a step from 1 to `steps`. */
 evs_group recipe_group(evs_rule rule);

@@ -54,13 +54,35 @@ static void set_learning_rates(evs_optimizer *optimizer, const evs_group *groups
     }
 }
 
-/* The norm stays on the device until somebody asks for it. */
-static double last_grad_norm(evs_context *context, const evs_optimizer *optimizer) {
+/* Totals and counts stay on the device until somebody asks for them. */
+static void fetch(evs_context *context, const evs_optimizer *optimizer, int64_t param,
+                  const char *name, void *value) {
     evs_tensor tensor;
-    double norm = 0;
-    check(evs_optimizer_get_state(optimizer, EVS_WHOLE_OPTIMIZER, "grad_norm", &tensor));
-    check(evs_download(context, &norm, tensor.data, sizeof norm));
-    return norm;
+    check(evs_optimizer_get_state(optimizer, param, name, &tensor));
+    check(evs_download(context, value, tensor.data, evs_dtype_size(tensor.dtype)));
+}
+
+/* With the weights in it, one file is the whole run. */
+static evs_file_options whole_run(void) {
+    evs_file_options options = EVS_FILE_OPTIONS_INIT;
+    options.with_weights = true;
+    return options;
+}
+
+/* Returns the steps that the run has behind it. */
+static int resume(evs_context *context, evs_optimizer *optimizer, const char *path) {
+    const evs_file_options options = whole_run();
+    int64_t applied = 0, skipped = 0;
+    check(evs_optimizer_load(optimizer, path, &options));
+    fetch(context, optimizer, 0, "step", &applied);
+    fetch(context, optimizer, EVS_WHOLE_OPTIMIZER, "skipped_steps", &skipped);
+    printf("resumed after step %d\n", (int)(applied + skipped));
+    return (int)(applied + skipped);
+}
+
+static void save(evs_optimizer *optimizer, const char *path) {
+    const evs_file_options options = whole_run();
+    check(evs_optimizer_save(optimizer, path, &options));
 }
 
 static void print_progress(int step, int steps, progress sums, double grad_norm) {
@@ -70,7 +92,9 @@ static void print_progress(int step, int steps, progress sums, double grad_norm)
     fflush(stdout);
 }
 
-void train(model *net, evs_rule rule, text training, int steps) {
+void train(model *net, run plan, text training) {
+    const evs_rule rule = plan.rule;
+    const int steps = plan.steps, last = plan.until && plan.until < steps ? plan.until : steps;
     const evs_group groups[GROUPS] = {[HIDDEN_WEIGHTS] = recipe_group(rule),
                                       [OTHER_PARAMETERS] =
                                           recipe_group(rule == EVS_MUON ? EVS_ADAMW : rule)};
@@ -80,7 +104,8 @@ void train(model *net, evs_rule rule, text training, int steps) {
 
     matrix draws = matrix_create(net->context, 1, BATCH_SIZE);
     progress sums = {0};
-    for (int step = 1; step <= steps; step++) {
+    const int done = plan.resume ? resume(net->context, optimizer, plan.resume) : 0;
+    for (int step = done + 1; step <= last; step++) {
         double start = now();
         batch examples = recipe_draw_batch(training, &draws, step);
         sums.loss += model_loss_and_gradients(net, &examples);
@@ -92,8 +117,12 @@ void train(model *net, evs_rule rule, text training, int steps) {
 
         sums.optimizer_seconds += now() - optimizer_start;
         sums.seconds += now() - start;
-        if (++sums.steps * PROGRESS_LINES >= steps || step == steps) {
-            print_progress(step, steps, sums, last_grad_norm(net->context, optimizer));
+        if (++sums.steps * PROGRESS_LINES >= steps || step == last) {
+            double grad_norm = 0;
+            fetch(net->context, optimizer, EVS_WHOLE_OPTIMIZER, "grad_norm", &grad_norm);
+            print_progress(step, steps, sums, grad_norm);
+            if (plan.save)
+                save(optimizer, plan.save);
             sums = (progress){0};
         }
     }

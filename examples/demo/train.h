@@ -5,7 +5,15 @@
 #include "model.h"
 #include "text.h"
 
-/* Prints its progress. */
-void train(model *net, evs_rule rule, text training, int steps);
+typedef struct run {
+    evs_rule rule;
+    int steps;          /* of the whole schedule */
+    int until;          /* the step after which to stop; 0: the last */
+    const char *resume; /* these two files may be NULL */
+    const char *save;
+} run;
+
+/* Prints its progress, and saves at each line of that. */
+void train(model *net, run plan, text training);
 
 #endif

@@ -32,7 +32,8 @@ int main(int argc, char **argv) {
         errx(EXIT_FAILURE, "usage: mpirun -n RANKS %s [--steps N] TEXT...", argv[0]);
     text whole = text_read(argv + first_path, argc - first_path);
     text training = text_training_part(whole);
-    const int steps = has_steps ? recipe_parse_steps(argv[2]) : recipe_default_steps(training);
+    const int steps =
+        has_steps ? recipe_parse_steps("--steps", argv[2]) : recipe_default_steps(training);
 
     MPI_Init(NULL, NULL);
     team ranks = team_join();

@@ -1,11 +1,13 @@
 """Everything a training loop does after the backward pass.
 
-This module takes any DLPack array and needs no torch. The optimizers are in `evenstep.torch`.
+This module takes any DLPack array and needs no torch. The drop-ins for torch.optim are in
+`evenstep.torch`.
 """
 
 from evenstep import _core
 from evenstep._accuracy import NotCloseError, Report, assert_close, compare
 from evenstep._machine import DeviceInfo, blas_name, devices, self_test
+from evenstep._optimizer import Optimizer
 from evenstep._primitives import fill, matmul, norm, normal, uniform
 
 __version__: str = _core.version
@@ -13,6 +15,7 @@ __version__: str = _core.version
 __all__ = [
     "DeviceInfo",
     "NotCloseError",
+    "Optimizer",
     "Report",
     "assert_close",
     "blas_name",
@@ -27,5 +30,5 @@ __all__ = [
 ]
 
 # A pickle names a class by its module, and the private ones may move.
-for _public in (DeviceInfo, NotCloseError, Report):
+for _public in (DeviceInfo, NotCloseError, Optimizer, Report):
     _public.__module__ = __name__

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+from evenstep._files import Header, LayOut
+
 version: str
 rules: list[tuple[str, int, bool]]  # as evs_rule_info, in the order of evs_rule
 options: list[tuple[str, str | None, int, bool]]  # name, range, a bit a rule, decides_state
@@ -64,6 +66,34 @@ def compare(
     equal_nan: bool,
     /,
 ) -> tuple[Any, ...]: ...
+
+# Groups, parameters, totals, and a loss scale's first fields: evs_optimizer_options.
+_Lent = tuple[list[Any], list[Any], dict[str, Any], tuple[float, ...] | None]
+_Options = list[tuple[str, Any]]
+
+def save_lent(lent: _Lent, with_weights: bool, lay_out: LayOut, /) -> None: ...
+def check_for_lent(
+    lent: _Lent, with_weights: bool, file: int, header: Header, /
+) -> tuple[list[int], list[_Options]]:
+    """Each parameter's number in the file, and each group's options there."""
+
+class ArrayOptimizer:
+    """The library's optimizer with state of its own. It keeps no array alive."""
+
+    def __init__(
+        self, hypers: list[Any], descs: list[Any], loss_scale: tuple[float, ...] | None, /
+    ) -> None: ...
+    def step(
+        self, hypers: list[Any], weights: list[Any], grads: list[Any], options: tuple[Any, ...], /
+    ) -> None: ...
+    def save(
+        self, hypers: list[Any], weights: list[Any], with_weights: bool, lay_out: LayOut, /
+    ) -> None: ...
+    def load(
+        self, weights: list[Any], with_weights: bool, file: int, header: Header, /
+    ) -> None: ...
+    def get_group(self, index: int, /) -> _Options: ...
+    def get_total(self, name: str, /) -> float: ...
 
 class Optimizer:
     """The library's optimizer on one device. It keeps no tensor alive but `staging`."""

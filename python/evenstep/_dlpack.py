@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, Protocol
 
+import numpy as np
+
 # What the default stream is called on each type of GPU: CUDA, CUDA's managed memory, and ROCm.
 _DEFAULT_STREAMS = {2: 1, 13: 1, 10: 0}
 
@@ -91,24 +93,42 @@ def check_memory(array: Any, name: str) -> None:
         )
 
 
+def _refuse_mask(array: object, name: str) -> None:
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError(
+            f"{name}: is a masked array, whose mask would be ignored; give its filled(), "
+            "compressed() or data"
+        )
+
+
 def readable(array: Any, name: str) -> object:
     """Works out PyTorch's lazy conjugation, negation and zeros, which DLPack would drop."""
+    _refuse_mask(array, name)
     if not is_torch(array):
-        return array
+        return np.asarray(array) if isinstance(array, np.generic) else array
     if is_lazy_zeros(array):
         return array.new_zeros(array.shape)
     check_memory(array, name)
     return array.resolve_conj().resolve_neg()
 
 
-@contextmanager
-def writing(array: Any, name: str) -> Iterator[None]:
-    """Around a call that writes the array: autograd must learn of it."""
+def check_writable(array: Any, name: str) -> None:
+    _refuse_mask(array, name)
     if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
         raise ValueError(f"{name}: is read-only, as every JAX array is")
     if is_torch(array) and (array.is_conj() or array.is_neg()):
         raise ValueError(f"{name}: is a conjugated or negated view, which cannot be written")
     check_memory(array, name)
-    yield
-    if is_torch(array):
+
+
+def mark_written(*arrays: object) -> None:
+    """Autograd must learn of it."""
+    for array in filter(is_torch, arrays):
         sys.modules["torch"].autograd.graph.increment_version(array)
+
+
+@contextmanager
+def writing(array: Any, name: str) -> Iterator[None]:
+    check_writable(array, name)
+    yield
+    mark_written(array)

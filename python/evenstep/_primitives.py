@@ -1,7 +1,6 @@
 """Norm, matrix product, fill and random numbers. Results go into arrays that the caller owns."""
 
 import numbers
-import operator
 from collections.abc import Iterable
 from typing import Literal, TypeVar, overload
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from evenstep import _blas, _core
 from evenstep._dlpack import Array, on_gpu, readable, writing
-from evenstep._flags import check_flags
+from evenstep._flags import check_flags, check_u64
 
 Out = TypeVar("Out", bound=Array)
 
@@ -18,14 +17,28 @@ Out = TypeVar("Out", bound=Array)
 def norm(arrays: Array | Iterable[Array], *, per_tensor: Literal[False] = False) -> float: ...
 @overload
 def norm(arrays: Array | Iterable[Array], *, per_tensor: Literal[True]) -> list[float]: ...
-def norm(arrays: Array | Iterable[Array], *, per_tensor: bool = False) -> float | list[float]:
-    """The L2 norm of an array, or of several on one device, together or each on its own."""
+@overload
+def norm(arrays: Array | Iterable[Array], *, out: Out) -> Out: ...
+def norm(
+    arrays: Array | Iterable[Array], *, per_tensor: bool = False, out: Out | None = None
+) -> float | list[float] | Out:
+    """The L2 norm of an array, or of several on one device, together or each on its own.
+
+    `out`, one element of any floating type on their device, takes the norm of all together. It is
+    rounded once, and nothing waits for it.
+    """
     check_flags(per_tensor=per_tensor)
     several = isinstance(arrays, Iterable) and not hasattr(arrays, "__dlpack__")
     inputs = tuple(readable(each, "arrays") for each in (arrays if several else [arrays]))  # type: ignore[union-attr]
-    out = np.zeros(len(inputs) if per_tensor else ())
-    _core.norm(inputs, out, per_tensor)
-    return list(map(float, out)) if per_tensor else float(out)
+    if out is None:
+        result = np.zeros(len(inputs) if per_tensor else ())
+        _core.norm(inputs, result, per_tensor)
+        return list(map(float, result)) if per_tensor else float(result)
+    if per_tensor:
+        raise ValueError("out: takes one norm, but per_tensor asks for several")
+    with writing(out, "out"):
+        _core.norm(inputs, out, False)
+    return out
 
 
 def matmul(
@@ -39,7 +52,8 @@ def matmul(
     *,
     allow_tf32: bool = False,
 ) -> Out:
-    """out = alpha op(a) op(b) + beta out, on matrices or batches of them."""
+    """out = alpha op(a) op(b) + beta out, on matrices or batches of them. With half
+    operands, `out` may be f32."""
     check_flags(trans_a=trans_a, trans_b=trans_b, allow_tf32=allow_tf32)
     inputs = readable(a, "a"), readable(b, "b")
     _blas.preload(gpu=on_gpu(a))
@@ -61,21 +75,15 @@ def fill(out: Out, value: float) -> Out:
     return out
 
 
-def _counter(value: int, name: str) -> int:
-    if not 0 <= operator.index(value) < 2**64:
-        raise ValueError(f"{name}: is {value}, but must be at least 0 and below 2**64")
-    return operator.index(value)
-
-
 def uniform(out: Out, low: float = 0.0, high: float = 1.0, *, seed: int, offset: int = 0) -> Out:
     """Numbers in [low, high). Element i depends only on the seed and offset + i."""
     with writing(out, "out"):
-        _core.random(out, False, low, high, _counter(seed, "seed"), _counter(offset, "offset"))
+        _core.random(out, False, low, high, check_u64(seed, "seed"), check_u64(offset, "offset"))
     return out
 
 
 def normal(out: Out, mean: float = 0.0, std: float = 1.0, *, seed: int, offset: int = 0) -> Out:
     """Normal numbers. Element i depends only on the seed and offset + i."""
     with writing(out, "out"):
-        _core.random(out, True, mean, std, _counter(seed, "seed"), _counter(offset, "offset"))
+        _core.random(out, True, mean, std, check_u64(seed, "seed"), check_u64(offset, "offset"))
     return out

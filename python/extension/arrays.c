@@ -161,6 +161,11 @@ bool read_array(PyObject *object, const char *name, bool written, array *result)
     return passed != NULL;
 }
 
+void release_arrays(array *arrays, Py_ssize_t count) {
+    for (Py_ssize_t i = 0; i < count; i++)
+        Py_XDECREF(arrays[i].capsule);
+}
+
 void view_as_real(evs_tensor *tensor) {
     if (tensor->dtype != EVS_COMPLEX64 && tensor->dtype != EVS_COMPLEX128)
         return;

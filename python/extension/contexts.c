@@ -51,22 +51,30 @@ static bool any_exported_from_gpu(const array *arrays, Py_ssize_t count) {
     return false;
 }
 
-evs_context *begin_call(const array *arrays, Py_ssize_t count) {
-    const evs_device device = count ? arrays[0].tensor.device : (evs_device){EVS_CPU, 0};
+static evs_device device_of(const array *arrays, Py_ssize_t count) {
+    return count ? arrays[0].tensor.device : (evs_device){EVS_CPU, 0};
+}
+
+bool choose_stream(const array *arrays, Py_ssize_t count, void **stream) {
+    const evs_device device = device_of(arrays, count);
     const int32_t place = device.type == EVS_HIP ? DL_ROCM : DL_CUDA;
-    void *stream = NULL;
+    *stream = NULL;
     for (Py_ssize_t i = 0; device.type != EVS_CPU && i < count; i++)
         if (arrays[i].exchange) {
-            if (arrays[i].exchange->current_stream(place, device.index, &stream) != 0)
-                return NULL;
+            if (arrays[i].exchange->current_stream(place, device.index, stream) != 0)
+                return false;
             break;
         }
-    if (stream && any_exported_from_gpu(arrays, count)) {
-        evs_context *default_stream = thread_context(device, NULL);
-        if (!default_stream || !succeeded(evs_synchronize(default_stream)))
-            return NULL;
-    }
-    return thread_context(device, stream);
+    if (!*stream || !any_exported_from_gpu(arrays, count))
+        return true;
+    evs_context *default_stream = thread_context(device, NULL);
+    return default_stream && succeeded(evs_synchronize(default_stream));
+}
+
+evs_context *begin_call(const array *arrays, Py_ssize_t count) {
+    void *stream = NULL;
+    return choose_stream(arrays, count, &stream) ? thread_context(device_of(arrays, count), stream)
+                                                 : NULL;
 }
 
 bool end_call(evs_context *context, evs_status status, const array *arrays, Py_ssize_t count) {

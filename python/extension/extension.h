@@ -14,6 +14,9 @@ bool succeeded(evs_status status);
 void *allocate(Py_ssize_t count, size_t size); /* zeroed; release it with PyMem_Free */
 int64_t *read_places(PyObject *list);          /* likewise; NULL when it has raised */
 void free_instance(PyObject *self);
+/* Takes the item's reference. On a failure the list goes, and stays NULL. */
+void append(PyObject **list, PyObject *item);
+PyObject *list_of(const int64_t *numbers, Py_ssize_t count);
 
 /* arrays.c */
 typedef struct array {
@@ -27,7 +30,9 @@ const dl_exchange *find_exchange(PyObject *object);
 
 bool read_array(PyObject *object, const char *name, bool written, array *result);
 
-/* The same, for a caller that asks starts_at_null itself. */
+void release_arrays(array *arrays, Py_ssize_t count);
+
+/* As read_array, for a caller that asks starts_at_null itself. */
 bool borrow_array(PyObject *object, const char *name, bool written, array *result);
 
 /* Whether the address is only an offset: PyTorch gives such for freed storage and for wrappers. */
@@ -46,7 +51,9 @@ const dl_exchange *old_torch_exchange(PyObject *object);
 evs_context *thread_context(evs_device device, void *stream);
 int parse_device(PyObject *pair, void *device);
 
-/* The context on which to work with these arrays, after their producers' queued work. */
+/* The stream on which to work with these arrays, after their producers' queued work, and the
+ * thread's context for it. */
+bool choose_stream(const array *arrays, Py_ssize_t count, void **stream);
 evs_context *begin_call(const array *arrays, Py_ssize_t count);
 
 /* Raises if the call failed, and lets producers that know no stream of ours see its result. */
@@ -54,8 +61,8 @@ bool end_call(evs_context *context, evs_status status, const array *arrays, Py_s
 
 /* The module's functions and types, by file. */
 extern PyMethodDef primitive_functions[], machine_functions[], schema_functions[],
-    snapshot_functions[];
-extern PyType_Spec optimizer_spec, snapshot_spec;
+    snapshot_functions[], file_functions[];
+extern PyType_Spec optimizer_spec, array_optimizer_spec, snapshot_spec;
 bool add_schema(PyObject *module);
 
 #endif

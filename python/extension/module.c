@@ -6,6 +6,8 @@ PyObject *grad_name, *offset_name;
 static PyObject *error_type(evs_status status, const char *message) {
     if (status == EVS_INVALID_ARGUMENT)
         return strstr(message, ": dtype ") ? PyExc_TypeError : PyExc_ValueError;
+    if (status == EVS_FILE_ERROR)
+        return PyExc_OSError;
     return status == EVS_OUT_OF_MEMORY ? PyExc_MemoryError : PyExc_RuntimeError;
 }
 
@@ -29,6 +31,19 @@ int64_t *read_places(PyObject *list) {
     return NULL;
 }
 
+void append(PyObject **list, PyObject *item) {
+    if (*list && (!item || PyList_Append(*list, item) != 0))
+        Py_CLEAR(*list);
+    Py_XDECREF(item);
+}
+
+PyObject *list_of(const int64_t *numbers, Py_ssize_t count) {
+    PyObject *list = PyList_New(0);
+    for (Py_ssize_t i = 0; i < count; i++)
+        append(&list, PyLong_FromLongLong(numbers[i]));
+    return list;
+}
+
 void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
@@ -50,9 +65,11 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = grad_name && offset_name ? PyModule_Create(&definition) : NULL;
     if (module && PyModule_AddFunctions(module, machine_functions) == 0 &&
         PyModule_AddFunctions(module, schema_functions) == 0 &&
-        PyModule_AddFunctions(module, snapshot_functions) == 0 && add_schema(module) &&
+        PyModule_AddFunctions(module, snapshot_functions) == 0 &&
+        PyModule_AddFunctions(module, file_functions) == 0 && add_schema(module) &&
         PyModule_AddStringConstant(module, "version", evs_version()) == 0 &&
-        add_type(module, &optimizer_spec) && add_type(module, &snapshot_spec))
+        add_type(module, &optimizer_spec) && add_type(module, &array_optimizer_spec) &&
+        add_type(module, &snapshot_spec))
         return module;
     Py_XDECREF(module);
     return NULL;

@@ -29,10 +29,10 @@ PyObject *end_running(optimizer *self, PyThreadState *thread, evs_status status)
     return succeeded(status) ? Py_NewRef(Py_None) : NULL;
 }
 
-static bool set_groups(optimizer *self, PyObject *hypers) {
+bool set_groups(optimizer *self, PyObject *hypers, evs_device scalars) {
     for (Py_ssize_t i = 0; i < PyList_Size(hypers); i++) {
         evs_group group;
-        if (!read_group(PyList_GetItem(hypers, i), self->device, &group) ||
+        if (!read_group(PyList_GetItem(hypers, i), scalars, &group) ||
             !succeeded(evs_optimizer_set_group(self->optimizer, i, &group)))
             return false;
     }
@@ -100,7 +100,7 @@ static bool bind_grads(optimizer *self, sources from, char *present, PyObject *u
     return true;
 }
 
-static bool set_options(optimizer *self, PyObject *tuple) {
+bool set_options(optimizer *self, PyObject *tuple) {
     evs_step_options options = EVS_STEP_OPTIONS_INIT;
     PyObject *clip = NULL, *scale = NULL, *found_inf = NULL;
     int skip_nonfinite = 0;
@@ -122,8 +122,8 @@ static PyObject *bind(PyObject *object, PyObject *args) {
     const bool fine = PyArg_ParseTuple(args, "OO!O!O!OYO!", &stream, &PyList_Type, &hypers,
                                        &PyTuple_Type, &options, &PyTuple_Type, &from.params,
                                        &from.grads, &present, &PyList_Type, &updated) &&
-                      is_free(self) && set_stream(self, stream) && set_groups(self, hypers) &&
-                      set_options(self, options) &&
+                      is_free(self) && set_stream(self, stream) &&
+                      set_groups(self, hypers, self->device) && set_options(self, options) &&
                       PyByteArray_Resize(present, PyTuple_Size(from.params)) == 0 &&
                       bind_grads(self, from, PyByteArray_AsString(present), updated);
     return fine ? Py_NewRef(Py_None) : NULL;

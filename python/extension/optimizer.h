@@ -21,6 +21,8 @@ typedef struct optimizer {
 /* optimizer.c */
 bool is_free(const optimizer *self);
 bool set_stream(optimizer *self, PyObject *stream);
+bool set_groups(optimizer *self, PyObject *hypers, evs_device scalars); /* where those may stay */
+bool set_options(optimizer *self, PyObject *tuple);
 bool read_workspace(PyObject *object, evs_workspace *workspace); /* None is no memory */
 
 /* Other threads run between these two. The second raises if the call in between has failed. */

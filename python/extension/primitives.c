@@ -3,11 +3,6 @@
 
 typedef evs_status operation(evs_context *context, const array *arrays, void *arguments);
 
-static void release(array *arrays, Py_ssize_t count) {
-    for (Py_ssize_t i = 0; i < count; i++)
-        Py_XDECREF(arrays[i].capsule);
-}
-
 static bool call(operation *run, const array *arrays, Py_ssize_t count, void *arguments) {
     evs_context *context = begin_call(arrays, count);
     if (!context)
@@ -26,7 +21,7 @@ static bool call_on(operation *run, PyObject *const *objects, const char *const 
     for (int i = 0; fine && i < count; i++)
         fine = read_array(objects[i], names[i], i >= inputs, &arrays[i]);
     fine = fine && call(run, arrays, count, arguments);
-    release(arrays, count);
+    release_arrays(arrays, count);
     return fine;
 }
 
@@ -218,7 +213,7 @@ static evs_status run_norm(evs_context *context, const array *arrays, void *argu
     return evs_norm(context, n->tensors, n->count, &n->outputs);
 }
 
-/* `arrays` has room for the inputs and, after them, the output. */
+/* `arrays` has room for the inputs and, after them, the output. With `per_tensor` that is ours. */
 static bool find_norms(PyObject *inputs, PyObject *out, bool per_tensor, norms *n, array *arrays) {
     for (Py_ssize_t i = 0; i < n->count; i++) {
         if (!read_array(PyTuple_GetItem(inputs, i), "arrays", false, &arrays[i]))
@@ -229,15 +224,13 @@ static bool find_norms(PyObject *inputs, PyObject *out, bool per_tensor, norms *
     const evs_tensor *result = &arrays[n->count].tensor;
     if (!read_array(out, "out", true, &arrays[n->count]))
         return false;
-    const bool fits = per_tensor ? result->ndim == 1 && result->shape[0] == n->count &&
-                                       (n->count <= 1 || result->strides[0] == 1)
-                                 : result->ndim == 0;
-    const evs_device device = arrays[0].tensor.device;
     n->outputs.on_device = result->device.type != EVS_CPU;
-    if (!fits || result->dtype != EVS_F64 ||
-        (n->outputs.on_device && memcmp(&result->device, &device, sizeof device) != 0))
-        return PyErr_Format(PyExc_ValueError, "out: has the wrong type, shape or device");
-    *(per_tensor ? &n->outputs.per_tensor : &n->outputs.norm) = result->data;
+    const bool in_reach = !n->outputs.on_device ||
+                          memcmp(&result->device, &arrays->tensor.device, sizeof(evs_device)) == 0;
+    if (in_reach && result->dtype == EVS_F64 && (per_tensor || result->ndim == 0))
+        *(per_tensor ? &n->outputs.per_tensor : &n->outputs.norm) = result->data;
+    else
+        n->outputs.rounded = result;
     return call(run_norm, arrays, n->count + 1, n);
 }
 
@@ -252,7 +245,7 @@ static PyObject *norm(PyObject *module, PyObject *args) {
     n.tensors = allocate(n.count, sizeof *n.tensors);
     array *arrays = n.tensors ? allocate(n.count + 1, sizeof *arrays) : NULL;
     const bool fine = arrays && find_norms(inputs, out, per_tensor, &n, arrays);
-    release(arrays, arrays ? n.count + 1 : 0);
+    release_arrays(arrays, arrays ? n.count + 1 : 0);
     PyMem_Free(arrays);
     PyMem_Free(n.tensors);
     return fine ? Py_NewRef(Py_None) : NULL;

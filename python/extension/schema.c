@@ -52,6 +52,30 @@ bool read_group(PyObject *hyper, evs_device device, evs_group *group) {
     return given != NULL;
 }
 
+static PyObject *option_object(const evs_group *group, const evs_option_info *option) {
+    const void *at = (const char *)group + option->offset;
+    switch (option->dtype) {
+    case EVS_F64:
+        return PyFloat_FromDouble(*(const double *)at);
+    case EVS_BOOL:
+        return PyBool_FromLong(*(const bool *)at);
+    case EVS_U64:
+        return PyLong_FromUnsignedLongLong(*(const uint64_t *)at);
+    case EVS_I32:
+        return PyLong_FromLong(*(const int32_t *)at);
+    default:
+        return PyFloat_FromDouble(((const evs_scalar *)at)->value);
+    }
+}
+
+PyObject *list_group(const evs_group *group) {
+    PyObject *list = PyList_New(0);
+    for (const evs_option_info *o = options; o < options + evs_option_count(); o++)
+        if (o->rules >> group->rule & 1)
+            append(&list, Py_BuildValue("sN", o->name, option_object(group, o)));
+    return list;
+}
+
 bool read_bare_group(PyObject *hyper, evs_device device, evs_group *group) {
     evs_group full;
     if (!read_group(hyper, device, &full))
@@ -79,20 +103,6 @@ static PyObject *check_group(PyObject *module, PyObject *args) {
                       read_group(hyper, CPU, &group) &&
                       succeeded(evs_check_group(&group, scheduled));
     return fine ? Py_NewRef(Py_None) : NULL;
-}
-
-/* Takes the item's reference. On a failure the list goes, and stays NULL. */
-static void append(PyObject **list, PyObject *item) {
-    if (*list && (!item || PyList_Append(*list, item) != 0))
-        Py_CLEAR(*list);
-    Py_XDECREF(item);
-}
-
-static PyObject *list_of(const int64_t *numbers, int32_t count) {
-    PyObject *list = PyList_New(0);
-    for (int32_t i = 0; i < count; i++)
-        append(&list, PyLong_FromLongLong(numbers[i]));
-    return list;
 }
 
 static bool read_layout(PyObject *shape, PyObject *strides, const char *dtype, evs_tensor *weight) {

@@ -47,8 +47,19 @@ bool read_number(PyObject *object, const char *name, double *number) {
     return false;
 }
 
-/* The list is allocated here, and the names belong to the dict. */
-static bool read_state(PyObject *dict, const evs_named_tensor **state, int64_t *count) {
+bool read_loss_scale(PyObject *object, evs_loss_scale *scale, evs_optimizer_options *options) {
+    *scale = (evs_loss_scale)EVS_LOSS_SCALE_INIT;
+    if (object == Py_None)
+        return true;
+    long long interval = scale->growth_interval;
+    const bool fine = PyArg_ParseTuple(object, "d|ddL", &scale->initial, &scale->growth_factor,
+                                       &scale->backoff_factor, &interval);
+    scale->growth_interval = interval;
+    options->loss_scale = scale;
+    return fine;
+}
+
+bool read_state(PyObject *dict, const evs_named_tensor **state, int64_t *count) {
     evs_named_tensor *list = allocate(PyDict_Size(dict), sizeof *list);
     *state = list;
     PyObject *key = NULL;
@@ -73,13 +84,14 @@ static bool read_param(PyObject *desc, evs_device device, evs_param *param, evs_
     if (!PyArg_ParseTuple(desc, "OsiiiO!pLpO", &weight, &param->name, &param->group, &weights,
                           &moments, &PyDict_Type, &state, &offload, &offset, &in_norm, &shard))
         return false;
+    param->name = *param->name ? param->name : NULL;
     param->offset = offset;
     param->in_norm = in_norm;
     param->offload = offload;
     param->direction = shard == Py_None ? NULL : direction;
     param->weight_format = (evs_weight_format)weights;
     param->moment_format = (evs_moment_format)moments;
-    return read_tensor(weight, param->name, &param->weight) &&
+    return read_tensor(weight, param->name ? param->name : "params", &param->weight) &&
            (shard == Py_None || read_tensor(shard, "direction", direction)) &&
            read_state(state, &param->state, &param->num_state);
 }

@@ -3,6 +3,7 @@
 #ifndef EVS_PYTHON_STRUCTS_H
 #define EVS_PYTHON_STRUCTS_H
 
+#include "evenstep_bindings.h"
 #include "extension.h"
 
 /* structs.c. Complex numbers count as pairs of real ones. */
@@ -13,6 +14,13 @@ bool read_number(PyObject *object, const char *name, double *number);
 /* An f32 or f64 tensor on that GPU stays there; all else is read now. `scalar` starts as a host's.
  */
 bool read_scalar(PyObject *object, const char *name, evs_device device, evs_scalar *scalar);
+
+/* The list is allocated here, and the names belong to the dict. */
+bool read_state(PyObject *dict, const evs_named_tensor **state, int64_t *count);
+
+/* From None, or a tuple of the first scale and, if they aren't the defaults, the next three fields.
+ */
+bool read_loss_scale(PyObject *object, evs_loss_scale *scale, evs_optimizer_options *options);
 
 typedef struct param_list {
     evs_param *params;
@@ -27,8 +35,16 @@ void release_params(param_list *list);
 evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObject *hypers,
                                 PyObject *descs, PyObject *totals, evs_optimizer_options options);
 
+/* files.c. evenstep/_files.py says what a header and `lay_out` are. A header is to be freed in any
+ * case. With no context, each tensor is read through one of its own device. */
+bool read_header(PyObject *object, evs_header *header);
+bool write_file(evs_header *header, evs_context *context, PyObject *lay_out);
+
 /* schema.c */
 bool read_group(PyObject *hyper, evs_device device, evs_group *group);
+
+/* The options that its rule has, as pairs of a name and a value. */
+PyObject *list_group(const evs_group *group);
 
 /* Only what decides the state. The rest comes with each step, as a schedule has left it. */
 bool read_bare_group(PyObject *hyper, evs_device device, evs_group *group);

@@ -34,16 +34,3 @@ void *evs_host_alloc(size_t count, size_t size) {
         evs_set_error("out of host memory: %zu times %zu bytes were needed", count, size);
     return memory;
 }
-
-evs_status evs_read_struct(void *to, const void *from, size_t first_size, const char *macro) {
-    const size_t size = *(size_t *)to;
-    const size_t given = *(const size_t *)from;
-    EVS_REQUIRE(
-        given == size || given == first_size,
-        "struct_size: is %zu, not %zu; initialise the struct with %s of evenstep " EVS_VERSION
-        " or earlier",
-        given, size, macro);
-    memcpy(to, from, given);
-    *(size_t *)to = size;
-    return EVS_OK;
-}

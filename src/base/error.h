@@ -41,16 +41,6 @@ void evs_prefix_error(const char *format, ...) __attribute__((format(printf, 1, 
 
 #define EVS_REQUIRE_POINTER(argument) EVS_REQUIRE(argument, #argument ": is NULL")
 
-/* For a struct that starts with its size, and has never had another. */
-#define EVS_REQUIRE_SIZE(pointer, prefix, macro)                                                   \
-    EVS_REQUIRE((pointer)->struct_size == sizeof *(pointer),                                       \
-                prefix "struct_size: is %zu, not %zu; initialise the struct with " #macro          \
-                       " of evenstep " EVS_VERSION " or earlier",                                  \
-                (pointer)->struct_size, sizeof *(pointer))
-
-/* For one that has grown from `first_size`. It is copied over `to`, which holds the defaults. */
-evs_status evs_read_struct(void *to, const void *from, size_t first_size, const char *macro);
-
 /* Zeroed host memory, or NULL with the message set. No elements give a valid pointer too. */
 void *evs_host_alloc(size_t count, size_t size);
 

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "base/element.h"
-#include "base/error.h"
 #include "base/float_env.h"
+#include "base/sizes.h"
 #include "core/order.h"
 #include "core/overlap.h"
 #include "core/report.h"

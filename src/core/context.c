@@ -1,7 +1,7 @@
 /* Devices and contexts. */
 #include <stdlib.h>
 
-#include "base/error.h"
+#include "base/sizes.h"
 #include "core/scratch.h"
 #include "tasks/backend.h"
 

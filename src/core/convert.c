@@ -17,7 +17,9 @@ static evs_status check_extra(evs_device device, const evs_storage *storage) {
     }
     if (!extra->dtype)
         return EVS_OK;
-    EVS_REQUIRE(values->dtype != EVS_F32, "is given, but f32 values have no master or remainder");
+    EVS_REQUIRE(evs_is(values->dtype, EVS_HALVES),
+                "is given, but %s values have no master or remainder",
+                evs_dtype_name(values->dtype));
     const evs_dtypes remainders =
         values->dtype == EVS_BF16 ? EVS_ONLY(EVS_I8) | EVS_ONLY(EVS_I16) : 0;
     EVS_TRY(evs_check_tensor(device, extra, EVS_ONLY(EVS_F32) | remainders));
@@ -26,8 +28,7 @@ static evs_status check_extra(evs_device device, const evs_storage *storage) {
 
 static evs_status check_storage(evs_device device, const evs_storage *storage) {
     const evs_tensor *values = &storage->values;
-    EVS_TRY_AT(evs_check_tensor(device, values, EVS_HALVES | EVS_ONLY(EVS_F32) | EVS_CODES),
-               "values: ");
+    EVS_TRY_AT(evs_check_tensor(device, values, EVS_FLOATS | EVS_CODES), "values: ");
     if (holds_codes(storage))
         EVS_TRY_AT(evs_check_codes(values, evs_memory_order(values)), "values: ");
     EVS_TRY_AT(check_extra(device, storage), "extra: ");
@@ -79,5 +80,11 @@ evs_status evs_convert(evs_context *context, const evs_storage *to, const evs_st
     if (same_values && !to->extra.dtype)
         return EVS_OK;
     const evs_convert_task task = {make_view(to, order), make_view(from, order), same_values};
-    return task.to.values.count ? context->backend->convert(context, &task) : EVS_OK;
+    if (task.to.values.count == 0)
+        return EVS_OK;
+    /* The formats are worked out in f32, which would round these twice. */
+    if (from->values.dtype == EVS_F64 && !to->extra.dtype)
+        return context->backend->add(
+            context, &(evs_add_task){.to = task.to.values, .a = task.from.values, .f64 = true});
+    return context->backend->convert(context, &task);
 }

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <limits.h>
 
-#include "base/error.h"
+#include "base/sizes.h"
 #include "core/overlap.h"
 #include "core/tensor.h"
 #include "tasks/backend.h"
@@ -107,7 +107,8 @@ evs_status evs_matmul(evs_context *context, const evs_tensor *a, const evs_tenso
     operand product;
     EVS_TRY_AT(read_operand(context, a, EVS_FLOATS, options->trans_a, &left), "a: ");
     EVS_TRY_AT(read_operand(context, b, EVS_ONLY(a->dtype), options->trans_b, &right), "b: ");
-    EVS_TRY_AT(read_operand(context, c, EVS_ONLY(a->dtype), false, &product), "c: ");
+    const evs_dtypes accumulator = evs_is(a->dtype, EVS_HALVES) ? EVS_ONLY(EVS_F32) : 0;
+    EVS_TRY_AT(read_operand(context, c, EVS_ONLY(a->dtype) | accumulator, false, &product), "c: ");
     EVS_TRY(check_sizes(&left, &right, &product));
     EVS_TRY_AT(evs_check_writable(c), "c: ");
     EVS_REQUIRE(!evs_overlap(c, a), "c: overlaps a");
@@ -122,6 +123,7 @@ evs_status evs_matmul(evs_context *context, const evs_tensor *a, const evs_tenso
 
     evs_matmul_task task = make_task(&left, &right, &product);
     task.dtype = a->dtype;
+    task.c_dtype = c->dtype;
     task.alpha = options->alpha;
     task.beta = options->beta;
     task.allow_tf32 = options->allow_tf32;

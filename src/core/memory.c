@@ -67,7 +67,7 @@ evs_status evs_tensor_alloc(evs_context *context, evs_dtype dtype, int32_t ndim,
     EVS_REQUIRE(shape || ndim <= 0, "shape: is NULL");
     evs_tensor created = evs_tensor_view(context->device, NULL, dtype, ndim, shape);
     EVS_TRY(evs_check_shape(&created));
-    EVS_TRY(evs_alloc(context, (size_t)evs_count(&created) * evs_dtype_size(dtype), &created.data));
+    EVS_TRY(evs_alloc(context, evs_bytes(&created), &created.data));
     *tensor = created;
     return EVS_OK;
 }

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "base/error.h"
+#include "base/sizes.h"
 #include "core/order.h"
 #include "core/overlap.h"
 #include "core/scratch.h"
@@ -20,14 +20,28 @@ typedef struct request {
     evs_norm_task norm;
 } request;
 
+static evs_status check_apart(const request *r, const evs_tensor *written) {
+    for (int64_t i = 0; i < r->count; i++)
+        EVS_REQUIRE(!evs_overlap(written, &r->tensors[i]), "overlaps tensors[%" PRId64 "]", i);
+    return EVS_OK;
+}
+
 static evs_status check_output(const request *r, evs_device device, double *output, int64_t count) {
     if (!output)
         return EVS_OK;
     EVS_TRY(evs_check_pointer(output, EVS_F64, EVS_ONLY(EVS_F64)));
     const evs_tensor written = evs_tensor_view(device, output, EVS_F64, 1, &count);
-    for (int64_t i = 0; i < r->count; i++)
-        EVS_REQUIRE(!evs_overlap(&written, &r->tensors[i]), "overlaps tensors[%" PRId64 "]", i);
-    return EVS_OK;
+    return check_apart(r, &written);
+}
+
+static evs_status read_rounded(request *r, evs_device device, const evs_tensor *rounded) {
+    if (!rounded)
+        return EVS_OK;
+    EVS_TRY(evs_check_tensor(device, rounded, EVS_FLOATS));
+    EVS_REQUIRE(evs_count(rounded) == 1, "shape is %s, but it must hold one element",
+                evs_format_shape(rounded->ndim, rounded->shape).text);
+    r->norm.rounded = make_operand(rounded->data, NULL, rounded->dtype);
+    return check_apart(r, rounded);
 }
 
 static evs_status check_request(request *r, evs_device device) {
@@ -46,6 +60,7 @@ static evs_status check_request(request *r, evs_device device) {
     EVS_TRY_AT(check_output(r, device, r->outputs->norm, 1), "outputs.norm: ");
     EVS_TRY_AT(check_output(r, device, r->outputs->sum_squares, 1), "outputs.sum_squares: ");
     EVS_TRY_AT(check_output(r, device, r->outputs->per_tensor, r->count), "outputs.per_tensor: ");
+    EVS_TRY_AT(read_rounded(r, device, r->outputs->rounded), "outputs.rounded: ");
     return EVS_OK;
 }
 
@@ -137,10 +152,14 @@ evs_status evs_norm(evs_context *context, const evs_tensor *tensors, int64_t cou
                     const evs_norm_outputs *outputs) {
     EVS_REQUIRE_POINTER(context);
     EVS_REQUIRE_POINTER(outputs);
-    EVS_REQUIRE_SIZE(outputs, "outputs.", EVS_NORM_OUTPUTS_INIT);
+    evs_norm_outputs all = EVS_NORM_OUTPUTS_INIT;
+    EVS_TRY_AT(evs_read_struct(&all, outputs, EVS_FIRST_NORM_OUTPUTS_SIZE, "EVS_NORM_OUTPUTS_INIT"),
+               "outputs.");
+    all.on_device =
+        all.on_device || (all.rounded && !all.norm && !all.sum_squares && !all.per_tensor);
     EVS_TRY_AT(evs_check_list_length(count), "count: ");
     EVS_REQUIRE(tensors || count == 0, "tensors: is NULL");
-    request r = {.tensors = tensors, .count = count, .outputs = outputs};
+    request r = {.tensors = tensors, .count = count, .outputs = &all};
     EVS_HOST_ALLOC(r.sizes, count);
     const evs_status status = run(context, &r);
     free(r.sizes);

@@ -59,6 +59,10 @@ int64_t evs_count(const evs_tensor *tensor) {
     return count;
 }
 
+size_t evs_bytes(const evs_tensor *tensor) {
+    return (size_t)evs_count(tensor) * evs_dtype_size(tensor->dtype);
+}
+
 evs_shape_text evs_format_shape(int32_t ndim, const int64_t *shape) {
     evs_shape_text result = {"["};
     size_t length = 1;

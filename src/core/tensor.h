@@ -30,8 +30,9 @@ evs_status evs_check_pointer(const void *pointer, evs_dtype dtype, evs_dtypes al
 evs_status evs_check_list_length(int64_t count);
 evs_status evs_check_amount(double value); /* finite and not negative */
 
-/* The number of elements of a checked tensor. */
+/* The number of elements of a checked tensor, and their bytes. */
 int64_t evs_count(const evs_tensor *tensor);
+size_t evs_bytes(const evs_tensor *tensor);
 
 typedef struct evs_shape_text {
     char text[EVS_MAX_DIMS * 22 + 3];

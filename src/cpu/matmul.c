@@ -29,18 +29,19 @@ typedef struct block {
     int64_t row, rows, column, columns;
 } block;
 
-/* Copies a block of a half matrix into the panel, or back, keeping its orientation. */
-static void move_block(const evs_cpu *cpu, evs_dtype dtype, evs_matrix half, block at,
+/* Copies a block of a matrix into the panel, or back, keeping its orientation. */
+static void move_block(const evs_cpu *cpu, evs_dtype dtype, evs_matrix whole, block at,
                        evs_matrix *panel, bool back) {
-    if (half.transposed)
+    if (whole.transposed)
         at = (block){at.column, at.columns, at.row, at.rows};
-    panel->transposed = half.transposed;
+    panel->transposed = whole.transposed;
     panel->row_stride = at.columns ? at.columns : 1;
     for (int64_t i = 0; i < at.rows; i++) {
-        const evs_operand narrow = make_operand(
-            (uint16_t *)half.data + (at.row + i) * half.row_stride + at.column, NULL, dtype);
+        const int64_t first = (at.row + i) * whole.row_stride + at.column;
+        const evs_operand row =
+            make_operand((char *)whole.data + first * float_size(dtype), NULL, dtype);
         const evs_operand wide = make_operand((float *)panel->data + i * at.columns, NULL, EVS_F32);
-        cpu->isa->f32->cast(back ? narrow : wide, back ? wide : narrow, 0, at.columns);
+        cpu->isa->f32->cast(back ? row : wide, back ? wide : row, 0, at.columns);
     }
 }
 
@@ -50,7 +51,7 @@ static void multiply_block(const evs_cpu *cpu, const evs_matmul_task *t, block c
     panels.m = c.rows;
     panels.n = panels.c.row_stride = c.columns;
     if (t->beta != 0)
-        move_block(cpu, t->dtype, t->c, c, &panels.c, false);
+        move_block(cpu, t->c_dtype, t->c, c, &panels.c, false);
     int64_t k = 0;
     do {
         panels.k = min_i64(t->k - k, PANEL);
@@ -61,7 +62,7 @@ static void multiply_block(const evs_cpu *cpu, const evs_matmul_task *t, block c
         panels.beta = 1;
         k += PANEL;
     } while (k < t->k);
-    move_block(cpu, t->dtype, t->c, c, &panels.c, true);
+    move_block(cpu, t->c_dtype, t->c, c, &panels.c, true);
 }
 
 static void multiply_halves(const evs_cpu *cpu, const evs_matmul_task *t,
@@ -97,7 +98,7 @@ evs_status evs_cpu_matmul(evs_context *context, const evs_matmul_task *task) {
         evs_matmul_task one = *task;
         one.a = member(task->a, i, task->dtype);
         one.b = member(task->b, i, task->dtype);
-        one.c = member(task->c, i, task->dtype);
+        one.c = member(task->c, i, task->c_dtype);
         if (half)
             multiply_halves(context->state, &one, &panels);
         else

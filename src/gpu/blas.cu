@@ -115,6 +115,13 @@ static int operation(const evs_matrix &matrix) {
     return matrix.transposed ? BLAS_TRANSPOSED : BLAS_AS_IS;
 }
 
+static blas_type type_of(evs_dtype dtype) {
+    return dtype == EVS_F64   ? BLAS_F64
+           : dtype == EVS_F32 ? BLAS_F32
+           : dtype == EVS_F16 ? BLAS_F16
+                              : BLAS_BF16;
+}
+
 evs_status evs_gpu_matmul(evs_context *context, const evs_matmul_task *t) {
     evs_gpu_blas *blas = gpu_of(context)->blas;
     const device_scope scope(context);
@@ -123,10 +130,7 @@ evs_status evs_gpu_matmul(evs_context *context, const evs_matmul_task *t) {
     blas->stream = context->stream;
 
     const bool wide = t->dtype == EVS_F64;
-    const blas_type type = wide                  ? BLAS_F64
-                           : t->dtype == EVS_F32 ? BLAS_F32
-                           : t->dtype == EVS_F16 ? BLAS_F16
-                                                 : BLAS_BF16;
+    const blas_type type = type_of(t->dtype);
     const int compute = wide                                   ? BLAS_COMPUTE_F64
                         : t->dtype == EVS_F32 && t->allow_tf32 ? BLAS_COMPUTE_TF32
                                                                : BLAS_COMPUTE_F32;
@@ -134,10 +138,10 @@ evs_status evs_gpu_matmul(evs_context *context, const evs_matmul_task *t) {
     const void *alpha = wide ? static_cast<const void *>(&t->alpha) : &narrow[0];
     const void *beta = wide ? static_cast<const void *>(&t->beta) : &narrow[1];
     /* A BLAS is column-major, so it computes the transpose: op(b)^T op(a)^T. */
-    return blas_status(blas, blas->gemm(blas->handle, operation(t->b), operation(t->a), (int)t->n,
-                                        (int)t->m, (int)t->k, alpha, t->b.data, type,
-                                        (int)t->b.row_stride, t->b.batch_stride, t->a.data, type,
-                                        (int)t->a.row_stride, t->a.batch_stride, beta, t->c.data,
-                                        type, (int)t->c.row_stride, t->c.batch_stride,
-                                        (int)t->batch, compute, BLAS_DEFAULT_ALGORITHM));
+    return blas_status(
+        blas, blas->gemm(blas->handle, operation(t->b), operation(t->a), (int)t->n, (int)t->m,
+                         (int)t->k, alpha, t->b.data, type, (int)t->b.row_stride, t->b.batch_stride,
+                         t->a.data, type, (int)t->a.row_stride, t->a.batch_stride, beta, t->c.data,
+                         type_of(t->c_dtype), (int)t->c.row_stride, t->c.batch_stride,
+                         (int)t->batch, compute, BLAS_DEFAULT_ALGORITHM));
 }

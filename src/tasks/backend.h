@@ -25,7 +25,7 @@ typedef struct evs_matrix {
 typedef struct evs_matmul_task {
     evs_matrix a, b, c;
     int64_t batch, m, n, k;
-    evs_dtype dtype;
+    evs_dtype dtype, c_dtype; /* the first is that of a and b */
     double alpha, beta;
     bool allow_tf32;
 } evs_matmul_task;

@@ -128,7 +128,7 @@ typedef struct evs_prepare_task {
     evs_param_step *steps;
     evs_ranges params;
     int64_t t; /* 0: each parameter's own count + 1 */
-    bool zero_grads;
+    bool zero_grads, advance_counts;
     const double *tensor_sums; /* if not NULL, each parameter is also judged by its own */
     int64_t tensors;
     /* It first makes and records the decision, from the fields below. Else it finds it there. */

@@ -55,6 +55,7 @@ typedef struct evs_norm_task {
     int64_t tiles, tensors;
     bool rescale;
     double *norm, *sum_squares, *per_tensor; /* each may be NULL */
+    evs_operand rounded;                     /* the norm again, unless it has no data */
 } evs_norm_task;
 
 #endif

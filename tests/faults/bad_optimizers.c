@@ -58,7 +58,7 @@ static evs_param some_param(trial *t) {
     p.weight_format =
         (evs_weight_format)some_i32(t, "params[0].weight_format", 0, 0, EVS_WEIGHTS_SPLIT16);
     p.moment_format = (evs_moment_format)some_i32(t, "params[0].moment_format", EVS_MOMENTS_F32, 0,
-                                                  EVS_MOMENTS_INT8);
+                                                  EVS_MOMENTS_F16);
     p.offset = some_i64(t, "params[0].offset", 0, 0, INT64_C(1) << 62);
     p.row_length = some_i64(t, "params[0].row_length", 0, 0, INT64_MAX);
     p.num_state = some_i64(t, "params[0].num_state", 1, 0, EVS_MAX_STATE_TENSORS);

@@ -1,6 +1,7 @@
 /* The CPU as a device whose three queues run as late as they may, and in any order that their
  * events allow. A missing wait then gives wrong bits every time, and with no GPU. */
 #include "optimizer/offloading.h"
+#include "optimizer/saving.h"
 #include "support/dice.h"
 #include "tasks/backend.h"
 
@@ -183,4 +184,64 @@ TEST_ON(ONCE, offloading_waits_for_all_that_it_must) {
         eagerness = (int)(seed / 3 % 6);
         check_random_offloading(100 + (uint64_t)seed);
     }
+}
+
+/* To the library it is a GPU, whose memory it may not touch itself. */
+static evs_optimizer *new_far_optimizer(evs_context *context, evs_tensor weight,
+                                        evs_tensor moment) {
+    weight.device = moment.device = context->device;
+    const evs_group group = EVS_GROUP_INIT(EVS_LION);
+    evs_param param = EVS_PARAM_INIT;
+    param.weight = weight;
+    param.state = &(evs_named_tensor){"exp_avg", moment};
+    param.num_state = 1;
+    param.moment_format = moment.dtype == EVS_BF16 ? EVS_MOMENTS_BF16 : EVS_MOMENTS_F32;
+    model *m = new_model(group);
+    m->context = context;
+    *add_param(m, weight, NO_GRAD) = param;
+    return optimizer_of(m);
+}
+
+static evs_context *new_far_context(void) {
+    evs_context *context = new_context(target_options());
+    make_late(context);
+    context->device.type = EVS_CUDA;
+    eagerness = 0;
+    return context;
+}
+
+TEST_ON(ONCE, files_wait_for_each_half_of_their_staging) {
+    const int64_t count = is_quick_run() ? 1100000 : 3300000; /* 2 or 4 chunks */
+    evs_context *context = new_far_context();
+    const evs_tensor from[] = {new_tensor(EVS_F32, DIMS(count)),
+                               new_strided(EVS_F32, DIMS(count), DIMS(-1))};
+    const evs_tensor to[] = {new_strided(EVS_F32, DIMS(count), DIMS(-1)),
+                             new_tensor(EVS_BF16, DIMS(count))};
+    write_random(from[0], 1, 1);
+    write_random(from[1], 2, 1);
+    const char *path = new_path();
+    const evs_file_options options = file_options(WITH_WEIGHTS);
+    assert_ok(evs_optimizer_save(new_far_optimizer(context, from[0], from[1]), path, &options));
+    assert_ok(evs_optimizer_load(new_far_optimizer(context, to[0], to[1]), path, &options));
+    assert_holds(to[0], from[0]);
+    assert_holds(to[1], from[1]);
+}
+
+static evs_status broken_copy(evs_context *context, void *to, const void *from, size_t bytes) {
+    return bytes > 8 ? EVS_DEVICE_ERROR : late_copy(context, to, from, bytes);
+}
+
+TEST_ON(ONCE, after_a_load_that_fails_midway_only_another_load_is_taken) {
+    evs_context *context = new_far_context();
+    evs_optimizer *optimizer =
+        new_far_optimizer(context, new_tensor(EVS_F32, DIMS(9)), new_tensor(EVS_F32, DIMS(9)));
+    const char *path = new_path();
+    assert_ok(evs_optimizer_save(optimizer, path, NULL));
+    ((evs_backend *)context->backend)->copy = broken_copy;
+    assert_int_equal(evs_optimizer_load(optimizer, path, NULL), EVS_DEVICE_ERROR);
+    ((evs_backend *)context->backend)->copy = late_copy;
+    assert_refused(evs_optimizer_step(optimizer, NULL), "optimizer", "load again");
+    assert_refused(evs_optimizer_save(optimizer, path, NULL), "optimizer", "load again");
+    assert_ok(evs_optimizer_load(optimizer, path, NULL));
+    assert_ok(evs_optimizer_step(optimizer, NULL));
 }

@@ -1,7 +1,8 @@
 /* Each allocation fails in turn. The call says so and writes nothing, the same call then succeeds,
  * the results have the bits of an undisturbed run, and nothing leaks. */
 #include "heap.h"
-#include "optimizer/model.h"
+#include "optimizer/saving.h"
+#include "optimizer/storage.h"
 
 static heap_meter *meter;
 static int64_t requests_before;
@@ -119,6 +120,30 @@ TEST(an_elementwise_optimizer) {
 
 TEST(muon) {
     fail_each_allocation(with_muon);
+}
+
+/* The load converts, which takes memory of the device. */
+static uint64_t with_files(void) {
+    model *from = stored_model(lively_group(EVS_LION), SPLIT8_INT8, DIMS(2, 32));
+    model *to = stored_model(lively_group(EVS_LION), ALL_F32, DIMS(2, 32));
+    watched[0] = watched[1] = to->params[0].weight;
+    to->context = from->context = surviving_context();
+    train(from, 1);
+    watched[1] = state_of(to, 0, "exp_avg");
+    const char *path = new_path();
+    survive(try_save(from, path, WITH_WEIGHTS));
+    survive(try_load(to, path, WITH_WEIGHTS));
+    assert_int_equal(count_files_beside(path), 1);
+
+    watched[0] = to->params[0].weight = new_clone(watched[0]);
+    survive(evs_optimizer_rebind(to->optimizer, 0, &(evs_address){"weight", watched[0].data, false},
+                                 1));
+    survive(try_step(to));
+    return hash_params(to);
+}
+
+TEST(files_and_rebinding) {
+    fail_each_allocation(with_files);
 }
 
 /* The long list outgrows the context's scratch memory. */

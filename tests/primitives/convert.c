@@ -104,6 +104,28 @@ TEST(no_elements_tails_and_several_tiles) {
     }
 }
 
+TEST(f64_is_exact_or_rounded_once) {
+    const dims shape = DIMS(3, 64);
+    for (format kind = 0; kind < NUM_FORMATS; kind++) {
+        name_case("format %d", kind);
+        const evs_storage stored = new_stored(kind, shape, ROW_MAJOR);
+        const evs_storage wide = {
+            .values = new_strided(EVS_F64, shape, kind % 2 ? DIMS(64, 1) : DIMS(1, 4))};
+        const evs_storage again = new_stored(kind, shape, ROW_MAJOR);
+        fill_stored(stored, true);
+        assert_ok(evs_convert(test_context(), &wide, &stored));
+        assert_holds(wide.values, new_decoded(stored));
+        assert_converts(again, wide);
+    }
+    const evs_storage above_a_tie = {.values = new_tensor(EVS_F64, DIMS(3))};
+    write_values(above_a_tie.values, (double[]){1 + 0x1p-8 + 0x1p-40, 1e300, 1e-300});
+    for (evs_dtype dtype = EVS_F16; dtype <= EVS_F64; dtype++) {
+        const evs_storage rounded = {.values = new_tensor(dtype, DIMS(3))};
+        assert_ok(evs_convert(test_context(), &rounded, &above_a_tie));
+        assert_holds(rounded.values, above_a_tie.values);
+    }
+}
+
 TEST(special_values_there_and_back) {
     const uint32_t magnitudes[] = {0, 0x00800000, 0x7f7fffff, 0x7f800000, 0x7f800001, 0x7fffffff};
     enum { ROWS = COUNT_OF(magnitudes) };

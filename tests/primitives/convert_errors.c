@@ -57,7 +57,7 @@ TEST(tensors_that_are_no_format) {
         bool blames_extra;
         const char *word;
     } cases[] = {
-        {alone(matrix(EVS_F64)), false, "f64"},
+        {pair(matrix(EVS_F64), matrix(EVS_F32)), true, "f64"},
         {alone(matrix(EVS_I16)), false, "i16"},
         {pair(new_strided(EVS_I8, SHAPE, DIMS(64, 1)), four_scales()), false, "dense"},
         {pair(new_tensor(EVS_U8, DIMS(4, 33)), four_scales()), false, "whole groups"},

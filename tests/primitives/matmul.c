@@ -11,14 +11,19 @@ typedef struct storage {
 } storage;
 
 typedef struct product {
-    evs_dtype dtype;
+    evs_dtype dtype, c_dtype;
     int64_t m, n, k;
     storage a, b, c;
     evs_matmul_options options;
 } product;
 
 static product new_product(evs_dtype dtype, int64_t m, int64_t n, int64_t k) {
-    product p = {.dtype = dtype, .m = m, .n = n, .k = k, .options = EVS_MATMUL_OPTIONS_INIT};
+    product p = {.dtype = dtype,
+                 .c_dtype = dtype,
+                 .m = m,
+                 .n = n,
+                 .k = k,
+                 .options = EVS_MATMUL_OPTIONS_INIT};
     p.options.alpha = -1.5;
     p.options.beta = 0.25;
     return p;
@@ -57,7 +62,7 @@ static void check_product(product p) {
     scope of_case = begin_scope();
     evs_tensor a = new_operand(p.dtype, p.m, p.k, p.options.trans_a, p.a, 1);
     evs_tensor b = new_operand(p.dtype, p.k, p.n, p.options.trans_b, p.b, 2);
-    evs_tensor c = new_operand(p.dtype, p.m, p.n, false, p.c, 3);
+    evs_tensor c = new_operand(p.c_dtype, p.m, p.n, false, p.c, 3);
     const double *left = read_values(a);
     const double *right = read_values(b);
     const double *before = read_values(c);
@@ -71,7 +76,7 @@ static void check_product(product p) {
         double sum =
             inner_product(&p, left + (p.a.batch ? member * p.m * p.k : 0),
                           right + (p.b.batch ? member * p.k * p.n : 0), i / p.n % p.m, i % p.n);
-        double expected = round_to(p.dtype, p.options.alpha * sum + p.options.beta * before[i]);
+        double expected = round_to(c.dtype, p.options.alpha * sum + p.options.beta * before[i]);
         expect(after[i] == expected, "c[%lld] is %g, not %g", (long long)i, after[i], expected);
     }
     end_scope(of_case);
@@ -146,7 +151,7 @@ TEST(sizes_across_the_panels_of_halves) {
     for (int i = 0; i < (is_quick_run() ? 4 : COUNT_OF(sizes)); i++) {
         product p = new_product(i % 2 ? EVS_F16 : EVS_BF16, sizes[i][0], sizes[i][1], sizes[i][2]);
         check_oriented(p, 0);
-        p.dtype = i % 2 ? EVS_BF16 : EVS_F16;
+        p.dtype = p.c_dtype = i % 2 ? EVS_BF16 : EVS_F16;
         check_oriented(padded(p), 1 | 2 | (i % 2 ? 16 : 0));
     }
 }
@@ -219,6 +224,15 @@ TEST(halves_accumulate_in_f32) {
         evs_tensor c = new_tensor(dtype, DIMS(SIDE, SIDE));
         assert_ok(evs_matmul(test_context(), &a, &b, &c, NULL));
         assert_all(c, 15);
+    }
+}
+
+TEST(halves_can_give_f32) {
+    for (evs_dtype dtype = EVS_F16; dtype <= EVS_BF16; dtype++) {
+        product p = new_product(dtype, 5, 7, 1100);
+        p.c_dtype = EVS_F32;
+        p.a.batch = p.c.batch = 2;
+        check_some_orientations(padded(p));
     }
 }
 

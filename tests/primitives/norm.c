@@ -31,8 +31,9 @@ static void assert_accurate(double found, long double exact) {
 enum { NORM, SUM_SQUARES, PER_TENSOR };
 
 static evs_norm_outputs outputs_in(double *results, bool on_device) {
-    return (evs_norm_outputs){sizeof(evs_norm_outputs), on_device, results + NORM,
-                              results + SUM_SQUARES, results + PER_TENSOR};
+    return (evs_norm_outputs){sizeof(evs_norm_outputs), on_device,
+                              results + NORM,           results + SUM_SQUARES,
+                              results + PER_TENSOR,     NULL};
 }
 
 /* Asserts that the host and the device get the same bits. */
@@ -221,6 +222,35 @@ TEST(each_output_can_be_asked_for_alone) {
     outputs.per_tensor = (double *)results.data + 1;
     assert_ok(evs_norm(test_context(), &x, 1, &outputs));
     assert_holds(results, VECTOR(EVS_F64, 25, 5));
+}
+
+/* The norm lies just above a tie of bf16, to which a detour through f32 would round it. */
+TEST(the_norm_is_rounded_once_to_any_type_on_the_device) {
+    const evs_tensor list[] = {VECTOR(EVS_F32, 1 + 0x1p-8), VECTOR(EVS_F16, 0x1p-14)};
+    evs_norm_outputs outputs = EVS_NORM_OUTPUTS_INIT;
+    FOR_EACH_FLOAT(dtype) {
+        const evs_tensor rounded = new_tensor(dtype, NO_DIMS);
+        outputs.rounded = &rounded;
+        assert_ok(evs_norm(test_context(), list, 2, &outputs));
+        assert_all(rounded, round_to(dtype, norm_of(list, 2)));
+        assert_ok(evs_norm(test_context(), list, 0, &outputs));
+        assert_all(rounded, 0);
+    }
+    const evs_tensor large = VECTOR(EVS_F16, 60000, 60000);
+    const evs_tensor half = new_misaligned(EVS_F16, 1, 1);
+    double on_host = 0;
+    outputs.rounded = &half;
+    outputs.norm = &on_host;
+    assert_ok(evs_norm(test_context(), &large, 1, &outputs));
+    assert_all(half, INFINITY);
+    assert_near(on_host, 60000 * sqrt(2), 1e-9);
+
+    outputs.rounded = &large;
+    assert_refused(evs_norm(test_context(), list, 1, &outputs), "outputs.rounded", "one element");
+    outputs.rounded = list;
+    assert_refused(evs_norm(test_context(), list, 1, &outputs), "outputs.rounded", "overlaps");
+    outputs.struct_size = offsetof(evs_norm_outputs, rounded); /* as of release 0.1 */
+    assert_ok(evs_norm(test_context(), list, 1, &outputs));
 }
 
 TEST(bad_calls_are_refused) {

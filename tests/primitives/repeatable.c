@@ -45,7 +45,8 @@ static evs_status run_workload(void *argument) {
     if (status != EVS_OK || !is_real_float(list[0].dtype))
         return status;
 
-    const evs_norm_outputs outputs = {sizeof outputs, false, w->sums, w->sums + 1, w->sums + 2};
+    const evs_norm_outputs outputs = {sizeof outputs, false,       w->sums,
+                                      w->sums + 1,    w->sums + 2, NULL};
     const double size = w->amplitude;
     const evs_status others[] = {
         evs_norm(w->context, list, COUNT_OF(list), &outputs),

@@ -52,6 +52,8 @@ def class_lines(name, cls):
             continue
         if isinstance(member, property):
             yield f"{name}.{key}" + (" can be set" if member.fset else "")
+        elif inspect.ismemberdescriptor(member):
+            yield f"{name}.{key} can be set"
         else:
             yield call_line(f"{name}.{key}", member)
 

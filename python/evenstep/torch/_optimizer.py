@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from evenstep._files import FilePath
 from evenstep._flags import check_flags
 from evenstep.torch import _private, _schema, _wrappers
 from evenstep.torch._backward import hooks, refusals
@@ -23,6 +24,7 @@ from evenstep.torch._options import Options, set_whole_option
 from evenstep.torch._plain import plain
 from evenstep.torch._state import (
     checkpoint,
+    files,
     full_weight,
     header,
     loading,
@@ -65,8 +67,8 @@ class Optimizer(_private.AskedAboutScaling):
     skip_nonfinite: skips a step whose gradients hold inf or NaN, as a clip always does.
     weights: for bf16, "stochastic" ("auto"), "split8", "split16", "master" or "nearest"; for f16,
         "master" ("auto") or "nearest".
-    moments: "f32", "bf16" or "int8". "auto" is "bf16" for a bf16 weight, unless that is kept
-        exactly ("split16", "master"), and otherwise "f32". f64 parameters get f64.
+    moments: "f32", "bf16", "int8" or, with a risk, "f16". "auto" is "bf16" for a bf16 weight,
+        unless that is kept exactly ("split16", "master"), and otherwise "f32". f64 gets f64.
     seed: of stochastic rounding. Replicas need the same one; torch's generator is not used.
     offload: True keeps the state of a GPU's parameters in host memory. "all" also sends each
         gradient there during the backward pass, and leaves `.grad` None.
@@ -135,6 +137,12 @@ class Optimizer(_private.AskedAboutScaling):
     def _hyper(self, group: Group) -> Hyper:
         """The rule and hyperparameters that a group asks for."""
         raise NotImplementedError
+
+    def _group_entries(self, changed: dict[str, Any], options: dict[str, Any]) -> Group:
+        """The inverse of `_hyper`, for those of its `options` that have changed."""
+        entries = {key: value for key, value in changed.items() if not key.startswith("beta")}
+        betas = tuple(options[key] for key in ("beta1", "beta2", "beta3") if key in options)
+        return entries if entries == changed else entries | {"betas": betas}
 
     def _check_new_group(self, group: Group) -> None:
         _schema.check_options(group)
@@ -435,6 +443,18 @@ class Optimizer(_private.AskedAboutScaling):
         )
         for post_hook in _private.hooks(self, "load_state_dict", "post"):
             post_hook(self)
+
+    def save(self, path: FilePath, *, with_weights: bool = False, scaler: Any = None) -> None:
+        """Writes the state and the options, atomically, as the safetensors file that C reads too.
+        It can also hold the weights, and a GradScaler's state. See docs/files.md."""
+        check_flags(with_weights=with_weights)
+        files.save(self, path, with_weights, scaler)
+
+    def load(self, path: FilePath, *, with_weights: bool = False, scaler: Any = None) -> None:
+        """Takes such a file, and converts it to this optimizer's formats. One that doesn't fit
+        changes nothing. Unless the weights come from it, load them first."""
+        check_flags(with_weights=with_weights)
+        files.load(self, path, with_weights, scaler)
 
     def _through(
         self, calls: Iterable[Callable[..., Any]], saved: dict[str, Any]

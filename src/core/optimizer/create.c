@@ -2,10 +2,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/sizes.h"
 #include "core/optimizer/muon/muon.h"
 #include "core/optimizer/offload/staging.h"
 
-static evs_status check_loss_scale(const evs_loss_scale *scale) {
+evs_status evs_check_loss_scale(const evs_loss_scale *scale) {
     EVS_REQUIRE_SIZE(scale, "", EVS_LOSS_SCALE_INIT);
     EVS_REQUIRE(scale->growth_factor >= 1 && is_finite(scale->growth_factor),
                 "growth_factor: is %g, but must be finite and at least 1", scale->growth_factor);
@@ -31,12 +32,12 @@ static evs_status check_list(const void *list, int64_t count, const char *name) 
 
 static evs_status read_options(const evs_optimizer_options *given, evs_optimizer_options *options) {
     *options = (evs_optimizer_options)EVS_OPTIMIZER_OPTIONS_INIT;
-    EVS_TRY(evs_read_struct(options, given, offsetof(evs_optimizer_options, workspace_lent),
+    EVS_TRY(evs_read_struct(options, given, EVS_FIRST_OPTIMIZER_OPTIONS_SIZE,
                             "EVS_OPTIMIZER_OPTIONS_INIT"));
     EVS_TRY(check_list(options->groups, options->num_groups, "groups"));
     EVS_TRY(check_list(options->params, options->num_params, "params"));
     if (options->loss_scale)
-        EVS_TRY_AT(check_loss_scale(options->loss_scale), "loss_scale.");
+        EVS_TRY_AT(evs_check_loss_scale(options->loss_scale), "loss_scale.");
     return EVS_OK;
 }
 
@@ -68,6 +69,7 @@ static evs_status set_up(evs_optimizer *optimizer, const evs_optimizer_options *
     EVS_HOST_ALLOC(optimizer->records, options->num_params);
     EVS_HOST_ALLOC(optimizer->bucket.runs, options->num_params);
     EVS_HOST_ALLOC(optimizer->unsummed.runs, options->num_params);
+    EVS_HOST_ALLOC(optimizer->moved, options->num_params);
     optimizer->num_params = options->num_params;
     const evs_param *next = options->params;
     for (int64_t i = 0; i < options->num_params; i++)
@@ -114,6 +116,7 @@ void evs_optimizer_destroy(evs_optimizer *optimizer) {
     free(optimizer->records);
     free(optimizer->bucket.runs);
     free(optimizer->unsummed.runs);
+    free(optimizer->moved);
     free(optimizer->groups);
     free(optimizer->hypers);
     free(optimizer->regions);
@@ -121,15 +124,30 @@ void evs_optimizer_destroy(evs_optimizer *optimizer) {
     free(optimizer);
 }
 
-evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
-                                   const evs_group *group) {
+static evs_status check_group_index(const evs_optimizer *optimizer, int64_t index) {
     EVS_REQUIRE_POINTER(optimizer);
-    EVS_REQUIRE_POINTER(group);
-    EVS_REQUIRE(optimizer->open.phase == EVS_CLOSED,
-                "optimizer: has an open step, in which no group can change");
     EVS_REQUIRE(index >= 0 && index < optimizer->num_groups,
                 "index: is %" PRId64 ", but there are %" PRId64 " groups", index,
                 optimizer->num_groups);
+    return EVS_OK;
+}
+
+evs_status evs_optimizer_get_group(const evs_optimizer *optimizer, int64_t index,
+                                   evs_group *group) {
+    EVS_TRY(check_group_index(optimizer, index));
+    EVS_REQUIRE_POINTER(group);
+    EVS_TRY_AT(evs_write_struct(group, group->struct_size, &optimizer->groups[index],
+                                EVS_FIRST_GROUP_SIZE, "EVS_GROUP_INIT"),
+               "group.struct_size: ");
+    return EVS_OK;
+}
+
+evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
+                                   const evs_group *group) {
+    EVS_TRY(check_group_index(optimizer, index));
+    EVS_REQUIRE_POINTER(group);
+    EVS_REQUIRE(optimizer->open.phase == EVS_CLOSED,
+                "optimizer: has an open step, in which no group can change");
     evs_group checked;
     EVS_TRY_AT(evs_read_group(group, true, &checked), "groups[%" PRId64 "].", index);
     EVS_TRY_AT(evs_check_same_state(&optimizer->groups[index], &checked), "groups[%" PRId64 "].",

@@ -1,4 +1,5 @@
 /* evs_describe_param: what an optimizer would make of a parameter. */
+#include "base/sizes.h"
 #include "core/optimizer/muon/shapes.h"
 
 static evs_tensor shardable_scales(const evs_param_record *record) {

@@ -70,6 +70,8 @@ struct evs_optimizer {
     evs_region *regions; /* of all but the gradients */
     int64_t num_regions;
     evs_region *grad_regions;
+    int64_t *moved; /* the parameters whose regions and descriptions are out of date */
+    int64_t num_moved;
 
     struct evs_matrices *matrices; /* NULL unless Muon has any */
     size_t workspace_limit;
@@ -82,7 +84,11 @@ struct evs_optimizer {
     bool tables_current;
     bool measured;       /* by evs_optimizer_measure, with the gradients bound now */
     bool grads_writable; /* those bound now were found safe to zero */
+    bool half_loaded;
 };
+
+#define EVS_HALF_LOADED                                                                            \
+    "optimizer: its state is a mixture, since a load has failed midway; load again"
 
 static inline size_t evs_bindings_bytes(const evs_optimizer *optimizer, int64_t params) {
     return (size_t)optimizer->num_groups * sizeof(evs_hyper) + (size_t)params * sizeof(void *);
@@ -93,6 +99,9 @@ static inline bool evs_step_has_measured(const evs_optimizer *optimizer) {
            (optimizer->open.phase != EVS_CLOSED && optimizer->open.folded);
 }
 
+/* create.c */
+evs_status evs_check_loss_scale(const evs_loss_scale *scale);
+
 /* slots.c. A tensor's dtype is 0 if there is none. */
 evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot);
 evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_param_record *record,
@@ -102,6 +111,9 @@ evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_param_r
 evs_tensor evs_read_pinned(const evs_optimizer *optimizer, const evs_tensor *given);
 evs_status evs_check_pinned(const evs_optimizer *optimizer, const evs_tensor *tensor);
 const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot);
+int evs_num_totals(const evs_loss_scale *scale);
+const char *evs_total_name(int slot);
+evs_dtype evs_total_dtype(int slot);
 
 typedef struct evs_slot_path {
     char text[320];
@@ -109,6 +121,7 @@ typedef struct evs_slot_path {
 
 /* As in `params[3] ("fc.bias").state["exp_avg"]`. A negative slot gives the parameter alone. */
 evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot);
+evs_slot_path evs_param_path(const evs_param_record *record, int64_t param);
 
 /* param.c. The record starts as zeros. `*next` advances in the caller's list. */
 evs_status evs_read_param(evs_optimizer *optimizer, int64_t index, const evs_param **next);
@@ -122,6 +135,11 @@ void evs_leave_host(evs_optimizer *optimizer, int64_t param); /* its gradient is
 evs_status evs_lend_state(evs_optimizer *optimizer, int64_t param, const evs_named_tensor *list,
                           int64_t count, bool outputs);
 evs_status evs_allocate_state(evs_optimizer *optimizer);
+evs_status evs_reset_slot(evs_optimizer *optimizer, int64_t param,
+                          int slot); /* to its first value */
+
+/* rebind.c. It checks the parameters that have moved, and tells the tables. */
+evs_status evs_settle_moved(evs_optimizer *optimizer);
 
 /* regions.c */
 evs_status evs_map_regions(evs_optimizer *optimizer);
@@ -129,6 +147,7 @@ evs_status evs_map_regions(evs_optimizer *optimizer);
 evs_status evs_remap_regions(evs_optimizer *optimizer, const int64_t *params, int64_t count);
 evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,
                                 const evs_tensor *grad);
+evs_status evs_check_slot_alone(const evs_optimizer *optimizer, int64_t param, int slot);
 /* The widest extent around this one that meets no region; empty if this one does. */
 evs_extent evs_gap_around(const evs_optimizer *optimizer, evs_extent extent);
 evs_status evs_check_grads_writable(evs_optimizer *optimizer);
@@ -136,8 +155,8 @@ evs_status evs_check_grads_writable(evs_optimizer *optimizer);
 /* step_tables.c */
 evs_status evs_ensure_tables(evs_optimizer *optimizer);
 evs_param_desc evs_desc_in_tables(const evs_optimizer *optimizer, int64_t param);
-/* For a parameter of which only addresses and keys have changed. */
-evs_status evs_patch_tables(evs_optimizer *optimizer, int64_t param);
+/* For parameters of which only addresses and keys have changed. */
+evs_status evs_patch_tables(evs_optimizer *optimizer, const int64_t *params, int64_t count);
 void evs_free_step_tables(evs_optimizer *optimizer);
 
 /* phases.c: what both kinds of step are made of. The phases take the optimizer's bucket. */

@@ -1,4 +1,5 @@
 /* A group's options, by the table in tasks/options.h. */
+#include "base/sizes.h"
 #include "core/optimizer/record.h"
 #include "tasks/matrix_task.h"
 
@@ -91,7 +92,7 @@ static bool is_set(const evs_group *group, const evs_group *defaults, const opti
 evs_status evs_read_group(const evs_group *given, bool scheduled, evs_group *group) {
     const evs_group defaults = EVS_GROUP_INIT(given->rule);
     *group = defaults;
-    EVS_TRY(evs_read_struct(group, given, offsetof(evs_group, beta3), "EVS_GROUP_INIT"));
+    EVS_TRY(evs_read_struct(group, given, EVS_FIRST_GROUP_SIZE, "EVS_GROUP_INIT"));
     const evs_schema schema = evs_schema_of(group->rule);
     EVS_REQUIRE(schema.title, "rule: %d is an unknown rule", (int)group->rule);
     for (const option *o = OPTIONS; o < OPTIONS + EVS_NUM_OPTIONS; o++) {
@@ -114,13 +115,19 @@ evs_status evs_check_group(const evs_group *group, bool scheduled) {
     return EVS_OK;
 }
 
+evs_options evs_other_state(const evs_group *a, const evs_group *b) {
+    for (const option *o = OPTIONS; o < OPTIONS + EVS_NUM_OPTIONS; o++)
+        if (o->flags & EVS_DECIDES_STATE && (value_of(a, o) == 0) != (value_of(b, o) == 0))
+            return (evs_options)1 << (o - OPTIONS);
+    return 0;
+}
+
 evs_status evs_check_same_state(const evs_group *before, const evs_group *after) {
     const char *cure = "decides the state and cannot change; create a new optimizer";
     EVS_REQUIRE(before->rule == after->rule, "rule: %s", cure);
-    for (const option *o = OPTIONS; o < OPTIONS + EVS_NUM_OPTIONS; o++)
-        EVS_REQUIRE(!(o->flags & EVS_DECIDES_STATE) ||
-                        (value_of(before, o) == 0) == (value_of(after, o) == 0),
-                    "%s%s: %s", o->name, o->dtype == EVS_BOOL ? "" : " (0 or not)", cure);
+    const evs_options other = evs_other_state(before, after);
+    EVS_REQUIRE(!other, "%s%s: %s", evs_option_name(other),
+                OPTIONS[__builtin_ctzll(other)].dtype == EVS_BOOL ? "" : " (0 or not)", cure);
     return EVS_OK;
 }
 

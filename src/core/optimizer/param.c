@@ -1,6 +1,7 @@
 /* From the caller's description of a parameter to its record. */
 #include <inttypes.h>
 
+#include "base/sizes.h"
 #include "core/optimizer/optimizer.h"
 
 static evs_status read_fields(evs_optimizer *optimizer, evs_param_record *record,
@@ -44,7 +45,7 @@ static evs_status read_direction(const evs_optimizer *optimizer, evs_param_recor
 
 evs_status evs_widen_param(const evs_param *given, evs_param *param) {
     *param = (evs_param)EVS_PARAM_INIT;
-    return evs_read_struct(param, given, offsetof(evs_param, offload), "EVS_PARAM_INIT");
+    return evs_read_struct(param, given, EVS_FIRST_PARAM_SIZE, "EVS_PARAM_INIT");
 }
 
 static evs_status read_widened(evs_optimizer *optimizer, int64_t index, const evs_param *param) {

@@ -2,6 +2,7 @@
  * (prepare, an update for each kernel, and Muon's matrices). All checks come before any of them. */
 #include <inttypes.h>
 
+#include "base/sizes.h"
 #include "core/optimizer/muon/muon.h"
 #include "core/optimizer/offload/staging.h"
 
@@ -18,9 +19,10 @@ bool evs_needs_norm(const evs_optimizer *optimizer, const evs_step_options *opti
 }
 
 static evs_status check_options(const evs_optimizer *optimizer, const evs_step_options *options) {
-    EVS_REQUIRE(options->max_grad_norm > 0,
-                "max_grad_norm: is %g, but must be positive (INFINITY for no clip)",
-                options->max_grad_norm);
+    EVS_REQUIRE(
+        options->max_grad_norm > 0,
+        "max_grad_norm: is %g, but must be positive (INFINITY, or EVS_NO_CLIP, for no clip)",
+        options->max_grad_norm);
     EVS_REQUIRE(options->step >= 0, "step: %" PRId64 " is negative", options->step);
 
     const evs_dtypes numbers = EVS_ONLY(EVS_F32) | EVS_ONLY(EVS_F64) | EVS_ONLY(EVS_I32);
@@ -63,9 +65,9 @@ evs_status evs_read_step_options(const evs_optimizer *optimizer, const evs_step_
                                  evs_step_options *options) {
     *options = (evs_step_options)EVS_STEP_OPTIONS_INIT;
     if (given)
-        EVS_TRY_AT(evs_read_struct(options, given, offsetof(evs_step_options, workspace),
-                                   "EVS_STEP_OPTIONS_INIT"),
-                   "options.");
+        EVS_TRY_AT(
+            evs_read_struct(options, given, EVS_FIRST_STEP_OPTIONS_SIZE, "EVS_STEP_OPTIONS_INIT"),
+            "options.");
     EVS_TRY_AT(check_options(optimizer, options), "options.");
     return EVS_OK;
 }
@@ -190,6 +192,7 @@ static evs_status prepare(evs_optimizer *optimizer, const evs_step_options *opti
                           evs_deciding deciding) {
     evs_prepare_task *task = &optimizer->tables->prepare;
     task->t = options->step;
+    task->advance_counts = options->step == 0 || options->advance_counts;
     task->zero_grads = options->zero_grads;
     task->tensor_sums = options->skip_single_tensors ? optimizer->tables->tensor_sums : NULL;
     task->decides = deciding != EVS_DECIDED_BEFORE;

@@ -31,6 +31,7 @@ typedef struct evs_param_record {
     int32_t ndim;
     uint8_t grad_alignment;
     bool in_norm, offload;
+    bool moved;                /* it is in the optimizer's list of those */
     bool grad_on_host, summed; /* collected; and its tiles' sums are in the tables */
     uint8_t dtypes[EVS_SLOTS]; /* 0: no such tensor. An absent gradient keeps its last one */
     int64_t shape[EVS_MAX_DIMS];
@@ -56,6 +57,7 @@ static inline evs_moment_format evs_moments_in_use(const evs_param_record *recor
 /* slots.c */
 const int64_t *evs_strides_of(const evs_param_record *record, int slot); /* NULL: dense */
 evs_tensor evs_record_tensor(const evs_param_record *record, int slot);  /* on no device yet */
+void **evs_address_in(evs_param_record *record, int slot);               /* not the gradient's */
 evs_status evs_bind_slot(evs_param_record *record, int slot, const evs_tensor *tensor);
 const char *evs_record_slot_name(const evs_param_record *record, int slot);
 void evs_release_record(evs_param_record *record);
@@ -66,6 +68,7 @@ evs_status evs_widen_param(const evs_param *given, evs_param *param);
 /* options.c. The first takes a caller's struct of any release. */
 evs_status evs_read_group(const evs_group *given, bool scheduled, evs_group *group);
 evs_status evs_check_same_state(const evs_group *before, const evs_group *after);
+evs_options evs_other_state(const evs_group *a, const evs_group *b); /* the first cause, or 0 */
 bool evs_is_option_on(const evs_group *group, evs_options one);
 const char *evs_option_name(evs_options one);
 evs_hyper evs_hyper_of(const evs_group *group);

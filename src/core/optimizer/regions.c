@@ -27,8 +27,8 @@ static evs_status check_apart(const evs_optimizer *optimizer, const evs_region *
                               int64_t count, const evs_region *region, const evs_tensor *tensor) {
     for (int64_t i = count - 1; i >= 0 && regions[i].reach > region->extent.begin; i--) {
         const evs_region *other = &regions[i];
-        if (other == region || other->extent.end <= region->extent.begin ||
-            !(other->written || region->written))
+        if ((other->param == region->param && other->slot == region->slot) ||
+            other->extent.end <= region->extent.begin || !(other->written || region->written))
             continue;
         const evs_tensor a =
             tensor ? *tensor : evs_slot_tensor(optimizer, region->param, region->slot);
@@ -163,6 +163,12 @@ evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,
                                 const evs_tensor *grad) {
     const evs_region region = {evs_tensor_extent(grad), 0, (int32_t)param, EVS_SLOT_GRAD, false};
     return check_against_map(optimizer, &region, grad);
+}
+
+evs_status evs_check_slot_alone(const evs_optimizer *optimizer, int64_t param, int slot) {
+    const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
+    const evs_region region = {evs_tensor_extent(&tensor), 0, (int32_t)param, (int16_t)slot, true};
+    return evs_count(&tensor) ? check_against_map(optimizer, &region, &tensor) : EVS_OK;
 }
 
 evs_extent evs_gap_around(const evs_optimizer *optimizer, evs_extent extent) {

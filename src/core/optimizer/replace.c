@@ -64,8 +64,9 @@ static void go_on(evs_optimizer *optimizer, const evs_optimizer *before, const i
         optimizer->tables_current = optimizer->tables_current && is_laid_out_alike(record, &old[i]);
         if (optimizer->tables_current) {
             record->dtypes[EVS_SLOT_GRAD] = old[i].dtypes[EVS_SLOT_GRAD];
-            optimizer->tables_current = evs_patch_tables(optimizer, indices[i]) == EVS_OK;
+            optimizer->tables_current = evs_patch_tables(optimizer, &indices[i], 1) == EVS_OK;
         }
+        record->moved = old[i].moved;
         record->applied_in = old[i].applied_in;
         evs_release_record(&old[i]);
     }

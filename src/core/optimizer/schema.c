@@ -1,6 +1,7 @@
 /* From a rule's schema and a parameter's type and shape to its formats and its state. */
 #include <inttypes.h>
 
+#include "base/sizes.h"
 #include "core/optimizer/muon/shapes.h"
 #include "math/rules/list.h"
 
@@ -32,7 +33,7 @@ const char *evs_weight_format_name(evs_weight_format format) {
 }
 
 const char *evs_moment_format_name(evs_moment_format format) {
-    static const char *const NAMES[] = {"auto", "f32", "bf16", "int8"};
+    static const char *const NAMES[] = {"auto", "f32", "bf16", "int8", "f16"};
     return (size_t)format < sizeof NAMES / sizeof *NAMES ? NAMES[format] : NULL;
 }
 
@@ -91,9 +92,7 @@ void evs_declare_moment(evs_param_record *record, int i, evs_moment_kind kind) {
     const evs_dtype full = record->dtypes[EVS_SLOT_WEIGHT] == EVS_F64 ? EVS_F64 : EVS_F32;
     const evs_moment_format format = format_for(kind, record->moments);
     declare(record, EVS_SLOT_MOMENT + i,
-            format == EVS_MOMENTS_INT8   ? code_dtype(kind)
-            : format == EVS_MOMENTS_BF16 ? EVS_BF16
-                                         : full);
+            format == EVS_MOMENTS_INT8 ? code_dtype(kind) : moment_dtype(format, full));
     if (format == EVS_MOMENTS_INT8)
         declare(record, EVS_SLOT_SCALES + i, EVS_I16);
 }

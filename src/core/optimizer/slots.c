@@ -17,6 +17,18 @@ static const struct {
     [EVS_TOTAL_GOOD_STEPS] = {"good_steps", EVS_I64},
 };
 
+int evs_num_totals(const evs_loss_scale *scale) {
+    return scale->struct_size ? EVS_TOTALS : EVS_TOTAL_LOSS_SCALE;
+}
+
+const char *evs_total_name(int slot) {
+    return TOTALS[slot].name;
+}
+
+evs_dtype evs_total_dtype(int slot) {
+    return TOTALS[slot].dtype;
+}
+
 const int64_t *evs_strides_of(const evs_param_record *record, int slot) {
     for (const evs_slot_strides *link = record->strided; link; link = link->next)
         if (link->slot == slot)
@@ -52,7 +64,7 @@ evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int sl
     if (param != EVS_WHOLE_OPTIMIZER) {
         tensor = evs_record_tensor(&optimizer->records[param], slot);
         tensor.data = slot == EVS_SLOT_GRAD ? optimizer->grads[param] : tensor.data;
-    } else if (slot < (optimizer->loss_scale.struct_size ? EVS_TOTALS : EVS_TOTAL_LOSS_SCALE)) {
+    } else if (slot < evs_num_totals(&optimizer->loss_scale)) {
         tensor.data = optimizer->totals[slot];
         tensor.dtype = TOTALS[slot].dtype;
     }
@@ -84,6 +96,10 @@ evs_status evs_check_pinned(const evs_optimizer *optimizer, const evs_tensor *te
     return EVS_OK;
 }
 
+void **evs_address_in(evs_param_record *record, int slot) {
+    return slot < EVS_SLOT_OUT ? &record->data[slot] : &record->outputs->data[slot - EVS_SLOT_OUT];
+}
+
 evs_status evs_bind_slot(evs_param_record *record, int slot, const evs_tensor *tensor) {
     evs_slot_strides **link = &record->strided;
     while (*link && (*link)->slot != slot)
@@ -98,13 +114,10 @@ evs_status evs_bind_slot(evs_param_record *record, int slot, const evs_tensor *t
         *link = unused->next;
         free(unused);
     }
-    if (slot < EVS_SLOT_OUT) {
-        record->data[slot] = tensor->data;
-    } else if (slot != EVS_SLOT_GRAD) {
-        if (!record->outputs)
-            EVS_HOST_ALLOC(record->outputs, 1);
-        record->outputs->data[slot - EVS_SLOT_OUT] = tensor->data;
-    }
+    if (slot >= EVS_SLOT_OUT && slot != EVS_SLOT_GRAD && !record->outputs)
+        EVS_HOST_ALLOC(record->outputs, 1);
+    if (slot != EVS_SLOT_GRAD)
+        *evs_address_in(record, slot) = tensor->data;
     record->dtypes[slot] = (uint8_t)tensor->dtype;
     return EVS_OK;
 }
@@ -140,14 +153,20 @@ const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slo
                                         : evs_record_slot_name(&optimizer->records[param], slot);
 }
 
-evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot) {
-    evs_slot_path path = {"options"};
-    const bool whole = param == EVS_WHOLE_OPTIMIZER;
-    if (!whole && optimizer->records[param].name)
+evs_slot_path evs_param_path(const evs_param_record *record, int64_t param) {
+    evs_slot_path path;
+    if (record->name)
         snprintf(path.text, sizeof path.text, "params[%" PRId64 "] (\"%.200s\")", param,
-                 optimizer->records[param].name);
-    else if (!whole)
+                 record->name);
+    else
         snprintf(path.text, sizeof path.text, "params[%" PRId64 "]", param);
+    return path;
+}
+
+evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slot) {
+    const bool whole = param == EVS_WHOLE_OPTIMIZER;
+    evs_slot_path path =
+        whole ? (evs_slot_path){"options"} : evs_param_path(&optimizer->records[param], param);
     if (slot < 0)
         return path;
 

@@ -99,7 +99,7 @@ evs_status evs_lend_state(evs_optimizer *optimizer, int64_t param, const evs_nam
 
 /* Large tensors start on a GPU's cache line; small ones would waste too much. */
 static void *place(char *base, size_t *used, const evs_tensor *tensor) {
-    const size_t bytes = (size_t)evs_count(tensor) * evs_dtype_size(tensor->dtype);
+    const size_t bytes = evs_bytes(tensor);
     const size_t alignment = bytes >= 1 << 16 ? 256 : bytes >= 1024 ? 64 : 16;
     const size_t start = (*used + alignment - 1) / alignment * alignment;
     *used = start > EVS_MAX_BYTES ? start : start + bytes; /* too much already: never wrap */
@@ -127,6 +127,14 @@ static size_t place_state(evs_optimizer *optimizer, bool offloaded, char *base) 
     return used;
 }
 
+evs_status evs_reset_slot(evs_optimizer *optimizer, int64_t param, int slot) {
+    const evs_storage state = {.values = evs_slot_tensor(optimizer, param, slot)};
+    const evs_storage weight = {.values = evs_slot_tensor(optimizer, param, EVS_SLOT_WEIGHT)};
+    return slot == EVS_SLOT_EXTRA && optimizer->records[param].weights == EVS_WEIGHTS_MASTER
+               ? evs_convert(optimizer->context, &state, &weight)
+               : evs_fill(optimizer->context, &state.values, 0);
+}
+
 evs_status evs_allocate_state(evs_optimizer *optimizer) {
     evs_context *context = optimizer->context;
     const bool owns_scale =
@@ -149,11 +157,8 @@ evs_status evs_allocate_state(evs_optimizer *optimizer) {
     }
     for (int64_t i = 0; i < optimizer->num_params; i++) {
         const evs_param_record *record = &optimizer->records[i];
-        if (record->weights != EVS_WEIGHTS_MASTER || !(record->owned >> EVS_SLOT_EXTRA & 1))
-            continue;
-        const evs_storage master = {.values = evs_slot_tensor(optimizer, i, EVS_SLOT_EXTRA)};
-        const evs_storage weight = {.values = evs_slot_tensor(optimizer, i, EVS_SLOT_WEIGHT)};
-        EVS_TRY(evs_convert(context, &master, &weight));
+        if (record->weights == EVS_WEIGHTS_MASTER && record->owned >> EVS_SLOT_EXTRA & 1)
+            EVS_TRY(evs_reset_slot(optimizer, i, EVS_SLOT_EXTRA));
     }
     return EVS_OK;
 }

@@ -278,6 +278,10 @@ evs_status evs_ensure_tables(evs_optimizer *optimizer) {
     const bool capturing = optimizer->context->backend->capturing(optimizer->context);
     EVS_REQUIRE(!capturing || !optimizer->staging,
                 "optimizer: a graph cannot capture a step whose state passes through staging");
+    EVS_REQUIRE(!optimizer->half_loaded, EVS_HALF_LOADED);
+    EVS_REQUIRE(!capturing || !optimizer->num_moved,
+                "optimizer: after a rebinding, run one step before capturing one in a graph");
+    EVS_TRY(evs_settle_moved(optimizer));
     if (optimizer->tables_current) {
         optimizer->tables->captured = optimizer->tables->captured || capturing;
         return EVS_OK;
@@ -291,10 +295,19 @@ evs_param_desc evs_desc_in_tables(const evs_optimizer *optimizer, int64_t param)
     return make_desc(optimizer, param, NULL, &(int32_t){optimizer->tables->first_layouts[param]});
 }
 
-evs_status evs_patch_tables(evs_optimizer *optimizer, int64_t param) {
-    const evs_param_desc desc = evs_desc_in_tables(optimizer, param);
-    return optimizer->context->backend->send(
-        optimizer->context, (void *)&optimizer->tables->params.descs[param], &desc, sizeof desc);
+evs_status evs_patch_tables(evs_optimizer *optimizer, const int64_t *params, int64_t count) {
+    evs_context *context = optimizer->context;
+    evs_param_desc run[64]; /* neighbours share a launch */
+    size_t length = 0;
+    for (int64_t i = 0; i < count; i++) {
+        run[length++] = evs_desc_in_tables(optimizer, params[i]);
+        if (i + 1 < count && params[i + 1] == params[i] + 1 && length < sizeof run / sizeof *run)
+            continue;
+        const evs_param_desc *end = optimizer->tables->params.descs + params[i] + 1;
+        EVS_TRY(context->backend->send(context, (void *)(end - length), run, length * sizeof *run));
+        length = 0;
+    }
+    return EVS_OK;
 }
 
 void evs_free_step_tables(evs_optimizer *optimizer) {

@@ -5,7 +5,7 @@
 #include "math/step/update.h"
 
 EVS_INLINE int moment_size(evs_moment_format format) {
-    return format == EVS_MOMENTS_INT8 ? 1 : format == EVS_MOMENTS_BF16 ? 2 : (int)sizeof(real);
+    return format == EVS_MOMENTS_INT8 ? 1 : float_size(moment_dtype(format, REAL_DTYPE));
 }
 
 /* In a tuned loop the sizes are constant; the description's would have to be multiplied. */

@@ -68,8 +68,11 @@ EVS_INLINE evs_tile_range part_tiles(const evs_norm_task *task, int64_t part) {
 EVS_INLINE void store_norm(const evs_norm_task *task, int64_t part, double plain_sum, int safe,
                            double safe_sum) {
     double *norm = part ? task->per_tensor + part - 1 : task->norm;
+    const double value = sqrt(safe_sum) / plane_scale(safe);
     if (norm)
-        *norm = sqrt(safe_sum) / plane_scale(safe);
+        *norm = value;
+    if (part == 0 && task->rounded.data)
+        store(task->rounded, edge_place(0, 1), vsplat(value));
     if (part == 0 && task->sum_squares)
         *task->sum_squares = plain_sum;
 }

@@ -64,6 +64,11 @@ EVS_INLINE evs_moment_format format_for(evs_moment_kind kind, evs_moment_format 
     return kind == EVS_SLOW_MEAN && format == EVS_MOMENTS_INT8 ? EVS_MOMENTS_BF16 : format;
 }
 
+/* Of one that has no codes. */
+EVS_INLINE evs_dtype moment_dtype(evs_moment_format format, evs_dtype full) {
+    return format == EVS_MOMENTS_BF16 ? EVS_BF16 : format == EVS_MOMENTS_F16 ? EVS_F16 : full;
+}
+
 EVS_INLINE evs_dtype code_dtype(evs_moment_kind kind) {
     return kind == EVS_MEAN_OF_SQUARES ? EVS_U8 : EVS_I8;
 }

@@ -26,7 +26,10 @@ EVS_INLINE void add_at(const evs_add_task *task, int64_t index) {
     const evs_operand a = view_operand(&task->a);
     const evs_operand b = view_operand(&task->b);
     const evs_place at = edge_place(index, task->to.count);
-    if (at.count == LANES && is_plain_bf16(to) && is_plain_bf16(a) && (!b.data || is_plain_bf16(b)))
+    if (task->copied_size)
+        copy_vector(to, a, at, task->copied_size);
+    else if (at.count == LANES && is_plain_bf16(to) && is_plain_bf16(a) &&
+             (!b.data || is_plain_bf16(b)))
         add_vector(as_plain_bf16(to), as_plain_bf16(a), as_plain_bf16(b), plain_place(index));
     else
         add_vector(to, a, b, at);

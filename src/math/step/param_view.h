@@ -139,9 +139,12 @@ EVS_INLINE void load_moment(evs_param_view view, int i, evs_place first, int vec
                               place_in_group(first, k));
         return;
     }
-    const evs_dtype dtype = moment_format(view, i) == EVS_MOMENTS_BF16 ? EVS_BF16 : EVS_F32;
-    EVS_EACH_VECTOR (k, vectors)
+    const evs_dtype dtype = moment_dtype(moment_format(view, i), EVS_F32);
+    EVS_EACH_VECTOR (k, vectors) {
         x[k] = load(input(view, slot, dtype), place_in_group(first, k));
+        if (dtype == EVS_F16) /* a conversion may have overflowed */
+            x[k] = saturate_f16(x[k]);
+    }
 }
 
 EVS_INLINE void store_moment(evs_param_view view, int i, evs_place first, int vectors,
@@ -162,6 +165,8 @@ EVS_INLINE void store_moment(evs_param_view view, int i, evs_place first, int ve
         if (moment_format(view, i) == EVS_MOMENTS_BF16)
             store_bits(output(view, slot, EVS_BF16), place_in_group(first, k),
                        round_to_bf16(kept, noise[k]));
+        else if (moment_format(view, i) == EVS_MOMENTS_F16)
+            store(output(view, slot, EVS_F16), place_in_group(first, k), saturate_f16(kept));
         else
             store(output(view, slot, EVS_F32), place_in_group(first, k), kept);
     }

@@ -51,7 +51,7 @@ EVS_INLINE void prepare_param(const evs_prepare_task *task, evs_decision decisio
         return;
 
     evs_hyper hyper = task->hypers[desc->group];
-    const int64_t own_t = count_step(desc, update && task->t == 0);
+    const int64_t own_t = count_step(desc, update && task->advance_counts);
     const int64_t t = task->t ? task->t : own_t;
     step->noise_key = noise_key(hyper.seed, desc->id, t, desc->offset);
     step->formula = formula_of(hyper.rule);

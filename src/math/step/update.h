@@ -97,9 +97,7 @@ EVS_INLINE void pass_slot(evs_param_view view, int slot, evs_place at) {
     if (slot == EVS_SLOT_STEP || to.data == from.data)
         return;
     if (is_elementwise(slot)) {
-        evs_vector_buffer buffer;
-        to_buffer(&buffer, from, at, size);
-        from_buffer(to, at, &buffer, size);
+        copy_vector(to, from, at, size);
     } else if (at.index % EVS_INT8_GROUP_SIZE == 0) {
         move_element(to.data, at.index / EVS_INT8_GROUP_SIZE, from.data,
                      at.index / EVS_INT8_GROUP_SIZE, size);

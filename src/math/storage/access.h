@@ -114,6 +114,13 @@ EVS_INLINE void from_buffer(evs_operand to, evs_place at, const evs_vector_buffe
                          size);
 }
 
+/* Bit for bit, of any type up to the size of a real. */
+EVS_INLINE void copy_vector(evs_operand to, evs_operand from, evs_place at, int size) {
+    evs_vector_buffer buffer;
+    to_buffer(&buffer, from, at, size);
+    from_buffer(to, at, &buffer, size);
+}
+
 EVS_RARE vreal gather(evs_operand from, evs_place at) {
     evs_vector_buffer buffer;
     to_buffer(&buffer, from, at, float_size(from.dtype));

@@ -16,11 +16,36 @@ EVS_INLINE evs_weight view_weight(const evs_storage_view *storage) {
     return weight;
 }
 
+/* Vectors of f32 have no loads and stores of f64, so these two go lane by lane. */
+EVS_RARE vreal load_f64(evs_operand from, evs_place at) {
+    evs_vector_buffer buffer;
+    evs_run run = {0, 0};
+    EVS_UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        buffer.full[lane] =
+            lane < at.count
+                ? (real)((const double *)from.data)[next_offset(from.layout, at.index + lane, &run)]
+                : 0;
+    return vload(buffer.full);
+}
+
+EVS_RARE void store_f64(evs_operand to, evs_place at, vreal x) {
+    evs_vector_buffer buffer;
+    vstore(buffer.full, x);
+    evs_run run = {0, 0};
+    EVS_UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        if (lane < at.count)
+            ((double *)to.data)[next_offset(to.layout, at.index + lane, &run)] = buffer.full[lane];
+}
+
 /* Any NaN comes as the quiet one. */
 EVS_INLINE vreal load_stored(const evs_storage_view *from, evs_place at) {
-    const vreal x = holds_codes(from) ? load_codes(view_operand(&from->values),
-                                                   load_offset(from->extra.data, at.index), at)
-                                      : load_full_weight(view_weight(from), at);
+    const evs_operand values = view_operand(&from->values);
+    const vreal x = holds_codes(from)
+                        ? load_codes(values, load_offset(from->extra.data, at.index), at)
+                    : values.dtype == EVS_F64 ? load_f64(values, at)
+                                              : load_full_weight(view_weight(from), at);
     return vselect(visnan(x), vfrom_bits(vsplat_bits(QUIET_NAN)), x);
 }
 
@@ -58,6 +83,8 @@ EVS_INLINE int convert_at(const evs_convert_task *task, int64_t index) {
     const vreal x = load_stored(&task->from, at);
     if (task->same_values)
         store_extra(to, at, keep_half_weight(to, at, x), no_noise());
+    else if (to.values.dtype == EVS_F64)
+        store_f64(to.values, at, x);
     else
         store_full_weight(to, at, x, no_noise());
     return LANES;

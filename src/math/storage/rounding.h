@@ -51,4 +51,10 @@ EVS_INLINE vbits round_to_bf16(vreal x, vbits noise) {
     return add_noise(roundable_bits(x), noise, 16);
 }
 
+/* An infinite moment would freeze its weight, or make it NaN. A NaN stays. */
+EVS_INLINE vreal saturate_f16(vreal x) {
+    const vreal largest = vsplat(65504);
+    return vselect(x > largest, largest, vselect(x < -largest, -largest, x));
+}
+
 #endif

@@ -136,3 +136,14 @@ class Muon(Optimizer):
             ns_steps=group["ns_steps"],
             **{"ns_coefficients[0]": a, "ns_coefficients[1]": b, "ns_coefficients[2]": c},
         )
+
+    def _group_entries(self, changed: dict[str, Any], options: dict[str, Any]) -> Group:
+        entries = super()._group_entries(changed, options)
+        if "lr_adjustment" in entries:
+            entries["adjust_lr_fn"] = {n: name for name, n in _ADJUSTMENTS.items()}[
+                entries.pop("lr_adjustment")
+            ]
+        keys = [f"ns_coefficients[{i}]" for i in range(3)]
+        if not entries.keys().isdisjoint(keys):
+            entries["ns_coefficients"] = tuple(options[key] for key in keys)
+        return {key: value for key, value in entries.items() if key not in keys}

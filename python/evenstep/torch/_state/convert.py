@@ -118,7 +118,9 @@ def to_codes(
     key, dtype = moment.name, moment.dtype
     coded = f"{key}_codes" in state
     if coded and code_order(state, param) == order:
-        return _codes(state, key, param.device, may_share)
+        codes, scales = _codes(state, key, param.device, may_share)
+        shape = _scales_shape(moment, param, order)
+        return codes, scales if scales.shape == shape else scales.view(shape)
     source = decode(state, key, torch.bfloat16) if coded else state.get(key)
     device = param.device if source is None else source.device
     codes = torch.empty_permuted(param.shape, order, dtype=dtype, device=device)

@@ -86,18 +86,6 @@ def _take_state(remaining: dict[Any, Any], key: object, name: str) -> State:
     return state
 
 
-def _storage_of(param: Tensor, group: Group, hyper: Hyper, name: str) -> _schema.Storage | None:
-    """A lazy, quantised or frozen parameter may yet change, and is judged by its first gradient."""
-    if param_state.is_placeholder(param):
-        return None
-    try:
-        return _schema.choose(param, group, hyper, name)
-    except ValueError:
-        if param.requires_grad:
-            raise
-        return None
-
-
 def _check_state(
     state: State, param: Tensor, storage: _schema.Storage, name: str, named: bool
 ) -> None:
@@ -171,7 +159,7 @@ def read(
     for key, (index, param, name) in zip(keys, named_params(current), strict=True):
         if not (state := _take_state(remaining, key, name)):
             continue
-        storage = _storage_of(param, groups[index], hypers[index], name)
+        storage = param_state.storage_if_known(param, groups[index], hypers[index], name)
         if bitsandbytes.wrote(state):
             state = bitsandbytes.read_state(state, param, storage, hypers[index].rule, name)
         if storage:

@@ -1,5 +1,6 @@
 """The state of one parameter: whether it is sound, and how it is brought into the step's form."""
 
+import math
 import numbers
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -16,7 +17,7 @@ from evenstep.torch._host import HostMemory
 from evenstep.torch._schema import EXTRA_KEYS, MOMENT_ENDINGS, Moment, Storage
 from evenstep.torch._state import convert, offload
 from evenstep.torch._state.convert import MayShare
-from evenstep.torch._types import Group, Settings, State
+from evenstep.torch._types import Group, Hyper, Settings, State
 
 _HALVES = (torch.float16, torch.bfloat16)
 _FULL = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -33,6 +34,18 @@ def is_trained(param: Tensor) -> bool:
     """Any other may yet change, or never be trained. Its first gradient decides."""
     is_frozen = isinstance(param, torch.nn.Parameter) and not param.requires_grad
     return not is_frozen and not is_placeholder(param)
+
+
+def storage_if_known(param: Tensor, group: Group, hyper: Hyper, name: str) -> Storage | None:
+    """A lazy, quantised or frozen parameter may yet change, and is judged by its first gradient."""
+    if is_placeholder(param):
+        return None
+    try:
+        return _schema.choose(param, group, hyper, name)
+    except ValueError:
+        if param.requires_grad:
+            raise
+        return None
 
 
 def check_formats(
@@ -103,11 +116,11 @@ def _check_codes(state: State, key: str, param: Tensor, storage: Storage, name: 
     coded = _schema.as_codes(storage, param.shape, convert.code_order(state, param)).get(key)
     if param.is_complex() or coded is None:
         raise ValueError(f"{name}: has {key}_codes, but no rows of real numbers in whole groups")
-    for ending, shape, dtype in (
-        ("_codes", param.shape, coded.dtype),
-        ("_scales", coded.scales_shape or (), torch.int16),
-    ):
-        check_tensor(state.get(key + ending), shape, dtype, f"{name}: its {key}{ending}")
+    check_tensor(state.get(f"{key}_codes"), param.shape, coded.dtype, f"{name}: its {key}_codes")
+    scales, shape = state.get(f"{key}_scales"), coded.scales_shape or ()
+    if isinstance(scales, Tensor) and scales.ndim == 1 and not shards.is_sharded(param):
+        shape = (math.prod(shape),)  # as C keeps them
+    check_tensor(scales, shape, torch.int16, f"{name}: its {key}_scales")
 
 
 def _kept_moments(state: State, storage: Storage) -> tuple[Moment, ...]:

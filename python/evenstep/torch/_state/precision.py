@@ -49,7 +49,8 @@ def _is_rounded(value: object, moment: Moment, saved: Group) -> bool:
     kept = torch.finfo(moment.dtype).eps if moment.scales_shape is None else _CODE_EPS
     dtypes = [value.dtype] if isinstance(value, Tensor) else []
     dtypes += [torch.float32] * (saved.get("moments") == "f32")
-    return any(torch.finfo(dtype).eps < kept for dtype in dtypes)
+    has_less_range = moment.dtype == torch.float16 and dtypes not in ([], [torch.float16])
+    return has_less_range or any(torch.finfo(dtype).eps < kept for dtype in dtypes)
 
 
 def moment_loss(state: State, param: Tensor, storage: Storage, saved: Group) -> str | None:

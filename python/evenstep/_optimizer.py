@@ -1,0 +1,205 @@
+"""The optimizer for arrays of NumPy or any other producer of DLPack."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from evenstep import _blas, _core, _files
+from evenstep._dlpack import Array, check_writable, mark_written, on_gpu, readable
+from evenstep._files import FilePath
+from evenstep._flags import check_flags, check_u64
+
+Arrays = Iterable[Array] | Mapping[str, Array]
+Group = dict[str, Any]
+
+_RULES = {name: matrices for name, _, matrices in _core.rules}
+
+
+def _with_names(arrays: Any) -> list[tuple[Any, Any]]:
+    if hasattr(arrays, "__dlpack__"):
+        return [("", arrays)]
+    return list(arrays.items()) if isinstance(arrays, Mapping) else [("", a) for a in arrays]
+
+
+def _as_groups(params: Any) -> list[Group]:
+    listed = _with_names(params)
+    if listed and all(not name and isinstance(each, Mapping) for name, each in listed):
+        return [dict(each) for _, each in listed]
+    return [{"params": params if isinstance(params, Mapping) else [each for _, each in listed]}]
+
+
+def _spelled_out(options: Group) -> Group:
+    """Under the library's names, which have no tuples."""
+    options = dict(options)
+    for key, name in (("betas", "beta{1}"), ("ns_coefficients", "ns_coefficients[{0}]")):
+        for i, value in enumerate(options.pop(key, ())):
+            if (single := name.format(i, i + 1)) in options:
+                raise ValueError(f"{key}: is given, but so is {single}")
+            options[single] = value
+    return options
+
+
+def _hyper(group: Group) -> tuple[str, Group]:
+    options = dict(group)
+    if (rule := options.pop("rule")) not in _RULES:
+        raise ValueError(f"rule: is {rule!r}, but must be one of {list(_RULES)}")
+    check_u64(options.get("seed", 0), "seed")
+    return rule, options
+
+
+def _take_format(group: Group, key: str, choices: list[str]) -> int:
+    if (choice := group.pop(key, "auto")) not in choices:
+        raise ValueError(f"{key}: is {choice!r}, but must be one of {choices}")
+    return choices.index(choice)
+
+
+class Optimizer:
+    """Updates arrays of one device in place. It needs no torch, and keeps its own state.
+
+    params: arrays, a dict of them by name, or groups: dicts of "params" and options of their own.
+    rule: "adamw", "adam", "transformers_adamw", "radam", "sgd", "lion", "muon" or "ademamix".
+    max_grad_norm: clips the L2 norm of all gradients, which stay as they are.
+    skip_nonfinite: skips a step whose gradients hold inf or NaN, as a clip always does.
+    loss_scale: the first value of a loss scale that adapts. See the attribute.
+    options: the rule's, under the names of C's evs_group or as `betas`, and the formats `weights`
+        and `moments`. See docs/c-guide.md and docs/formats.md.
+
+    max_grad_norm and skip_nonfinite are attributes too. `param_groups` has each group's rule and
+    options, which a schedule may change.
+    """
+
+    # Setting `lr` here would do nothing, so it raises.
+    __slots__ = (
+        "__weakref__",
+        "_groups",
+        "_names",
+        "_native",
+        "_scales",
+        "_weights",
+        "max_grad_norm",
+        "skip_nonfinite",
+    )
+
+    def __init__(
+        self,
+        params: Arrays | Iterable[Group],
+        rule: str = "adamw",
+        *,
+        max_grad_norm: float | None = None,
+        skip_nonfinite: bool = False,
+        loss_scale: float | None = None,
+        **options: Any,
+    ) -> None:
+        if isinstance(loss_scale, bool):
+            raise TypeError(
+                f"loss_scale: must be its first value, such as 65536, or None, not {loss_scale}"
+            )
+        self.max_grad_norm, self.skip_nonfinite = max_grad_norm, skip_nonfinite
+        self._step_options()
+        defaults = _spelled_out(options) | {"rule": rule}
+        self._groups = tuple(defaults | _spelled_out(group) for group in _as_groups(params))
+        descs: list[tuple[Any, ...]] = []
+        for index, group in enumerate(self._groups):
+            if "params" not in group:
+                raise ValueError(f'params: group {index} has no "params"')
+            weights = _take_format(group, "weights", _core.weight_formats)
+            moments = _take_format(group, "moments", _core.moment_formats)
+            descs += [
+                (array, name, index, weights, moments, {}, False, 0, True, None)
+                for name, array in _with_names(group.pop("params"))
+            ]
+            _core.check_group(_hyper(group), False)
+        self._weights, self._names = [desc[0] for desc in descs], [desc[1] for desc in descs]
+        if not descs:
+            raise ValueError("params: is empty")
+        if twice := [name for name, n in Counter(self._names).items() if n > 1 and name]:
+            raise ValueError(f"params: two are named {twice[0]!r}")
+        if any(_RULES[group["rule"]] for group in self._groups):
+            _blas.preload(gpu=on_gpu(self._weights[0]))
+        self._check_weights()
+        self._scales = loss_scale is not None
+        scale = None if loss_scale is None else (loss_scale,)
+        self._native = _core.ArrayOptimizer(self._hypers(), descs, scale)
+        self._read_groups()
+
+    @property
+    def param_groups(self) -> tuple[Group, ...]:
+        return self._groups
+
+    @property
+    def grad_norm(self) -> float:
+        """Of the last step's gradients, unscaled and before the clip; NaN if it measured none."""
+        return self._native.get_total("grad_norm")
+
+    @property
+    def skipped_steps(self) -> int:
+        """How many steps were skipped because of inf, NaN or overflow."""
+        return int(self._native.get_total("skipped_steps"))
+
+    @property
+    def loss_scale(self) -> float:
+        """What to multiply the next loss by; 1 without a loss scale."""
+        return self._native.get_total("loss_scale") if self._scales else 1.0
+
+    def step(self, grads: Iterable[Array | None] | Mapping[str, Array | None]) -> None:
+        """Takes a gradient for each parameter, in their order or by name. None leaves one out."""
+        listed = [
+            grad if grad is None else readable(grad, "grads") for grad in self._line_up(grads)
+        ]
+        self._check_weights()
+        self._native.step(self._hypers(), self._weights, listed, self._step_options())
+        mark_written(*self._weights)
+
+    def save(self, path: FilePath, *, with_weights: bool = False) -> None:
+        """Writes the state and the options, atomically, as the file that C reads too."""
+        check_flags(with_weights=with_weights)
+        self._check_weights()
+        with _files.saving(path) as lay_out:
+            self._native.save(self._hypers(), self._weights, with_weights, lay_out)
+
+    def load(self, path: FilePath, *, with_weights: bool = False) -> None:
+        """Takes such a file, and converts it to this optimizer's formats. One that doesn't fit
+        changes nothing. Unless the weights come from it, load them first."""
+        check_flags(with_weights=with_weights)
+        self._check_weights()
+        with _files.loading(path) as (file, header):
+            self._native.load(self._weights, with_weights, file, header)
+            self._read_groups()
+        if with_weights:
+            mark_written(*self._weights)
+
+    def _line_up(self, grads: Any) -> list[Any]:
+        if not isinstance(grads, Mapping):
+            listed = [grad for _, grad in _with_names(grads)]
+        elif not all(self._names):
+            raise ValueError("grads: is a dict, but not all parameters have names")
+        elif odd := grads.keys() ^ set(self._names):
+            raise ValueError(
+                f"grads: its names aren't the parameters': only one has {min(odd, key=str)!r}"
+            )
+        else:
+            listed = [grads[name] for name in self._names]
+        if len(listed) != len(self._weights):
+            raise ValueError(
+                f"grads: has {len(listed)} entries, but there are {len(self._weights)} parameters"
+            )
+        return listed
+
+    def _hypers(self) -> list[tuple[str, Group]]:
+        return [_hyper(group) for group in self._groups]
+
+    def _read_groups(self) -> None:
+        for index, group in enumerate(self._groups):
+            group.update(self._native.get_group(index))
+
+    def _check_weights(self) -> None:
+        for weight in self._weights:
+            check_writable(weight, "params")
+
+    def _step_options(self) -> tuple[Any, ...]:
+        check_flags(skip_nonfinite=self.skip_nonfinite)
+        if self.max_grad_norm is not None and not self.max_grad_norm > 0:
+            raise ValueError(
+                f"max_grad_norm: is {self.max_grad_norm}, but must be positive, or None for no clip"
+            )
+        return self.max_grad_norm, self.skip_nonfinite, None, None

@@ -1,0 +1,72 @@
+/* Between the count of steps and the running products that Paddle's RAdam keeps instead. */
+#include <inttypes.h>
+
+#include "core/optimizer/record.h"
+
+/* Products in f32 drift by less over their whole range. */
+#define RELATIVE_TOLERANCE 0.02
+#define UNDERFLOWED 1e-25
+
+static evs_status read_betas(const evs_group *given, evs_group *group) {
+    EVS_REQUIRE(given, "group: is NULL");
+    EVS_TRY_AT(evs_read_group(given, false, group), "group.");
+    EVS_REQUIRE(group->rule == EVS_RADAM, "group.rule: is %s, not RAdam",
+                evs_schema_of(group->rule).title);
+    return EVS_OK;
+}
+
+static evs_radam_accumulators accumulators_at(const evs_group *group, int64_t step) {
+    const double t = (double)step;
+    const double beta2_pow = pow(group->beta2, t);
+    return (evs_radam_accumulators){pow(group->beta1, t), beta2_pow,
+                                    step ? t * beta2_pow / bias_correction(group->beta2, step) : 1};
+}
+
+evs_status evs_radam_to_accumulators(const evs_group *group, int64_t step,
+                                     evs_radam_accumulators *accumulators) {
+    evs_group checked;
+    EVS_TRY(read_betas(group, &checked));
+    EVS_REQUIRE(step >= 0, "step: %" PRId64 " is negative", step);
+    EVS_REQUIRE_POINTER(accumulators);
+    *accumulators = accumulators_at(&checked, step);
+    return EVS_OK;
+}
+
+/* The t of beta^t. A power that was kept in f32 was made of a beta in f32. */
+static int64_t exponent_of(double power, double beta) {
+    const bool narrow = power == (float)power && (float)beta < 1;
+    const double t = log(fmax(power, DBL_MIN)) / log(narrow ? (float)beta : beta);
+    return power < 1 ? (int64_t)fmax(round(t), 1) : 0;
+}
+
+/* The power that falls faster tells neighbouring counts apart better, until it underflows. */
+static int64_t likeliest_step(const evs_group *group, const evs_radam_accumulators *given) {
+    const bool first_is_faster = group->beta1 < group->beta2;
+    const bool is_left = (first_is_faster ? given->beta1_pow : given->beta2_pow) >= FLT_MIN;
+    return first_is_faster == is_left ? exponent_of(given->beta1_pow, group->beta1)
+                                      : exponent_of(given->beta2_pow, group->beta2);
+}
+
+static evs_status check_near(const char *name, double given, double expected, int64_t step) {
+    EVS_REQUIRE(given >= 0 && fabs(given - expected) <= RELATIVE_TOLERANCE * expected + UNDERFLOWED,
+                "accumulators.%s: is %g, but the group's betas give %g after %" PRId64
+                " steps, the nearest count",
+                name, given, expected, step);
+    return EVS_OK;
+}
+
+evs_status evs_radam_to_step(const evs_group *group, const evs_radam_accumulators *accumulators,
+                             int64_t *step) {
+    evs_group checked;
+    EVS_TRY(read_betas(group, &checked));
+    EVS_REQUIRE_POINTER(accumulators);
+    EVS_REQUIRE_POINTER(step);
+    const int64_t t = likeliest_step(&checked, accumulators);
+    const evs_radam_accumulators expected = accumulators_at(&checked, t);
+    EVS_TRY(check_near("beta1_pow", accumulators->beta1_pow, expected.beta1_pow, t));
+    EVS_TRY(check_near("beta2_pow", accumulators->beta2_pow, expected.beta2_pow, t));
+    if (t > 0) /* the first step doesn't read it */
+        EVS_TRY(check_near("rho", accumulators->rho, expected.rho, t));
+    *step = t;
+    return EVS_OK;
+}
