@@ -52,6 +52,7 @@ test: test-c test-python
 test-c test-python: export OMP_WAIT_POLICY = passive
 # uv compiles nothing, and each of their processes would compile PyTorch anew.
 test-python: export PYTHONDONTWRITEBYTECODE =
+test-python: export EVENSTEP_TEST_DEMO = $(abspath $(BUILD))/examples/evenstep-demo
 
 test-c:
 	@tools/setup.sh compiler blas json cmocka mpi
@@ -64,6 +65,7 @@ python-env:
 	@tools/python-env.sh '$(VENV)' $(PYTHON_PACKAGES)
 
 test-python: python-env
+	@tools/setup.sh blas
 	@$(call configure,$(WITH_PYTHON))
 	@$(compile)
 	@cmake --install '$(BUILD)' --component python --prefix python >/dev/null

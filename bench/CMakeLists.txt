@@ -2,8 +2,8 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 
 add_executable(evenstep-bench
   bandwidth.c direct_blas.c loops.c main.c memory.c primitive_cases.c pytorch.c report.c settings.c
-  step_cases.c suite_idle.c suite_primitives.c suite_scaling.c suite_step.c tensor_list.c timing.c
-  workloads.c)
+  step_cases.c suite_files.c suite_idle.c suite_primitives.c suite_scaling.c suite_step.c
+  tensor_list.c timing.c workloads.c)
 target_compile_definitions(evenstep-bench PRIVATE _GNU_SOURCE)
 target_link_libraries(evenstep-bench PRIVATE
   evenstep::evenstep OpenMP::OpenMP_C ${CMAKE_DL_LIBS} m)

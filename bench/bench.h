@@ -33,5 +33,6 @@ void suite_step(bench *run);
 void suite_idle(bench *run);
 void suite_primitives(bench *run);
 void suite_scaling(bench *run);
+void suite_files(bench *run);
 
 #endif

@@ -3,7 +3,8 @@
 #include "report.h"
 #include "require.h"
 
-static void (*const suites[])(bench *) = {suite_step, suite_idle, suite_primitives, suite_scaling};
+static void (*const suites[])(bench *) = {suite_step, suite_idle, suite_primitives, suite_scaling,
+                                          suite_files};
 
 int main(int argc, char **argv) {
     bench run = {.chosen = settings_parse(argc, argv),

@@ -13,7 +13,8 @@ static const char usage[] =
     "Times the library and compares it with the memory limit, measured in the same run.\n"
     "  --device cpu|cuda     default: the first GPU if there is one, else the CPU\n"
     "  --threads N           on the CPU; default: $OMP_NUM_THREADS, else all\n"
-    "  --workloads PATTERNS  default: all on a GPU, 'gpt2-124M,idle,primitives' on the CPU\n"
+    "  --workloads PATTERNS  default: all but 'files' on a GPU,\n"
+    "                        and 'gpt2-124M,idle,primitives' on the CPU\n"
     "  --rows PATTERNS       default: all\n"
     "  --seconds S           time for a row's single calls, and again for its series;\n"
     "                        neither goes beyond 50 calls\n"
@@ -47,11 +48,12 @@ static evs_device_type choose_device(const char *name) {
 }
 
 /* Either default run takes about a minute. A GPU's calls vary little, but only a series hides the
- * host's time there. A CPU's calls are noisy, and a series is just more of them. */
+ * host's time there. A CPU's calls are noisy, and a series is just more of them. The files
+ * take a minute of their own, and a gigabyte of the disk. */
 static void complete_defaults(settings *chosen) {
     bool cpu = chosen->device.type == EVS_CPU;
     if (!chosen->workloads)
-        chosen->workloads = cpu ? "gpt2-124M,idle,primitives" : "*";
+        chosen->workloads = cpu ? "gpt2-124M,idle,primitives" : "[!f]*";
     if (chosen->single_seconds == 0) {
         chosen->single_seconds = cpu ? 0.6 : 0.1;
         chosen->series_seconds = cpu ? 0.25 : 1.6;

@@ -1,6 +1,6 @@
 /* Ten times the tensors, or tensors ten times as large, against ten times the time of the usual
  * list. Even that list outgrows a processor's caches, so that both meet the same memory. And a step
- * in buckets, against the whole one. */
+ * in buckets, against the whole one, and the cost of rebinding every tensor. */
 #include "clock.h"
 #include "report.h"
 #include "require.h"
@@ -14,6 +14,8 @@ typedef struct list {
     evs_optimizer_options options;
     evs_tensor weights, grads; /* a row for each tensor */
     evs_optimizer *optimizer;
+    evs_tensor places; /* twice a row for each tensor's weight and moments */
+    bool flipped;
 } list;
 
 static evs_tensor row_of(evs_tensor all, int64_t row) {
@@ -74,9 +76,13 @@ static evs_tensor random_rows(evs_context *context, int64_t rows, int64_t elemen
 
 static list new_list(bench *run, int64_t tensors, int64_t elements) {
     static const evs_group ADAMW = EVS_GROUP_INIT(EVS_ADAMW);
-    list l = {run->context, EVS_OPTIMIZER_OPTIONS_INIT,
+    list l = {run->context,
+              EVS_OPTIMIZER_OPTIONS_INIT,
               random_rows(run->context, tensors, elements),
-              random_rows(run->context, tensors, elements), NULL};
+              random_rows(run->context, tensors, elements),
+              NULL,
+              {0},
+              false};
     evs_param *params = calloc((size_t)tensors, sizeof *params);
     if (!params)
         errx(EXIT_FAILURE, "out of host memory");
@@ -125,6 +131,43 @@ static void time_buckets(bench *run, const char *name, int64_t elements) {
     free_list(&l);
 }
 
+static void rebind(void *argument) {
+    list *l = argument;
+    const int64_t count = l->options.num_params, length = l->places.shape[1];
+    l->flipped = !l->flipped;
+    for (int64_t i = 0; i < count; i++) {
+        float *first = (float *)l->places.data + (i * 397 % count * 2 + l->flipped) * 3 * length;
+        const evs_address moved[] = {{"weight", first, false},
+                                     {"exp_avg", first + length, false},
+                                     {"exp_avg_sq", first + 2 * length, false}};
+        require(evs_optimizer_rebind(l->optimizer, i, moved, 3));
+    }
+}
+
+static void rebind_and_step(void *l) {
+    rebind(l);
+    step(l);
+}
+
+/* With a thousand parameters, its ms are microseconds for each. */
+static void time_rebinding(bench *run, const char *name, void (*call)(void *)) {
+    enum { FEW = 16 };
+    result row = {.workload = "scaling", .row = name, .baseline = "a step alone"};
+    if (!bench_wants(run, row.workload, row.row))
+        return;
+    list l = new_list(run, TENSORS, FEW), still = new_list(run, TENSORS, FEW);
+    l.places = random_rows(run->context, (int64_t)6 * TENSORS, FEW);
+    require(evs_fill(run->context, &l.places, 1));
+    timing timed[2];
+    time_rivals(run, (job[]){{call, &l}, {step, &still}}, timed);
+    row.timed = timed[0];
+    row.baseline_seconds = timed[1].single;
+    report_row(run, &row);
+    free_list(&l);
+    free_list(&still);
+    evs_free(run->context, l.places.data);
+}
+
 void suite_scaling(bench *run) {
     static const struct {
         const char *name;
@@ -148,4 +191,6 @@ void suite_scaling(bench *run) {
     time_buckets(run, "50-buckets/4K", 1 << 12);
     time_buckets(run, "50-buckets/16K", 1 << 14);
     time_buckets(run, "50-buckets/256K", 1 << 18);
+    time_rebinding(run, "rebind-1000/alone", rebind);
+    time_rebinding(run, "rebind-1000/and-step", rebind_and_step);
 }

@@ -26,9 +26,13 @@ static double now(void) {
 
 /* Describes the weights once. The optimizer allocates their state and plans the step. */
 static evs_optimizer *create_optimizer(const model *net, const evs_group *groups) {
+    /* By these, another program can match a saved file to parameters in any order. */
+    static const char *const names[PARAMETERS] = {"embedding", "0.weight", "0.bias", "1.weight",
+                                                  "1.bias",    "2.weight", "2.bias"};
     evs_param params[PARAMETERS];
     for (int i = 0; i < PARAMETERS; i++) {
         params[i] = (evs_param)EVS_PARAM_INIT;
+        params[i].name = names[i];
         params[i].weight = net->parameters[i].value.tensor;
         params[i].group = model_is_hidden_weight(i) ? HIDDEN_WEIGHTS : OTHER_PARAMETERS;
     }

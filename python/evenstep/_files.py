@@ -89,6 +89,8 @@ def _flush(path: Path) -> None:
 def saving(path: FilePath) -> Iterator[LayOut]:
     """The file takes the path's place only when it is whole, and on the disk."""
     target = _regular_file(path)
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"{os.fspath(path)}: cannot be written: its folder doesn't exist")
     with ExitStack() as stack:
         folder = stack.enter_context(
             tempfile.TemporaryDirectory(".part", ".evenstep-", target.parent)

@@ -1,8 +1,8 @@
 """The optimizer for arrays of NumPy or any other producer of DLPack."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sized
+from typing import Any, cast
 
 from evenstep import _blas, _core, _files
 from evenstep._dlpack import Array, check_writable, mark_written, on_gpu, readable
@@ -32,7 +32,11 @@ def _spelled_out(options: Group) -> Group:
     """Under the library's names, which have no tuples."""
     options = dict(options)
     for key, name in (("betas", "beta{1}"), ("ns_coefficients", "ns_coefficients[{0}]")):
-        for i, value in enumerate(options.pop(key, ())):
+        if key not in options:
+            continue
+        if not isinstance(values := options.pop(key), Sized) or len(values) < 2 + (key != "betas"):
+            raise ValueError(f"{key}: must be all of the rule's, not {values!r}")
+        for i, value in enumerate(cast(Iterable[float], values)):
             if (single := name.format(i, i + 1)) in options:
                 raise ValueError(f"{key}: is given, but so is {single}")
             options[single] = value

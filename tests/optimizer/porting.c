@@ -97,7 +97,7 @@ TEST(a_given_step_can_advance_the_counts) {
     assert_step_skips(m);
 }
 
-/* The running products of Paddle's documentation, in this type. Its betas are f32. */
+/* One step of the running products, in this type. */
 static evs_radam_accumulators advanced(evs_radam_accumulators a, const evs_group *group,
                                        evs_dtype dtype) {
     const double beta1 = round_to(dtype, group->beta1);

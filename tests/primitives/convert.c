@@ -105,12 +105,12 @@ TEST(no_elements_tails_and_several_tiles) {
 }
 
 TEST(f64_is_exact_or_rounded_once) {
-    const dims shape = DIMS(3, 64);
+    const dims shape = SHAPE;
     for (format kind = 0; kind < NUM_FORMATS; kind++) {
         name_case("format %d", kind);
         const evs_storage stored = new_stored(kind, shape, ROW_MAJOR);
-        const evs_storage wide = {
-            .values = new_strided(EVS_F64, shape, kind % 2 ? DIMS(64, 1) : DIMS(1, 4))};
+        const evs_storage wide = {.values =
+                                      new_laid_out(EVS_F64, shape, (layout)(kind % NUM_LAYOUTS))};
         const evs_storage again = new_stored(kind, shape, ROW_MAJOR);
         fill_stored(stored, true);
         assert_ok(evs_convert(test_context(), &wide, &stored));

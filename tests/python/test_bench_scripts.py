@@ -98,6 +98,13 @@ def test_the_cost_of_changes_is_tabulated():
     assert all(float(row[1]) > 0 and float(row[3]) > 0 for row in rows)
 
 
+def test_files_are_timed(device):
+    flags = ["--device", device, "--workload", "lora-r8", "--calls", "1"]
+    rows = table_of(run_script("files.py", *flags))
+    assert [row[0] for row in rows] == ["evenstep.Optimizer", "evenstep.torch.AdamW"]
+    assert all(float(row[1]) > 0 and float(row[4]) > 0 for row in rows)
+
+
 def test_a_whole_step_is_timed_in_every_arm(device):
     arms = "torch,bitsandbytes,on-gpu,offload,offload-all,in-backward,in-backward-offload-all"
     flags = ["--device", device, "--model", "tiny", "--steps", "1"]

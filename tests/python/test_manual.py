@@ -111,6 +111,22 @@ def test_the_drop_in_trains(place):
     assert_clipped_inside(optimizer)
 
 
+@blocks("docs/python.md#without-torch")
+def test_numpys_arrays_reach_their_target(place):
+    names = run(place)
+    assert names["weight"] == pytest.approx(names["target"], abs=1e-3)
+
+
+@blocks("docs/files.md#checkpoint-files")
+def test_the_file_is_saved_and_loaded(place, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, optimizer = train_with_block("README.md#from-pytorch")
+    run(place, optimizer=optimizer)
+    resumed = AdamW(model.parameters())
+    resumed.load("optimizer.safetensors")
+    assert_identical(list(resumed.state.values()), list(optimizer.state.values()))
+
+
 @blocks("docs/python.md#primitives")
 def test_the_primitives_print_norms_and_a_verdict(place, capsys):
     names = run(place)

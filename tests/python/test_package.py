@@ -13,6 +13,7 @@ def test_numpy_users_never_import_torch():
 import sys, numpy, evenstep
 ones = evenstep.fill(numpy.empty((2, 2)), 1)
 evenstep.assert_close(evenstep.matmul(ones, ones, numpy.empty((2, 2))), 2 * ones)
+evenstep.Optimizer([ones], "muon").step([None])
 print(evenstep.norm(ones), "torch" in sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -167,3 +167,42 @@ def test_bad_arguments_are_refused_before_any_write(error, call):
     with pytest.raises(error):
         call(out)
     assert (out == 7).all()
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_norm_can_stay_on_the_device_in_any_type(device, dtype):
+    values = torch.tensor([3, 4, 12], dtype=dtype, device=device)
+    for shape in ((), (1,)):
+        out = torch.empty(shape, dtype=dtype, device=device)
+        assert evenstep.norm([values[:2], values[2:]], out=out) is out
+        assert out.item() == 13
+    with pytest.raises(ValueError, match="one element"):
+        evenstep.norm(values, out=torch.empty_like(values))
+    with pytest.raises(ValueError, match="per_tensor"):
+        evenstep.norm(values, per_tensor=True, out=out)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_halves_multiply_into_f32(device, dtype):
+    ones = torch.ones(1, 4099, dtype=dtype, device=device)
+    assert evenstep.matmul(ones, ones.T, torch.empty(1, 1, device=device)).item() == 4099
+
+
+def test_a_masked_array_is_refused():
+    masked = np.ma.masked_array(f32([[3, 4]]), [[False, True]])
+    calls = [
+        lambda: evenstep.norm(masked),
+        lambda: evenstep.compare(masked.data, masked),
+        lambda: evenstep.matmul(masked, masked.data.T, f32([[0]])),
+        lambda: evenstep.fill(masked, 0),
+    ]
+    for call in calls:
+        with pytest.raises(TypeError, match="masked array"):
+            call()
+
+
+def test_numpys_scalars_are_read():
+    values = f32([3, 4])
+    evenstep.assert_close(values.sum(), np.float64(7))
+    assert not evenstep.compare(np.int8(1), np.int8(2))
+    assert evenstep.norm(values[1]) == 4

@@ -147,7 +147,8 @@ evs_status evs_map_regions(evs_optimizer *optimizer);
 evs_status evs_remap_regions(evs_optimizer *optimizer, const int64_t *params, int64_t count);
 evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,
                                 const evs_tensor *grad);
-evs_status evs_check_slot_alone(const evs_optimizer *optimizer, int64_t param, int slot);
+evs_status evs_check_slot_apart(const evs_optimizer *optimizer, int64_t param, int slot,
+                                bool written);
 /* The widest extent around this one that meets no region; empty if this one does. */
 evs_extent evs_gap_around(const evs_optimizer *optimizer, evs_extent extent);
 evs_status evs_check_grads_writable(evs_optimizer *optimizer);

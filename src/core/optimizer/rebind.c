@@ -15,11 +15,11 @@ static evs_status find_slot(const evs_param_record *record, const evs_address *a
                       address->name);
 }
 
-static evs_status check_address(const evs_optimizer *optimizer, int64_t param, int slot,
-                                void *data) {
-    evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
-    tensor.data = data;
-    return evs_check_tensor(tensor.device, &tensor, EVS_ANY_DTYPE);
+static evs_status check_address(const evs_param_record *record, int slot, const void *data) {
+    EVS_REQUIRE(data || (record->count == 0 && slot != EVS_SLOT_STEP &&
+                         slot != EVS_SLOT_OUT + EVS_SLOT_STEP),
+                "data is NULL");
+    return evs_check_pointer(data, (evs_dtype)record->dtypes[slot], EVS_ANY_DTYPE);
 }
 
 evs_status evs_optimizer_rebind(evs_optimizer *optimizer, int64_t param,
@@ -36,9 +36,8 @@ evs_status evs_optimizer_rebind(evs_optimizer *optimizer, int64_t param,
     uint32_t seen = 0;
     for (int64_t i = 0; i < count; i++) {
         EVS_TRY_AT(find_slot(record, &addresses[i], &slots[i]), "addresses[%" PRId64 "]: ", i);
-        EVS_TRY_AT(seen >> slots[i] & 1
-                       ? EVS_REFUSE("is given twice")
-                       : check_address(optimizer, param, slots[i], addresses[i].data),
+        EVS_TRY_AT(seen >> slots[i] & 1 ? EVS_REFUSE("is given twice")
+                                        : check_address(record, slots[i], addresses[i].data),
                    "%s: ", evs_path_of(optimizer, param, slots[i]).text);
         seen |= 1U << slots[i];
     }
@@ -60,10 +59,8 @@ static evs_status check_grads_again(evs_optimizer *optimizer) {
     optimizer->grads_writable = false;
     for (int64_t i = 0; i < optimizer->num_params; i++) {
         optimizer->records[i].safe_starts = (evs_extent){0, 0};
-        if (!optimizer->grads[i] || !optimizer->records[i].count)
-            continue;
-        const evs_tensor grad = evs_slot_tensor(optimizer, i, EVS_SLOT_GRAD);
-        EVS_TRY(evs_check_grad_apart(optimizer, i, &grad));
+        if (optimizer->grads[i])
+            EVS_TRY(evs_check_slot_apart(optimizer, i, EVS_SLOT_GRAD, false));
     }
     return EVS_OK;
 }
@@ -72,7 +69,8 @@ static evs_status remap(evs_optimizer *optimizer) {
     evs_region *old = optimizer->regions;
     const int64_t num_old = optimizer->num_regions;
     const evs_status status = evs_remap_regions(optimizer, optimizer->moved, optimizer->num_moved);
-    free(status == EVS_OK ? old : optimizer->regions == old ? NULL : optimizer->regions);
+    if (optimizer->regions != old)
+        free(status == EVS_OK ? old : optimizer->regions);
     if (status != EVS_OK) {
         optimizer->regions = old;
         optimizer->num_regions = num_old;

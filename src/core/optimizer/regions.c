@@ -58,17 +58,35 @@ static evs_status sort_and_check(const evs_optimizer *optimizer, evs_region *reg
     return EVS_OK;
 }
 
-/* Appends the slot's region if it has one. With no list it only counts. */
+/* Of a slot that is there. Most are dense, and need no tensor to be built. */
+static evs_extent extent_of(const evs_optimizer *optimizer, int64_t param, int slot) {
+    evs_param_record *record = param < 0 ? NULL : &optimizer->records[param];
+    if (!record || record->strided) {
+        const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
+        return evs_tensor_extent(&tensor);
+    }
+    const uintptr_t begin = (uintptr_t)(slot == EVS_SLOT_GRAD ? optimizer->grads[param]
+                                                              : *evs_address_in(record, slot));
+    const int64_t count = is_elementwise(slot) ? record->count
+                          : slot % EVS_SLOT_OUT == EVS_SLOT_STEP
+                              ? 1
+                              : record->count / EVS_INT8_GROUP_SIZE;
+    return (evs_extent){begin,
+                        begin + (size_t)count * evs_dtype_size((evs_dtype)record->dtypes[slot])};
+}
+
+/* Appends the slot's region unless it is empty. With no list it only counts. */
 static evs_status add_region(const evs_optimizer *optimizer, int64_t param, int slot, bool written,
                              evs_region *regions, int64_t *count) {
-    const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
-    if (!tensor.dtype || evs_count(&tensor) == 0)
+    const evs_extent extent = extent_of(optimizer, param, slot);
+    if (extent.begin == extent.end)
         return EVS_OK;
-    if (regions && written)
+    if (regions && written && param >= 0 && optimizer->records[param].strided) {
+        const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
         EVS_TRY_AT(evs_check_writable(&tensor), "%s: ", evs_path_of(optimizer, param, slot).text);
+    }
     if (regions)
-        regions[*count] =
-            (evs_region){evs_tensor_extent(&tensor), 0, (int32_t)param, (int16_t)slot, written};
+        regions[*count] = (evs_region){extent, 0, (int32_t)param, (int16_t)slot, written};
     ++*count;
     return EVS_OK;
 }
@@ -88,7 +106,7 @@ static evs_status list_regions(evs_optimizer *optimizer) {
     evs_region *regions = optimizer->regions;
     int64_t *count = &optimizer->num_regions;
     *count = 0;
-    for (int slot = 0; slot < EVS_TOTALS; slot++)
+    for (int slot = 0; slot < evs_num_totals(&optimizer->loss_scale); slot++)
         EVS_TRY(add_region(optimizer, EVS_WHOLE_OPTIMIZER, slot, true, regions, count));
     for (int64_t i = 0; i < optimizer->num_params; i++)
         EVS_TRY(add_regions_of(optimizer, i, regions, count));
@@ -108,6 +126,11 @@ static evs_status check_against_map(const evs_optimizer *optimizer, const evs_re
     const int64_t candidates =
         count_before(optimizer->regions, optimizer->num_regions, region->extent.end);
     return check_apart(optimizer, optimizer->regions, candidates, region, tensor);
+}
+
+static bool touches_another(const evs_region *regions, int64_t count, int64_t i) {
+    return (i > 0 && regions[i - 1].reach > regions[i].extent.begin) ||
+           (i + 1 < count && regions[i + 1].extent.begin < regions[i].extent.end);
 }
 
 /* The fresh regions lie at the end of the new list, which the merged ones never overtake. */
@@ -130,7 +153,7 @@ static evs_status merge(evs_optimizer *optimizer, const evs_region *old, int64_t
     }
     optimizer->num_regions = count;
     for (int64_t i = 0; i < count; i++)
-        if (all[i].param >= 0 && replaced[all[i].param])
+        if (all[i].param >= 0 && replaced[all[i].param] && touches_another(all, count, i))
             EVS_TRY(check_against_map(optimizer, &all[i], NULL));
     return EVS_OK;
 }
@@ -165,10 +188,12 @@ evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,
     return check_against_map(optimizer, &region, grad);
 }
 
-evs_status evs_check_slot_alone(const evs_optimizer *optimizer, int64_t param, int slot) {
-    const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
-    const evs_region region = {evs_tensor_extent(&tensor), 0, (int32_t)param, (int16_t)slot, true};
-    return evs_count(&tensor) ? check_against_map(optimizer, &region, &tensor) : EVS_OK;
+evs_status evs_check_slot_apart(const evs_optimizer *optimizer, int64_t param, int slot,
+                                bool written) {
+    const evs_region region = {extent_of(optimizer, param, slot), 0, (int32_t)param, (int16_t)slot,
+                               written};
+    return region.extent.begin == region.extent.end ? EVS_OK
+                                                    : check_against_map(optimizer, &region, NULL);
 }
 
 evs_extent evs_gap_around(const evs_optimizer *optimizer, evs_extent extent) {

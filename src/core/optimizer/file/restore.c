@@ -144,7 +144,7 @@ static evs_status check_writable(const restoring *r) {
         if (tensor.dtype && own_slot(r, EVS_SLOT_OUT + slot).dtype) {
             EVS_TRY_AT(evs_check_writable(&tensor),
                        "%s: ", evs_slot_name(r->optimizer, r->param, slot));
-            EVS_TRY(evs_check_slot_alone(r->optimizer, r->param, slot));
+            EVS_TRY(evs_check_slot_apart(r->optimizer, r->param, slot, true));
         }
     }
     return EVS_OK;

@@ -1,7 +1,8 @@
 /* Tensors to and from a file. Dense ones on the host go directly. The others pass through two
  * halves of staging memory, so that the device works on one while the disk works on the other. */
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "core/optimizer/file/file.h"
@@ -9,9 +10,7 @@
 enum { HALF = 4 << 20 };
 
 evs_status evs_file_error(const char *doing) {
-    char cause[128] = "";
-    (void)strerror_r(errno, cause, sizeof cause);
-    return EVS_FAIL(EVS_FILE_ERROR, "cannot be %s: %s", doing, cause);
+    return EVS_FAIL(EVS_FILE_ERROR, "cannot be %s: %s", doing, strerror(errno));
 }
 
 evs_status evs_read_bytes(int file, void *to, size_t bytes, uint64_t offset) {
@@ -26,12 +25,17 @@ evs_status evs_read_bytes(int file, void *to, size_t bytes, uint64_t offset) {
     return EVS_OK;
 }
 
+/* The disk starts on each large piece at once, and not only when the file is flushed. */
 evs_status evs_write_bytes(int file, const void *from, size_t bytes, uint64_t offset) {
     for (size_t done = 0; done < bytes;) {
-        const ssize_t put =
-            pwrite(file, (const char *)from + done, bytes - done, (off_t)(offset + done));
+        const off_t at = (off_t)(offset + done);
+        const ssize_t put = pwrite(file, (const char *)from + done,
+                                   (size_t)min_i64((int64_t)(bytes - done), HALF), at);
         if (put < 0 && errno != EINTR)
             return evs_file_error("written");
+        const off_t piece = at / HALF * HALF;
+        if (at + put >= piece + HALF)
+            sync_file_range(file, piece, HALF, SYNC_FILE_RANGE_WRITE);
         done += put < 0 ? 0 : (size_t)put;
     }
     return EVS_OK;
