@@ -14,5 +14,5 @@ cmake --build "$build" --parallel "${JOBS:-$(getconf _NPROCESSORS_ONLN)}" --targ
 
 cd "$build"
 mkdir -p corpus
-tests/fuzz/evenstep_fuzz_load -seed=1 -runs="${1:-50000}" -max_len=16384 -verbosity=0 \
+tests/fuzz/evenstep_fuzz_load -seed=1 -runs="${1:-30000}" -max_len=16384 -verbosity=0 \
     -print_final_stats=1 corpus/

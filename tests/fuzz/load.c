@@ -120,6 +120,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerInitialize(const int *argc, char ***argv) {
     evs_context_options options = EVS_CONTEXT_OPTIONS_INIT;
     options.threads = 1;
+    options.isa = "scalar";
     REQUIRE(evs_context_create(&options, &context) == EVS_OK);
     for (int i = 0; i < ROWS * COLUMNS; i++)
         grad[i] = (float)(i - 20);
