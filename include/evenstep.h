@@ -282,8 +282,8 @@ typedef enum evs_moment_format {
     EVS_MOMENTS_F32 = 1,  /* f64 for an f64 weight, which has no other choice */
     EVS_MOMENTS_BF16 = 2, /* rounded stochastically, as is INT8 */
     EVS_MOMENTS_INT8 = 3, /* BF16 for a vector, and where rows aren't whole groups */
-    /* Only to match other kernels: squares of gradients below 0.005 vanish, which makes updates too
-     * large. Rounded to nearest, and held within +-65504. */
+    /* Only to match other kernels: squares of gradients below 0.005 vanish, which can ruin a
+     * weight (docs/porting.md). Rounded to nearest, and held within +-65504. */
     EVS_MOMENTS_F16 = 4
 } evs_moment_format;
 
@@ -462,8 +462,8 @@ EVS_API evs_status evs_radam_to_step(const evs_group *group,
 /* ---- The optimizer: checkpoint files ------------------------------------------------------ */
 
 /* docs/files.md describes the file, which is safetensors. Both calls come between steps, and wait
- * for the device. In a build without Jansson they are EVS_UNAVAILABLE. NULL options mean the
- * defaults. */
+ * for the device. Of a tensor that has an output they take the input, so rebind first. In a build
+ * without Jansson they are EVS_UNAVAILABLE. NULL options mean the defaults. */
 
 #define EVS_MAX_HEADER_BYTES 100000000 /* of a file; a parameter takes about 500 */
 

@@ -28,6 +28,12 @@ import numpy as np
 
 ones = evenstep.fill(np.empty((3, 3), np.float32), 1)
 evenstep.assert_close(evenstep.matmul(ones, ones, np.empty_like(ones)), 3 * ones)
+optimizer = evenstep.Optimizer([ones], "sgd", lr=1)
+optimizer.save("run.safetensors", with_weights=True)
+optimizer.step([2 * ones])
+assert ones.sum() == -9
+optimizer.load("run.safetensors", with_weights=True)
+assert ones.sum() == 9
 PYTHON
 }
 

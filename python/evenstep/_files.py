@@ -72,7 +72,7 @@ def _write_container(path: Path, metadata: Metadata, tensors: list[Entry]) -> No
 
 
 def _regular_file(path: FilePath) -> Path:
-    if os.path.exists(path) and not os.path.isfile(path):
+    if (os.path.lexists(path) or os.fspath(path).endswith("/")) and not os.path.isfile(path):
         raise ValueError(f"{os.fspath(path)}: is not a regular file")
     return Path(path).resolve()
 
@@ -86,8 +86,9 @@ def _flush(path: Path) -> None:
 
 
 @contextmanager
-def saving(path: FilePath) -> Iterator[LayOut]:
-    """The file takes the path's place only when it is whole, and on the disk."""
+def saving(path: FilePath, notes: dict[str, str]) -> Iterator[LayOut]:
+    """The file takes the path's place only when it is whole, and on the disk. `notes` are more
+    metadata, which the library ignores."""
     target = _regular_file(path)
     if not target.parent.is_dir():
         raise FileNotFoundError(f"{os.fspath(path)}: cannot be written: its folder doesn't exist")
@@ -99,7 +100,7 @@ def saving(path: FilePath) -> Iterator[LayOut]:
 
         def lay_out(metadata: Metadata, tensors: list[Entry]) -> tuple[int, list[int]]:
             try:
-                _write_container(draft, metadata, tensors)
+                _write_container(draft, [*metadata, *notes.items()], tensors)
             except safetensors.SafetensorError as error:
                 raise OSError(f"{os.fspath(path)}: cannot be written: {error}") from error
             file = stack.enter_context(draft.open("r+b")).fileno()

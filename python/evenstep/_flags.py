@@ -1,6 +1,8 @@
-"""Checks of options that C's types would take wrongly."""
+"""Checks of options that C would take, but that Python's users don't mean."""
 
 import operator
+
+_CLEARLY_NEGATIVE = -1e-9  # schedules that are meant to end at 0 miss it by less
 
 
 def check_flags(**flags: object) -> None:
@@ -14,3 +16,12 @@ def check_u64(value: int, name: str) -> int:
     if not 0 <= operator.index(value) < 2**64:
         raise ValueError(f"{name}: is {value}, but must be at least 0 and below 2**64")
     return operator.index(value)
+
+
+def uphill_warning(lr: float) -> str | None:
+    if not lr < _CLEARLY_NEGATIVE:
+        return None
+    return (
+        f"lr: is {lr:g}, and with a negative learning rate the step goes uphill; has a schedule "
+        "run past its end?"
+    )

@@ -1,5 +1,6 @@
 """The optimizer for arrays of NumPy or any other producer of DLPack."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any, cast
@@ -7,7 +8,7 @@ from typing import Any, cast
 from evenstep import _blas, _core, _files
 from evenstep._dlpack import Array, check_writable, mark_written, on_gpu, readable
 from evenstep._files import FilePath
-from evenstep._flags import check_flags, check_u64
+from evenstep._flags import check_flags, check_u64, uphill_warning
 
 Arrays = Iterable[Array] | Mapping[str, Array]
 Group = dict[str, Any]
@@ -76,6 +77,7 @@ class Optimizer:
     __slots__ = (
         "__weakref__",
         "_groups",
+        "_has_warned",
         "_names",
         "_native",
         "_scales",
@@ -121,6 +123,7 @@ class Optimizer:
         if any(_RULES[group["rule"]] for group in self._groups):
             _blas.preload(gpu=on_gpu(self._weights[0]))
         self._check_weights()
+        self._has_warned = False
         self._scales = loss_scale is not None
         scale = None if loss_scale is None else (loss_scale,)
         self._native = _core.ArrayOptimizer(self._hypers(), descs, scale)
@@ -151,6 +154,10 @@ class Optimizer:
             grad if grad is None else readable(grad, "grads") for grad in self._line_up(grads)
         ]
         self._check_weights()
+        for group in self._groups:
+            if not self._has_warned and (message := uphill_warning(float(group["lr"]))):
+                self._has_warned = True
+                warnings.warn(message, stacklevel=2)
         self._native.step(self._hypers(), self._weights, listed, self._step_options())
         mark_written(*self._weights)
 
@@ -158,7 +165,7 @@ class Optimizer:
         """Writes the state and the options, atomically, as the file that C reads too."""
         check_flags(with_weights=with_weights)
         self._check_weights()
-        with _files.saving(path) as lay_out:
+        with _files.saving(path, {}) as lay_out:
             self._native.save(self._hypers(), self._weights, with_weights, lay_out)
 
     def load(self, path: FilePath, *, with_weights: bool = False) -> None:

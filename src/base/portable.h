@@ -18,8 +18,8 @@
  * EVS_RARE is for edges: a call keeps a CPU's loops short, but on a GPU it would move the lanes
  * from registers to memory. */
 #if defined(__CUDACC__) || defined(__HIPCC__)
-/* Before Blackwell, CUDA 13 inlines enough unasked. Forced, its strided loop is 16% slower. */
-#if __CUDACC_VER_MAJOR__ == 13 && __CUDA_ARCH__ < 1000
+/* Before Blackwell, CUDA 13's strided loop is 16% faster if the compiler may choose. */
+#if defined(EVS_STRIDED_SOURCE) && __CUDACC_VER_MAJOR__ == 13 && __CUDA_ARCH__ < 1000
 #define EVS_INLINE static __device__ inline
 #else
 #define EVS_INLINE static __device__ __forceinline__

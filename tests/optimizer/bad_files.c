@@ -244,4 +244,6 @@ TEST_ON(ONCE, a_save_follows_a_link_and_keeps_the_permissions) {
     struct stat status;
     assert_true(stat(path, &status) == 0 && (status.st_mode & 0777) == 0640);
     assert_true(lstat(link, &status) == 0 && S_ISLNK(status.st_mode));
+    assert_int_equal(unlink(path), 0);
+    assert_refused(try_save(small_model(), link, STATE_ALONE), link, "regular");
 }

@@ -222,14 +222,19 @@ TEST(the_same_names_match_and_others_go_by_place) {
     const struct {
         const char *first, *second;
         int source_of_first;
-    } cases[] = {
-        {"b", odd, 1}, {"module.a", "module.b", 0}, {NULL, NULL, 0}, {"b", "b", 0}, {"c", "b", 0}};
+    } cases[] = {{"b", odd, 1},
+                 {"module.a", "module.b", 0},
+                 {"module.b", "module.\"caf\xc3\xa9\"\n\\", 1},
+                 {NULL, NULL, 0},
+                 {"b", "b", 0},
+                 {"c", "b", 0}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         model *other = named_pair(cases[i].first, cases[i].second);
         assert_ok(try_load(other, path, STATE_ALONE));
         assert_holds(state_of(other, 0, "exp_avg"),
                      state_of(m, cases[i].source_of_first, "exp_avg"));
     }
+    assert_refused(try_load(named_pair("x.b", "x.c"), path, STATE_ALONE), "\"b\"", "by place");
     assert_refused(try_load(named_pair("b", "c"), path, STATE_ALONE), "\"b\" is parameter 1",
                    "by place");
 }

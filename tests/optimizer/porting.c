@@ -76,6 +76,10 @@ TEST(the_risk_of_f16_moments_is_as_documented) {
     take_step(m);
     assert_all(state_of(m, 0, "exp_avg_sq"), 0);
     assert_near((before - state_value(m, 0, "weight")) / m->group.lr.value, 25, 0.5);
+    const double later = state_value(m, 0, "weight");
+    write_all(m->grads[0], 0);
+    take_step(m);
+    assert_near((later - state_value(m, 0, "weight")) / m->group.lr.value, 3600, 50);
 }
 
 TEST(a_given_step_can_advance_the_counts) {
@@ -135,6 +139,17 @@ TEST_ON(ONCE, paddles_accumulators_give_the_count_and_back) {
                                {0.99, 0.9},  {0.5, 0.9999}, {0, 0}};
     for (int i = 0; i < 2 * COUNT_OF(betas); i++)
         check_accumulators(betas[i / 2][0], betas[i / 2][1], i % 2 ? EVS_F32 : EVS_F64);
+}
+
+TEST_ON(ONCE, our_accumulators_come_back_through_f32) {
+    const evs_group group = EVS_GROUP_INIT(EVS_RADAM);
+    for (int64_t t = 0, step = -1; t < 87000; t += 7) {
+        evs_radam_accumulators a;
+        assert_ok(evs_radam_to_accumulators(&group, t, &a));
+        a = (evs_radam_accumulators){(float)a.beta1_pow, (float)a.beta2_pow, (float)a.rho};
+        assert_ok(evs_radam_to_step(&group, &a, &step));
+        assert_int_equal(step, t);
+    }
 }
 
 TEST_ON(ONCE, accumulators_of_other_betas_are_refused) {

@@ -63,6 +63,15 @@ def test_groups_names_and_a_schedule():
     assert optimizer.param_groups[1]["beta2"] == optimizer.param_groups[0]["momentum"] == 0
 
 
+def test_a_negative_learning_rate_warns_once():
+    optimizer = Optimizer([np.ones(2)], "sgd")
+    optimizer.param_groups[0]["lr"] = -1
+    with pytest.warns(UserWarning, match="uphill") as warned:
+        for _ in range(2):
+            optimizer.step([np.ones(2)])
+    assert len(warned) == 1
+
+
 def test_a_loss_scale_backs_off():
     weight = np.ones(3, np.float16)
     optimizer = Optimizer([weight], "sgd", lr=1, loss_scale=8)

@@ -223,6 +223,9 @@ def test_a_grad_scaler_goes_along(device, path):
     )
     with pytest.warns(UserWarning, match="loss scale is left out"):
         resumed.load(path)
+    resumed.save(path.with_name("unscaled"))
+    with pytest.warns(UserWarning, match="has no loss scale"):
+        resumed.load(path.with_name("unscaled"), scaler=other)
 
     weights = copied_params(original)
     arrays = evenstep.Optimizer(weights, loss_scale=1)
@@ -230,6 +233,72 @@ def test_a_grad_scaler_goes_along(device, path):
     assert (arrays.loss_scale, arrays.skipped_steps) == (4, 1)
     arrays.step([torch.ones_like(weight) for weight in weights])
     assert arrays.loss_scale == 8
+
+
+def test_a_scheduler_that_comes_after_the_load_finds_its_base(path):
+    original, resumed = new_optimizer(AdamW), new_optimizer(AdamW, lr=7)
+    torch.optim.lr_scheduler.LambdaLR(original, lambda step: step / 10)
+    original.save(path)
+    resumed.load(path)
+    torch.optim.lr_scheduler.LambdaLR(resumed, lambda step: step / 10, last_epoch=4)
+    assert resumed.param_groups[0]["lr"] == 0.025
+
+
+def test_what_the_file_leaves_out_is_named(path):
+    optimizer = new_optimizer(SGD)
+    train(optimizer)
+    optimizer.param_groups[0]["momentum"] = 0
+    optimizer.state[params_of(optimizer)[0]]["ema"] = torch.ones(1)
+    with pytest.warns(UserWarning, match=r"leaves out the state's \['ema', 'momentum_buffer'\]"):
+        optimizer.save(path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_late_refusal_leaves_the_weights(path):
+    trained_in(bf16("split16", "f32")).save(path, with_weights=True)
+    optimizer = in_format(SMALL)
+    before = snapshot(optimizer)
+    with pytest.raises(UserWarning, match="loses precision"):
+        optimizer.load(path, with_weights=True)
+    assert_identical(snapshot(optimizer), before)
+
+
+@pytest.mark.parametrize("to", ["master", "split16"])
+@pytest.mark.parametrize("weights", ["master", "split8", "stochastic"])
+def test_loaded_weights_bring_their_extra_bits_to_another_format(weights, to, path):
+    original, other = trained_in(bf16(weights, "f32")), trained_in(bf16(to, "f32"), lr=1)
+    original.save(path, with_weights=True)
+    other.load(path, with_weights=True)
+    assert_identical(
+        *([each.get_full_weight(p) for p in params_of(each)] for each in (other, original))
+    )
+
+
+def test_lightnings_wrapper_reaches_the_optimizer(path):
+    wrapper = pytest.importorskip("lightning.pytorch.core.optimizer").LightningOptimizer
+    original, *others = (new_optimizer(AdamW) for _ in range(3))
+    train(original)
+    wrapper(original).save(path, with_weights=True)
+    wrapper(others[0]).load(path, with_weights=True)
+    assert_same_training(others[0], original)
+    wrapper(others[1]).load_state_dict(saved(original))
+    assert_identical(list(others[1].state.values()), list(original.state.values()))
+
+
+@pytest.mark.parametrize(
+    ("param", "message"),
+    [
+        (torch.nn.UninitializedParameter(), "lazy"),
+        (torch.ones(1).expand(8, 2), "expanded"),
+        (torch.ones(8, dtype=torch.complex64), "is complex"),
+    ],
+)
+def test_parameters_that_cannot_take_the_file(param, message, path):
+    original = AdamW(new_params(dtype=torch.bfloat16, shapes=[(8, 2)]))
+    train(original)
+    original.save(path, with_weights=True)
+    with pytest.raises(ValueError, match=message):
+        AdamW([param]).load(path, with_weights=message != "lazy")
 
 
 def rewritten(path, **changes):
@@ -292,6 +361,8 @@ def test_a_save_that_fails_leaves_the_old_file(path):
     assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
     with pytest.raises(FileNotFoundError, match="no/such"):
         optimizer.save(path.parent / "no/such")
+    with pytest.raises(ValueError, match="not a regular file"):
+        optimizer.save(f"{path.parent}/folder/")
 
 
 def test_a_file_gets_the_usual_permissions_and_keeps_its_own(path):

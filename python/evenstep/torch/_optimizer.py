@@ -19,12 +19,13 @@ from evenstep.torch._backward import hooks, refusals
 from evenstep.torch._backward.stepper import BucketStepper
 from evenstep.torch._backward.taker import Taker
 from evenstep.torch._distributed import folders, ranks, shards, zero
+from evenstep.torch._file.loading import load as load_file
+from evenstep.torch._file.saving import save as save_file
 from evenstep.torch._groups import Finder, all_params, check_number_of_params, named_params
 from evenstep.torch._options import Options, set_whole_option
 from evenstep.torch._plain import plain
 from evenstep.torch._state import (
     checkpoint,
-    files,
     full_weight,
     header,
     loading,
@@ -431,7 +432,12 @@ class Optimizer(_private.AskedAboutScaling):
         saved = self._through(_private.hooks(self, "load_state_dict", "pre"), state_dict.copy())
         if self._stepper:
             self._stepper.wait()  # the dict may hold our own tensors
-        loaded = loading.read(saved, self, self._hyper, self._options)
+        own = self._itself
+        own._replace_state(loading.read(saved, own, self._hyper, self._options))
+        for post_hook in _private.hooks(self, "load_state_dict", "post"):
+            post_hook(self)
+
+    def _replace_state(self, loaded: loading.Loaded) -> None:
         if self._taker:
             self._taker.give_up_step()
         fresh = _fresh_attributes(loaded.skipped_steps) | {"param_groups": loaded.groups}
@@ -441,20 +447,18 @@ class Optimizer(_private.AskedAboutScaling):
             bool(self._settings.offload),
             lambda state: self.__setstate__(fresh | {"state": state}),
         )
-        for post_hook in _private.hooks(self, "load_state_dict", "post"):
-            post_hook(self)
 
     def save(self, path: FilePath, *, with_weights: bool = False, scaler: Any = None) -> None:
         """Writes the state and the options, atomically, as the safetensors file that C reads too.
         It can also hold the weights, and a GradScaler's state. See docs/files.md."""
         check_flags(with_weights=with_weights)
-        files.save(self, path, with_weights, scaler)
+        save_file(self._itself, path, with_weights, scaler)
 
     def load(self, path: FilePath, *, with_weights: bool = False, scaler: Any = None) -> None:
         """Takes such a file, and converts it to this optimizer's formats. One that doesn't fit
         changes nothing. Unless the weights come from it, load them first."""
         check_flags(with_weights=with_weights)
-        files.load(self, path, with_weights, scaler)
+        load_file(self._itself, path, with_weights, scaler)
 
     def _through(
         self, calls: Iterable[Callable[..., Any]], saved: dict[str, Any]

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from evenstep import _core
+from evenstep._flags import uphill_warning
 from evenstep.torch import _schema
 from evenstep.torch._distributed import zero
 from evenstep.torch._foreign import ALIASES, Facts
@@ -16,7 +17,6 @@ from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, Number,
 
 _OBEYED_ATTRIBUTES = ("found_inf", "grad_scale")
 _OUR_GROUP_OPTIONS = ("weights", "moments", "seed")
-_CLEARLY_NEGATIVE = -1e-9  # schedules that are meant to end at 0 miss it by less
 
 
 def warn_once(settings: Settings, topic: str, message: str) -> None:
@@ -94,13 +94,8 @@ class Options:
 
     def _look_at_lr(self, lr: Number) -> None:
         on_host = isinstance(lr, Tensor) and lr.is_cpu and lr.numel() == 1
-        if (on_host or isinstance(lr, numbers.Real)) and lr < _CLEARLY_NEGATIVE:
-            warn_once(
-                self._settings,
-                "negative lr",
-                f"lr: is {float(lr):g}, and with a negative learning rate the step goes uphill; "
-                "has a schedule run past its end?",
-            )
+        if (on_host or isinstance(lr, numbers.Real)) and (message := uphill_warning(float(lr))):
+            warn_once(self._settings, "negative lr", message)
 
     def _check_zero(self, optimizer: torch.optim.Optimizer) -> None:
         settings = self._settings

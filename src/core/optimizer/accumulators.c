@@ -32,19 +32,28 @@ evs_status evs_radam_to_accumulators(const evs_group *group, int64_t step,
     return EVS_OK;
 }
 
-/* The t of beta^t. A power that was kept in f32 was made of a beta in f32. */
 static int64_t exponent_of(double power, double beta) {
-    const bool narrow = power == (float)power && (float)beta < 1;
-    const double t = log(fmax(power, DBL_MIN)) / log(narrow ? (float)beta : beta);
-    return power < 1 ? (int64_t)fmax(round(t), 1) : 0;
+    return power < 1 ? (int64_t)fmax(round(log(fmax(power, DBL_MIN)) / log(beta)), 1) : 0;
 }
 
 /* The power that falls faster tells neighbouring counts apart better, until it underflows. */
-static int64_t likeliest_step(const evs_group *group, const evs_radam_accumulators *given) {
-    const bool first_is_faster = group->beta1 < group->beta2;
+static int64_t step_with(double beta1, double beta2, const evs_radam_accumulators *given) {
+    const bool first_is_faster = beta1 < beta2;
     const bool is_left = (first_is_faster ? given->beta1_pow : given->beta2_pow) >= FLT_MIN;
-    return first_is_faster == is_left ? exponent_of(given->beta1_pow, group->beta1)
-                                      : exponent_of(given->beta2_pow, group->beta2);
+    return first_is_faster == is_left ? exponent_of(given->beta1_pow, beta1)
+                                      : exponent_of(given->beta2_pow, beta2);
+}
+
+/* Products that ran in f32 were made of the betas in f32. Ours may only have been rounded to it. */
+static int64_t likeliest_step(const evs_group *group, const evs_radam_accumulators *given) {
+    const int64_t t = step_with(group->beta1, group->beta2, given);
+    const evs_radam_accumulators ours = accumulators_at(group, t);
+    const bool is_ours = (float)ours.beta2_pow == given->beta2_pow && (float)ours.rho == given->rho;
+    const float beta1 = (float)group->beta1;
+    const float beta2 = (float)group->beta2;
+    const bool ran_in_f32 =
+        !is_ours && given->beta2_pow == (float)given->beta2_pow && beta1 < 1 && beta2 < 1;
+    return ran_in_f32 ? step_with(beta1, beta2, given) : t;
 }
 
 static evs_status check_near(const char *name, double given, double expected, int64_t step) {

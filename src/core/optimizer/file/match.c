@@ -27,22 +27,44 @@ static bool sort_names(const evs_outline *outline, named *names) {
     return true;
 }
 
-/* Other names go by place, as after wrapping a model, unless one of them shows that to be wrong. */
-static evs_status match_names(const named *then, const named *now, int64_t count,
-                              int64_t *sources) {
-    bool same = true;
+/* As "module." before all of them. They stay sorted. */
+static void drop_common_prefix(named *names, int64_t count) {
+    size_t length = 0;
+    for (size_t i = 0; names[0].name[i] && names[0].name[i] == names[count - 1].name[i]; i++)
+        length = names[0].name[i] == '.' ? i + 1 : length;
     for (int64_t i = 0; i < count; i++)
-        same = same && by_name(&then[i], &now[i]) == 0;
+        names[i].name += length;
+}
+
+static bool are_the_same(const named *then, const named *now, int64_t count) {
+    bool same = true;
+    for (int64_t i = 0; same && i < count; i++)
+        same = by_name(&then[i], &now[i]) == 0;
+    return same;
+}
+
+static evs_status check_places(const named *then, const named *now, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
-        const named *found =
-            same ? &then[i] : bsearch(&now[i], then, (size_t)count, sizeof *then, by_name);
-        EVS_REQUIRE(same || !found || found->param == now[i].param,
+        const named *found = bsearch(&now[i], then, (size_t)count, sizeof *then, by_name);
+        EVS_REQUIRE(!found || found->param == now[i].param,
                     "has other names than the optimizer, so they go by place; but \"%.200s\" is "
                     "parameter %" PRId64 " there, and %" PRId64 " here",
                     now[i].name, found->param, now[i].param);
-        if (found)
-            sources[now[i].param] = found->param;
     }
+    return EVS_OK;
+}
+
+/* Other names go by place, unless one of them shows that to be wrong. */
+static evs_status match_names(named *then, named *now, int64_t count, int64_t *sources) {
+    if (!are_the_same(then, now, count)) {
+        EVS_TRY(check_places(then, now, count));
+        drop_common_prefix(then, count);
+        drop_common_prefix(now, count);
+    }
+    if (!are_the_same(then, now, count))
+        return check_places(then, now, count);
+    for (int64_t i = 0; i < count; i++)
+        sources[now[i].param] = then[i].param;
     return EVS_OK;
 }
 

@@ -37,7 +37,7 @@ typedef struct draft {
 /* Through a link it is the linked file that is replaced, and that keeps its permissions. */
 static evs_status open_draft(const char *path, draft *d) {
     struct stat old;
-    const bool exists = stat(path, &old) == 0;
+    const bool exists = stat(path, &old) == 0 || lstat(path, &old) == 0; /* or it leads nowhere */
     if (exists)
         EVS_TRY(check_regular(&old));
     if (exists ? !realpath(path, d->target) : errno != ENOENT)
