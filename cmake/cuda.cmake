@@ -33,6 +33,10 @@ elseif(NOT CMAKE_CUDA_ARCHITECTURES)
   include(${CMAKE_CURRENT_LIST_DIR}/cuda_architectures.cmake)
   choose_cuda_architectures(${CMAKE_CUDA_COMPILER} CMAKE_CUDA_ARCHITECTURES)
 endif()
+if(NOT is_top_level)
+  # CMake would choose them only when CUDA is first enabled, so a parent that follows would have none.
+  set(CMAKE_CUDA_ARCHITECTURES ${CMAKE_CUDA_ARCHITECTURES} CACHE STRING "CUDA architectures")
+endif()
 message(STATUS "CUDA: ${CMAKE_CUDA_COMPILER}, for ${CMAKE_CUDA_ARCHITECTURES}")
 
 set(CMAKE_CUDA_STANDARD 17)

@@ -28,7 +28,7 @@ if grep -i 'cmocka.*PATH' plain/CMakeCache.txt; then exit 1; fi
 
 # The GPU's code takes minutes to compile, so it is only configured unless WITH_CUDA is set.
 parent=source/tests/install/parent
-configure -S $parent -B cuda -DEVENSTEP="$folder/source"
+configure -S $parent -B cuda -DEVENSTEP="$folder/source" -DLATER_CUDA=ON
 [ -z "${WITH_CUDA:-}" ] || build_and_run cuda 'weight 1: saved'
 
 configure -S $parent -B added -DEVENSTEP="$folder/source" -DEVS_CUDA=OFF

@@ -6,8 +6,7 @@ function(list_settings result)
   get_directory_property(options COMPILE_OPTIONS)
   set(${result} "type ${CMAKE_BUILD_TYPE}" "version ${CMAKE_PROJECT_VERSION}" "options ${options}"
     "flags ${CMAKE_CXX_FLAGS}" "commands ${CMAKE_EXPORT_COMPILE_COMMANDS}"
-    "architectures ${CMAKE_CUDA_ARCHITECTURES}" "environment $ENV{CUDAARCHS} $ENV{CUDACXX}"
-    "libraries ${CMAKE_INSTALL_LIBDIR}" PARENT_SCOPE)
+    "environment $ENV{CUDAARCHS} $ENV{CUDACXX}" "libraries ${CMAKE_INSTALL_LIBDIR}" PARENT_SCOPE)
 endfunction()
 
 list_settings(before)
@@ -28,3 +27,9 @@ foreach(library evenstep static)
   target_link_libraries(with_${library} PRIVATE evenstep::${library})
   target_compile_options(with_${library} PRIVATE -Wall -Wextra -Wold-style-cast -Werror)
 endforeach()
+
+if(LATER_CUDA)
+  enable_language(CUDA)
+  add_library(own_kernel OBJECT ${EVENSTEP}/examples/port_check/layer_norm.cu)
+  set_target_properties(own_kernel PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
