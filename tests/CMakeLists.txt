@@ -93,7 +93,8 @@ add_executable(evenstep_tests
     support/tensors.c)
 target_compile_definitions(evenstep_tests PRIVATE _POSIX_C_SOURCE=200809L)
 target_include_directories(evenstep_tests PRIVATE . ${CMOCKA_INCLUDE_DIR})
-target_link_libraries(evenstep_tests PRIVATE evenstep::evenstep ${CMOCKA_LIBRARY} Threads::Threads m)
+target_link_libraries(evenstep_tests PRIVATE
+    evenstep::evenstep ${CMOCKA_LIBRARY} ${EVS_JANSSON_LIBRARY} Threads::Threads m)
 if(EVS_HAVE_CUDA)
     target_sources(evenstep_tests PRIVATE support/streams.c)
     target_link_libraries(evenstep_tests PRIVATE CUDA::cudart_static)
