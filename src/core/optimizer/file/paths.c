@@ -1,5 +1,5 @@
 /* evs_optimizer_save and evs_optimizer_load: opening a file, and replacing one atomically. */
-#define _XOPEN_SOURCE 700
+#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
