@@ -22,11 +22,9 @@ storage storage_at(int index) {
 
 const char *storage_name(storage kept) {
     enum { LENGTH = 32 };
-    const char *weights[] = {"auto", "nearest", "master", "stochastic", "split8", "split16"};
-    const char *moments[] = {"auto", "f32", "bf16", "int8"};
     char *name = scratch(LENGTH);
-    (void)snprintf(name, LENGTH, "%s %s+%s", evs_dtype_name(kept.dtype), weights[kept.weights],
-                   moments[kept.moments]);
+    (void)snprintf(name, LENGTH, "%s %s+%s", evs_dtype_name(kept.dtype),
+                   evs_weight_format_name(kept.weights), evs_moment_format_name(kept.moments));
     return name;
 }
 
