@@ -1,6 +1,7 @@
 """Devices and seeding for every test. `-m cuda` selects the tests that need a GPU."""
 
 import os
+import signal
 
 import pytest
 import ranks
@@ -16,6 +17,8 @@ if os.environ.get("EVENSTEP_TEST_OLD_ROUTE"):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a GPU, and is skipped without one")
+    # A shell's background job starts with Ctrl-C ignored, and some tests send one.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_sessionfinish():
