@@ -76,13 +76,10 @@ static evs_tensor random_rows(evs_context *context, int64_t rows, int64_t elemen
 
 static list new_list(bench *run, int64_t tensors, int64_t elements) {
     static const evs_group ADAMW = EVS_GROUP_INIT(EVS_ADAMW);
-    list l = {run->context,
-              EVS_OPTIMIZER_OPTIONS_INIT,
-              random_rows(run->context, tensors, elements),
-              random_rows(run->context, tensors, elements),
-              NULL,
-              {0},
-              false};
+    list l = {.context = run->context,
+              .options = EVS_OPTIMIZER_OPTIONS_INIT,
+              .weights = random_rows(run->context, tensors, elements),
+              .grads = random_rows(run->context, tensors, elements)};
     evs_param *params = calloc((size_t)tensors, sizeof *params);
     if (!params)
         errx(EXIT_FAILURE, "out of host memory");
@@ -118,16 +115,20 @@ static double seconds_for(bench *run, phase timed, int64_t tensors, int64_t elem
     return median(seconds, CALLS);
 }
 
+static void report_against_step(bench *run, result row, job ours, list *stepped) {
+    timing timed[2];
+    time_rivals(run, (job[]){ours, {step, stepped}}, timed);
+    row.timed = timed[0];
+    row.baseline_seconds = timed[1].single;
+    report_row(run, &row);
+}
+
 static void time_buckets(bench *run, const char *name, int64_t elements) {
     result row = {.workload = "scaling", .row = name, .baseline = "the whole step"};
     if (!bench_wants(run, row.workload, row.row))
         return;
     list l = new_list(run, (int64_t)BUCKETS * BUCKET_SIZE, elements);
-    timing timed[2];
-    time_rivals(run, (job[]){{step_in_buckets, &l}, {step, &l}}, timed);
-    row.timed = timed[0];
-    row.baseline_seconds = timed[1].single;
-    report_row(run, &row);
+    report_against_step(run, row, (job){step_in_buckets, &l}, &l);
     free_list(&l);
 }
 
@@ -158,11 +159,7 @@ static void time_rebinding(bench *run, const char *name, void (*call)(void *)) {
     list l = new_list(run, TENSORS, FEW), still = new_list(run, TENSORS, FEW);
     l.places = random_rows(run->context, (int64_t)6 * TENSORS, FEW);
     require(evs_fill(run->context, &l.places, 1));
-    timing timed[2];
-    time_rivals(run, (job[]){{call, &l}, {step, &still}}, timed);
-    row.timed = timed[0];
-    row.baseline_seconds = timed[1].single;
-    report_row(run, &row);
+    report_against_step(run, row, (job){call, &l}, &still);
     free_list(&l);
     free_list(&still);
     evs_free(run->context, l.places.data);

@@ -1,6 +1,7 @@
 """Checks of options that C would take, but that Python's users don't mean."""
 
 import operator
+from typing import Any
 
 _CLEARLY_NEGATIVE = -1e-9  # schedules that are meant to end at 0 miss it by less
 
@@ -10,6 +11,11 @@ def check_flags(**flags: object) -> None:
     for name, value in flags.items():
         if isinstance(value, str):
             raise TypeError(f"{name}: must be True or False, not {value!r}")
+
+
+def check_max_grad_norm(value: Any) -> None:
+    if value is not None and not value > 0:
+        raise ValueError(f"max_grad_norm: is {value}, but must be positive, or None for no clip")
 
 
 def check_u64(value: int, name: str) -> int:

@@ -8,7 +8,7 @@ from typing import Any, cast
 from evenstep import _blas, _core, _files
 from evenstep._dlpack import Array, check_writable, mark_written, on_gpu, readable
 from evenstep._files import FilePath
-from evenstep._flags import check_flags, check_u64, uphill_warning
+from evenstep._flags import check_flags, check_max_grad_norm, check_u64, uphill_warning
 
 Arrays = Iterable[Array] | Mapping[str, Array]
 Group = dict[str, Any]
@@ -209,8 +209,5 @@ class Optimizer:
 
     def _step_options(self) -> tuple[Any, ...]:
         check_flags(skip_nonfinite=self.skip_nonfinite)
-        if self.max_grad_norm is not None and not self.max_grad_norm > 0:
-            raise ValueError(
-                f"max_grad_norm: is {self.max_grad_norm}, but must be positive, or None for no clip"
-            )
+        check_max_grad_norm(self.max_grad_norm)
         return self.max_grad_norm, self.skip_nonfinite, None, None

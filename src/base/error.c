@@ -34,3 +34,9 @@ void *evs_host_alloc(size_t count, size_t size) {
         evs_set_error("out of host memory: %zu times %zu bytes were needed", count, size);
     return memory;
 }
+
+evs_status evs_copy_text(char **to, const char *from) {
+    EVS_HOST_ALLOC(*to, strlen(from) + 1);
+    memcpy(*to, from, strlen(from));
+    return EVS_OK;
+}

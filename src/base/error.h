@@ -51,6 +51,9 @@ void *evs_host_alloc(size_t count, size_t size);
             return EVS_OUT_OF_MEMORY;                                                              \
     } while (0)
 
+/* Into such memory. */
+evs_status evs_copy_text(char **to, const char *from);
+
 #ifdef __cplusplus
 }
 #endif

@@ -38,8 +38,7 @@ static evs_status read_rounded(request *r, evs_device device, const evs_tensor *
     if (!rounded)
         return EVS_OK;
     EVS_TRY(evs_check_tensor(device, rounded, EVS_FLOATS));
-    EVS_REQUIRE(evs_count(rounded) == 1, "shape is %s, but it must hold one element",
-                evs_format_shape(rounded->ndim, rounded->shape).text);
+    EVS_TRY(evs_check_one_element(rounded));
     r->norm.rounded = make_operand(rounded->data, NULL, rounded->dtype);
     return check_apart(r, rounded);
 }

@@ -157,6 +157,12 @@ evs_status evs_check_tensor(evs_device device, const evs_tensor *tensor, evs_dty
     return check_strides(tensor);
 }
 
+evs_status evs_check_one_element(const evs_tensor *tensor) {
+    EVS_REQUIRE(evs_count(tensor) == 1, "shape is %s, but it must hold one element",
+                evs_format_shape(tensor->ndim, tensor->shape).text);
+    return EVS_OK;
+}
+
 evs_status evs_check_same_shape(const evs_tensor *tensor, int32_t ndim, const int64_t *shape,
                                 const char *other) {
     bool same = tensor->ndim == ndim;

@@ -30,8 +30,8 @@ typedef struct evs_add_task {
     evs_view to, a, b;
     int64_t begin;
     bool f64;
-    int32_t
-        copied_size; /* if not 0, a's elements have this size and any type, and are only copied */
+    /* If not 0, a's elements have this size and any type, and are only copied. */
+    int32_t copied_size;
 } evs_add_task;
 
 typedef struct evs_random_task {

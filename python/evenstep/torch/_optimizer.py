@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from evenstep._files import FilePath
-from evenstep._flags import check_flags
+from evenstep._flags import check_flags, check_max_grad_norm
 from evenstep.torch import _private, _schema, _wrappers
 from evenstep.torch._backward import hooks, refusals
 from evenstep.torch._backward.stepper import BucketStepper
@@ -157,10 +157,7 @@ class Optimizer(_private.AskedAboutScaling):
     def max_grad_norm(self, value: float | None) -> None:
         if not isinstance(value, numbers.Real | Tensor | None):
             raise TypeError(f"max_grad_norm: must be a number or None, not {value!r}")
-        if value is not None and not value > 0:
-            raise ValueError(
-                f"max_grad_norm: is {value}, but must be positive, or None for no clip"
-            )
+        check_max_grad_norm(value)
         if self._settings.step_in_backward:
             refusals.check_settings(dataclasses.replace(self._settings, max_grad_norm=value))
         set_whole_option(self, "max_grad_norm", value)

@@ -50,10 +50,8 @@ evs_status evs_widen_param(const evs_param *given, evs_param *param) {
 
 static evs_status read_widened(evs_optimizer *optimizer, int64_t index, const evs_param *param) {
     evs_param_record *record = &optimizer->records[index];
-    if (param->name) {
-        EVS_HOST_ALLOC(record->name, strlen(param->name) + 1);
-        memcpy(record->name, param->name, strlen(param->name));
-    }
+    if (param->name)
+        EVS_TRY(evs_copy_text(&record->name, param->name));
     record->id = param->id < 0 ? 0 : param->id;
     EVS_TRY_AT(read_fields(optimizer, record, param), "%s.",
                evs_path_of(optimizer, index, -1).text);

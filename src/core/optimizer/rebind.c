@@ -16,9 +16,7 @@ static evs_status find_slot(const evs_param_record *record, const evs_address *a
 }
 
 static evs_status check_address(const evs_param_record *record, int slot, const void *data) {
-    EVS_REQUIRE(data || (record->count == 0 && slot != EVS_SLOT_STEP &&
-                         slot != EVS_SLOT_OUT + EVS_SLOT_STEP),
-                "data is NULL");
+    EVS_REQUIRE(data || evs_slot_bytes(record, slot, record->count) == 0, "data is NULL");
     return evs_check_pointer(data, (evs_dtype)record->dtypes[slot], EVS_ANY_DTYPE);
 }
 

@@ -54,6 +54,14 @@ static inline evs_moment_format evs_moments_in_use(const evs_param_record *recor
                                                                          : EVS_NO_MOMENTS;
 }
 
+/* What a dense slot takes for so many of the weight's elements. A count is one number. */
+static inline size_t evs_slot_bytes(const evs_param_record *record, int slot, int64_t elements) {
+    const int64_t numbers = is_elementwise(slot)                   ? elements
+                            : slot % EVS_SLOT_OUT == EVS_SLOT_STEP ? 1
+                                                                   : elements / EVS_INT8_GROUP_SIZE;
+    return (size_t)numbers * evs_dtype_size((evs_dtype)record->dtypes[slot]);
+}
+
 /* slots.c */
 const int64_t *evs_strides_of(const evs_param_record *record, int slot); /* NULL: dense */
 evs_tensor evs_record_tensor(const evs_param_record *record, int slot);  /* on no device yet */

@@ -67,12 +67,7 @@ static evs_extent extent_of(const evs_optimizer *optimizer, int64_t param, int s
     }
     const uintptr_t begin = (uintptr_t)(slot == EVS_SLOT_GRAD ? optimizer->grads[param]
                                                               : *evs_address_in(record, slot));
-    const int64_t count = is_elementwise(slot) ? record->count
-                          : slot % EVS_SLOT_OUT == EVS_SLOT_STEP
-                              ? 1
-                              : record->count / EVS_INT8_GROUP_SIZE;
-    return (evs_extent){begin,
-                        begin + (size_t)count * evs_dtype_size((evs_dtype)record->dtypes[slot])};
+    return (evs_extent){begin, begin + evs_slot_bytes(record, slot, record->count)};
 }
 
 /* Appends the slot's region unless it is empty. With no list it only counts. */

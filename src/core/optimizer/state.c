@@ -35,11 +35,8 @@ static evs_status find_slot(const evs_optimizer *optimizer, int64_t param, int f
 static evs_status check_like(const evs_tensor *tensor, const evs_tensor *model, bool single,
                              evs_dtypes allowed) {
     EVS_TRY(evs_check_tensor(model->device, tensor, allowed));
-    if (!single)
-        return evs_check_same_shape(tensor, model->ndim, model->shape, "the weight");
-    EVS_REQUIRE(evs_count(tensor) == 1, "shape is %s, but it must hold one element",
-                evs_format_shape(tensor->ndim, tensor->shape).text);
-    return EVS_OK;
+    return single ? evs_check_one_element(tensor)
+                  : evs_check_same_shape(tensor, model->ndim, model->shape, "the weight");
 }
 
 static evs_status check_lent(const evs_param_record *record, int slot, bool output,

@@ -34,6 +34,7 @@ def _names(groups: list[Group]) -> Iterator[str]:
 
 def outline(groups: list[Group], hypers: list[Hyper], with_weights: bool) -> list[Outlined]:
     """A parameter that can't be trained stands as an empty matrix."""
+    empty = torch.empty(0, 0, dtype=torch.float32, device="cpu")
     listed = []
     for (index, param, label), name in zip(named_params(groups), _names(groups), strict=True):
         if shards.is_sharded(param):
@@ -41,7 +42,6 @@ def outline(groups: list[Group], hypers: list[Hyper], with_weights: bool) -> lis
                 f"{label}: is a DTensor, and a file holds one process's tensors; use "
                 "torch.distributed.checkpoint"
             )
-        empty = torch.empty(0, 0, dtype=torch.float32, device="cpu")
         desc = ParamDesc(empty, name, index, 0, 0, {}, False, 0, True, None)
         if storage := param_state.storage_if_known(param, groups[index], hypers[index], label):
             param_state.check_param(param, label)

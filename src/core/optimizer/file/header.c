@@ -41,20 +41,14 @@ static void *with_room(void *list, int64_t count, size_t size) {
     return larger;
 }
 
-static evs_status copy_text(char **to, const char *from) {
-    EVS_HOST_ALLOC(*to, strlen(from) + 1);
-    memcpy(*to, from, strlen(from));
-    return EVS_OK;
-}
-
 evs_status evs_add_metadata(evs_header *header, const char *key, const char *value) {
     evs_metadata *list = with_room(header->metadata, header->num_metadata, sizeof *list);
     if (!list)
         return EVS_OUT_OF_MEMORY;
     header->metadata = list;
     evs_metadata *added = &list[header->num_metadata++];
-    EVS_TRY(copy_text(&added->key, key));
-    return copy_text(&added->value, value);
+    EVS_TRY(evs_copy_text(&added->key, key));
+    return evs_copy_text(&added->value, value);
 }
 
 evs_status evs_add_file_tensor(evs_header *header, const char *key, evs_dtype dtype,
@@ -65,7 +59,7 @@ evs_status evs_add_file_tensor(evs_header *header, const char *key, evs_dtype dt
     header->tensors = list;
     evs_file_tensor *added = &list[header->num_tensors++];
     *added = (evs_file_tensor){.dtype = dtype, .offset = offset, .view = *view};
-    return copy_text(&added->key, key);
+    return evs_copy_text(&added->key, key);
 }
 
 void evs_free_header(evs_header *header) {

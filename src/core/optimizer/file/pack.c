@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "core/optimizer/file/file.h"
+#include "tasks/scalar.h"
 
 /* One of the first two holds the tensors. */
 typedef struct packing {
@@ -45,14 +46,16 @@ static evs_key decimal(int64_t number) {
 }
 
 static evs_status fetch_lr(const packing *p, evs_group *group) {
-    const evs_scalar lr = group->lr;
-    double bytes = 0;
+    evs_scalar lr = group->lr;
+    union {
+        float f32;
+        double f64;
+    } on_host = {0};
     if (!lr.pointer)
         return EVS_OK;
-    EVS_TRY(evs_download(p->optimizer->context, &bytes, lr.pointer, evs_dtype_size(lr.dtype)));
-    float narrow = 0;
-    memcpy(&narrow, &bytes, sizeof narrow);
-    group->lr = (evs_scalar)EVS_HOST_SCALAR(lr.dtype == EVS_F64 ? bytes : narrow);
+    EVS_TRY(evs_download(p->optimizer->context, &on_host, lr.pointer, evs_dtype_size(lr.dtype)));
+    lr.pointer = &on_host;
+    group->lr = (evs_scalar)EVS_HOST_SCALAR(read_scalar(lr));
     EVS_REQUIRE(is_finite(group->lr.value), "lr: is %g on the device, but must be finite",
                 group->lr.value);
     return EVS_OK;

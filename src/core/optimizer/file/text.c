@@ -1,12 +1,12 @@
 /* Numbers as the text of a file's metadata. */
 #define _POSIX_C_SOURCE 200809L
 #include <errno.h>
-#include <fenv.h>
 #include <inttypes.h>
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/float_env.h"
 #include "core/optimizer/file/file.h"
 
 #define FIELD(name, dtype)                                                                         \
@@ -28,17 +28,16 @@ bool evs_option_field(evs_rule rule, int32_t option, evs_field *field) {
 /* The program's own would write a decimal comma, or round otherwise. */
 typedef struct conventions {
     locale_t locale;
-    int rounding;
+    fenv_t floats;
 } conventions;
 
 static conventions enter_plain(void) {
-    const conventions own = {uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0)), fegetround()};
-    fesetround(FE_TONEAREST);
-    return own;
+    return (conventions){uselocale(newlocale(LC_ALL_MASK, "C", (locale_t)0)),
+                         evs_enter_default_floats()};
 }
 
 static void leave_plain(conventions own) {
-    fesetround(own.rounding);
+    evs_leave_default_floats(&own.floats);
     freelocale(uselocale(own.locale));
 }
 

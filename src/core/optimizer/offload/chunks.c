@@ -50,11 +50,6 @@ static void list_parts(const evs_optimizer *optimizer, evs_chunk *chunk) {
                                                             .out = pass <= EVS_PASS_ADD};
 }
 
-static size_t bytes_for(const evs_param_record *record, int slot, int64_t elements) {
-    const int64_t numbers = is_elementwise(slot) ? elements : elements / EVS_INT8_GROUP_SIZE;
-    return (size_t)numbers * evs_dtype_size((evs_dtype)record->dtypes[slot]);
-}
-
 evs_chunk evs_cut_chunk(const evs_optimizer *optimizer, int64_t param, evs_pass pass,
                         int64_t begin) {
     const evs_param_record *record = &optimizer->records[param];
@@ -63,15 +58,15 @@ evs_chunk evs_cut_chunk(const evs_optimizer *optimizer, int64_t param, evs_pass 
     list_parts(optimizer, &chunk);
     int64_t tile_bytes = 0;
     for (int i = 0; i < chunk.num_parts; i++)
-        tile_bytes += (int64_t)bytes_for(record, chunk.parts[i].slot, tile);
+        tile_bytes += (int64_t)evs_slot_bytes(record, chunk.parts[i].slot, tile);
     const int64_t wanted =
         min_i64((int64_t)optimizer->staging->ring.memory.bytes / CHUNKS_IN_FLIGHT, LARGEST_CHUNK);
     chunk.end = tile_bytes ? min_i64(begin + divide_up(wanted, tile_bytes) * tile, record->count)
                            : record->count;
     for (evs_chunk_part *part = chunk.parts; part < chunk.parts + chunk.num_parts; part++) {
-        part->skipped = bytes_for(record, part->slot, begin);
+        part->skipped = evs_slot_bytes(record, part->slot, begin);
         part->host += part->skipped;
-        part->bytes = bytes_for(record, part->slot, chunk.end - begin);
+        part->bytes = evs_slot_bytes(record, part->slot, chunk.end - begin);
         part->offset = chunk.bytes;
         chunk.bytes += (part->bytes + PART_ALIGNMENT - 1) / PART_ALIGNMENT * PART_ALIGNMENT;
     }
