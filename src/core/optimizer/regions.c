@@ -128,12 +128,32 @@ static bool touches_another(const evs_region *regions, int64_t count, int64_t i)
            (i + 1 < count && regions[i + 1].extent.begin < regions[i].extent.end);
 }
 
-/* The fresh regions lie at the end of the new list, which the merged ones never overtake. */
+/* By one byte of the addresses at a time, where they differ. With qsort, this was half the cost of
+ * rebinding. Returns which of the two lists has the result. */
+static evs_region *sort_by_bytes(evs_region *from, evs_region *to, int64_t count) {
+    uintptr_t differing = 0;
+    for (int64_t i = 0; i < count; i++)
+        differing |= from[i].extent.begin ^ from[0].extent.begin;
+    while (differing) {
+        const int shift = __builtin_ctzll(differing);
+        int32_t places[UINT8_MAX + 2] = {0};
+        for (int64_t i = 0; i < count; i++)
+            places[(uint8_t)(from[i].extent.begin >> shift) + 1]++;
+        for (int byte = 0; byte < UINT8_MAX; byte++)
+            places[byte + 1] += places[byte];
+        for (int64_t i = 0; i < count; i++)
+            to[places[(uint8_t)(from[i].extent.begin >> shift)]++] = from[i];
+        evs_region *sorted = to;
+        to = from;
+        from = sorted;
+        differing &= ~((uintptr_t)UINT8_MAX << shift);
+    }
+    return from;
+}
+
 static evs_status merge(evs_optimizer *optimizer, const evs_region *old, int64_t num_old,
-                        int64_t num_fresh, const bool *replaced) {
+                        const evs_region *fresh, int64_t num_fresh, const bool *replaced) {
     evs_region *all = optimizer->regions;
-    evs_region *fresh = all + num_old;
-    qsort(fresh, (size_t)num_fresh, sizeof *fresh, by_begin);
     int64_t count = 0;
     for (int64_t i = 0, k = 0; i < num_old || k < num_fresh;) {
         if (i < num_old && old[i].param >= 0 && replaced[old[i].param]) {
@@ -153,27 +173,30 @@ static evs_status merge(evs_optimizer *optimizer, const evs_region *old, int64_t
     return EVS_OK;
 }
 
+/* `fresh` has twice the room that these parameters could need. */
 static evs_status remap(evs_optimizer *optimizer, const int64_t *params, int64_t count,
-                        bool *replaced) {
+                        evs_region *fresh, bool *replaced) {
     const evs_region *old = optimizer->regions;
     const int64_t num_old = optimizer->num_regions;
     int64_t num_fresh = 0;
-    for (int64_t i = 0; i < count; i++)
-        EVS_TRY(add_regions_of(optimizer, params[i], NULL, &num_fresh));
-    EVS_HOST_ALLOC(optimizer->regions, num_old + num_fresh);
-    num_fresh = 0;
     for (int64_t i = 0; i < count; i++) {
         replaced[params[i]] = true;
-        EVS_TRY(add_regions_of(optimizer, params[i], optimizer->regions + num_old, &num_fresh));
+        EVS_TRY(add_regions_of(optimizer, params[i], fresh, &num_fresh));
     }
-    return merge(optimizer, old, num_old, num_fresh, replaced);
+    EVS_HOST_ALLOC(optimizer->regions, num_old + num_fresh);
+    return merge(optimizer, old, num_old, sort_by_bytes(fresh, fresh + num_fresh, num_fresh),
+                 num_fresh, replaced);
 }
 
 evs_status evs_remap_regions(evs_optimizer *optimizer, const int64_t *params, int64_t count) {
-    bool *replaced = NULL;
-    EVS_HOST_ALLOC(replaced, optimizer->num_params);
-    const evs_status status = remap(optimizer, params, count, replaced);
-    free(replaced);
+    size_t room = 0;
+    for (int64_t i = 0; i < count; i++)
+        for (int slot = 0; slot < EVS_SLOTS; slot++)
+            room += optimizer->records[params[i]].dtypes[slot] ? 2 : 0;
+    evs_region *fresh = evs_host_alloc(1, room * sizeof *fresh + (size_t)optimizer->num_params + 1);
+    const evs_status status =
+        fresh ? remap(optimizer, params, count, fresh, (bool *)(fresh + room)) : EVS_OUT_OF_MEMORY;
+    free(fresh);
     return status;
 }
 
