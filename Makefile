@@ -34,7 +34,8 @@ compile = cmake --build '$(BUILD)' --parallel $(JOBS) >&2
 VENV = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/evenstep/venv
 PYTHON_PACKAGES = numpy safetensors scipy-openblas32 tqdm matplotlib torch transformers accelerate \
                   peft trl sentence-transformers lightning 'jsonargparse[signatures]' hydra-core \
-                  timm bitsandbytes pytest pytest-xdist expecttest ruff mypy types-tqdm
+                  timm bitsandbytes prodigyopt schedulefree torch-optimi \
+                  pytest pytest-xdist expecttest ruff mypy types-tqdm
 WITH_PYTHON = -DEVS_TESTS=ON -DEVS_PYTHON=ON -DPython_EXECUTABLE='$(VENV)/bin/python'
 
 .PHONY: build test test-c test-python python-env demo bench lint format clean

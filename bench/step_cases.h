@@ -9,6 +9,9 @@ typedef struct step_rule {
     evs_rule rule;
     bool amsgrad;
     double momentum; /* SGD's */
+    double ema_decay;
+    int grad_passes;        /* of its reduce pass */
+    const char *reduced[3]; /* what else that reads: "weight" or a moment */
 } step_rule;
 
 typedef enum grad_layout { GRAD_PLAIN, GRAD_ODD_OFFSET, GRAD_TRANSPOSED } grad_layout;
@@ -40,5 +43,9 @@ int64_t step_state_bytes(const evs_optimizer *optimizer, int tensors);
 
 /* Bytes that one step must read and write. */
 int64_t step_moved_bytes(const step_format *format, int64_t parameters, int64_t state, bool clip);
+
+/* What a reduce pass adds to that. */
+int64_t step_reduced_bytes(const step_rule *rule, const step_format *format,
+                           const evs_optimizer *optimizer, int tensors);
 
 #endif

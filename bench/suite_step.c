@@ -91,6 +91,9 @@ static bool create_optimizer(fixture *f) {
     group.amsgrad = f->rule->amsgrad;
     if (f->rule->rule == EVS_SGD)
         group.momentum = f->rule->momentum;
+    if (f->rule->rule == EVS_PRODIGY)
+        group.growth_rate = 1; /* or d would grow without end */
+    group.ema_decay = f->rule->ema_decay;
     group.lr.value = 1e-5; /* the weights stay random over many steps with one gradient */
     group.weight_decay = 0.01;
     evs_loss_scale loss_scale = EVS_LOSS_SCALE_INIT;
@@ -125,7 +128,8 @@ static void time_row(fixture *f, bool clip, result *row) {
     f->options = (evs_step_options)EVS_STEP_OPTIONS_INIT;
     f->options.max_grad_norm = clip ? 1 : INFINITY; /* every workload's norm is larger */
     row->timed = time_job(f->run, (job){bind_and_step, f}, READS_AND_WRITES);
-    row->bytes = step_moved_bytes(f->format, f->model.parameters, f->state_bytes, clip);
+    row->bytes = step_moved_bytes(f->format, f->model.parameters, f->state_bytes, clip) +
+                 step_reduced_bytes(f->rule, f->format, f->optimizer, f->model.tensors);
     compare_with_f32(f, clip, row);
 
     /* A skipped step moves almost nothing, and would look wonderful. */

@@ -203,7 +203,15 @@ typedef enum evs_rule {
     EVS_SGD = 4,
     EVS_LION = 5,
     EVS_MUON = 6, /* docs/muon.md; it needs the BLAS of evs_matmul */
-    EVS_ADEMAMIX = 7
+    EVS_ADEMAMIX = 7,
+    EVS_RMSPROP = 8,
+    EVS_ADAGRAD = 9,
+    EVS_ADAFACTOR = 10,
+    EVS_TRANSFORMERS_ADAFACTOR = 11,
+    EVS_PRODIGY = 12,
+    EVS_ADAMW_SCHEDULE_FREE = 13,
+    EVS_STABLE_ADAMW = 14,
+    EVS_LAMB = 15
 } evs_rule;
 
 /* What Muon multiplies the update of an r x c matrix by. */
@@ -213,21 +221,23 @@ typedef enum evs_lr_adjustment {
     EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED = 2 /* sqrt(r / c) */
 } evs_lr_adjustment;
 
-/* A rule and its hyperparameters. An option that the rule lacks must keep its default. */
+/* A rule and its hyperparameters. An option that the rule lacks must keep its default;
+ * docs/c-guide.md has a table of which has which. */
 typedef struct evs_group {
     size_t struct_size;
     evs_rule rule;
     bool maximize;
     bool amsgrad;                /* AdamW, Adam */
-    bool correct_bias;           /* TransformersAdamW */
-    bool decoupled_weight_decay; /* RAdam: decay as AdamW does, not as Adam */
+    bool correct_bias;           /* TransformersAdamW, Prodigy, Lamb */
+    bool decoupled_weight_decay; /* RAdam, Prodigy, Lamb: decay as AdamW does */
     evs_scalar lr;               /* >= 0. On the device: f32 or f64, and inf or NaN skips */
-    double beta1, beta2;         /* in [0, 1). Not SGD or Muon */
-    double eps;                  /* >= 0. Not SGD or Lion */
-    double weight_decay;         /* >= 0 */
+    /* In [0, 1). With a beta1 of 0, Prodigy and TransformersAdafactor keep no "exp_avg". */
+    double beta1, beta2;
+    double eps;          /* >= 0 */
+    double weight_decay; /* >= 0 */
     double step_size; /* TransformersAdamW: replaces lr and bias correction; negative: not given */
     uint64_t seed;    /* of stochastic rounding; the same on every replica and shard */
-    double momentum;  /* SGD, Muon: >= 0. With 0 there is no buffer */
+    double momentum;  /* SGD, Muon, RMSprop: >= 0. With 0 there is no buffer */
     double dampening; /* SGD: in [0, 1] */
     bool nesterov;    /* SGD, with a momentum and no dampening; Muon */
     /* Muon's follow. A weight of three dimensions is a stack of matrices, unless `flatten`
@@ -236,28 +246,62 @@ typedef struct evs_group {
     evs_lr_adjustment lr_adjustment;
     int32_t ns_steps;          /* Newton-Schulz iterations: 0 to 99 */
     double ns_coefficients[3]; /* X = a X + b (X X^T) X + c (X X^T)^2 X; each within +-64 */
-    /* These are AdEMAMix's. */
-    double beta3;            /* of the slow mean; in [0, 1) */
-    double alpha;            /* >= 0: its weight in the update */
-    double t_alpha, t_beta3; /* the steps over which each of those warms up; 0: none */
+    double beta3;              /* AdEMAMix's slow mean, and Prodigy's sums; in [0, 1) */
+    double alpha; /* AdEMAMix: the slow mean's weight. RMSprop: the means' decay, at most 1 */
+    double t_alpha, t_beta3; /* AdEMAMix: the steps over which each of those warms up; 0: none */
+
+    double ema_decay; /* Any rule: of the average of the weights, in [0, 1]. With 0 there is none */
+    double lr_decay, initial_accumulator_value; /* Adagrad */
+    /* Both Adafactors. The means' decay in step t is 1 - t^beta2_decay. */
+    double beta2_decay;    /* <= 0 */
+    double eps1;           /* negative: the spacing at 1 of the weight's type */
+    double eps2;           /* the least size that a weight counts as */
+    double clip_threshold; /* > 0: the largest root mean square of an update */
+    /* Prodigy's estimate d. Like beta3, they must be the same in all of its groups. */
+    double d0, d_coef, growth_rate;
+    double warmup_steps, r, weight_lr_power; /* AdamWScheduleFree */
+    /* If not 0, a decoupled decay is lr wd / max_lr in StableAdamW, and lr^2 wd / max_lr in Lamb.
+     */
+    double max_lr;
+    bool centered; /* RMSprop */
+    /* TransformersAdafactor. With relative_step, lr has no effect. */
+    bool scale_parameter, relative_step, warmup_init;
+    bool safeguard_warmup; /* Prodigy */
+    bool train_mode;       /* AdamWScheduleFree: see evs_optimizer_set_train_mode */
+    bool grad_averaging, trust_clip, always_adapt, caution; /* Lamb */
 } evs_group;
 
-/* The defaults of torch.optim; for their rules, those of transformers.AdamW, of Lion's paper and of
- * bitsandbytes' AdEMAMix. */
+/* The defaults of the class that each rule follows, which docs/arithmetic.md names. */
 /* clang-format off */
 #define EVS_GROUP_INIT(rule) {                                                                     \
     sizeof(evs_group), (rule),                                                                     \
-    /* maximize, amsgrad, correct_bias, decoupled_weight_decay */ false, false, true, false,       \
-    /* lr */ EVS_HOST_SCALAR((rule) == EVS_LION ? 1e-4 : 1e-3),                                    \
-    /* beta1, beta2 */ 0.9, (rule) == EVS_LION ? 0.99 : 0.999,                                     \
-    /* eps */ (rule) == EVS_TRANSFORMERS_ADAMW ? 1e-6 : (rule) == EVS_MUON ? 1e-7 : 1e-8,          \
-    /* weight_decay */ (rule) == EVS_ADAMW || (rule) == EVS_ADEMAMIX ? 1e-2                        \
-                       : (rule) == EVS_MUON ? 0.1 : 0.0,                                           \
+    /* maximize, amsgrad */ false, false,                                                          \
+    /* correct_bias, decoupled_weight_decay */ (rule) != EVS_PRODIGY, (rule) == EVS_PRODIGY,       \
+    /* lr */ EVS_HOST_SCALAR(                                                                      \
+        (rule) == EVS_LION ? 1e-4                                                                  \
+        : (rule) == EVS_RMSPROP || (rule) == EVS_ADAGRAD || (rule) == EVS_ADAFACTOR ? 1e-2         \
+        : (rule) == EVS_PRODIGY ? 1.0 : (rule) == EVS_ADAMW_SCHEDULE_FREE ? 2.5e-3 : 1e-3),        \
+    /* beta1 */ (rule) == EVS_TRANSFORMERS_ADAFACTOR ? 0.0 : 0.9,                                  \
+    /* beta2 */ (rule) == EVS_LION || (rule) == EVS_STABLE_ADAMW ? 0.99 : 0.999,                   \
+    /* eps */ (rule) == EVS_TRANSFORMERS_ADAMW || (rule) == EVS_STABLE_ADAMW || (rule) == EVS_LAMB \
+              ? 1e-6 : (rule) == EVS_MUON ? 1e-7 : (rule) == EVS_ADAGRAD ? 1e-10 : 1e-8,           \
+    /* weight_decay */ (rule) == EVS_ADAMW || (rule) == EVS_ADEMAMIX ||                            \
+                       (rule) == EVS_STABLE_ADAMW || (rule) == EVS_LAMB                            \
+                       ? 1e-2 : (rule) == EVS_MUON ? 0.1 : 0.0,                                    \
     /* step_size, seed */ -1.0, 0,                                                                 \
     /* momentum, dampening, nesterov */ (rule) == EVS_MUON ? 0.95 : 0.0, 0.0, (rule) == EVS_MUON,  \
     /* flatten, lr_adjustment */ false, EVS_LR_ADJUSTMENT_ORIGINAL,                                \
     /* ns_steps, ns_coefficients */ 5, {3.4445, -4.7750, 2.0315},                                  \
-    /* beta3, alpha, t_alpha, t_beta3 */ 0.9999, 5.0, 0.0, 0.0}
+    /* beta3; for Prodigy, sqrt(beta2) */ (rule) == EVS_PRODIGY ? 0.999499874937461 : 0.9999,      \
+    /* alpha, t_alpha, t_beta3 */ (rule) == EVS_RMSPROP ? 0.99 : 5.0, 0.0, 0.0,                    \
+    /* ema_decay, lr_decay, initial_accumulator_value */ 0.0, 0.0, 0.0,                            \
+    /* beta2_decay, eps1 */ -0.8, (rule) == EVS_TRANSFORMERS_ADAFACTOR ? 1e-30 : -1.0,             \
+    /* eps2, clip_threshold */ 1e-3, 1.0,                                                          \
+    /* d0, d_coef, growth_rate */ 1e-6, 1.0, __builtin_huge_val(),                                 \
+    /* warmup_steps, r, weight_lr_power, max_lr */ 0.0, 0.0, 2.0, 0.0,                             \
+    /* centered, scale_parameter, relative_step, warmup_init */ false, true, true, false,          \
+    /* safeguard_warmup, train_mode */ false, true,                                                \
+    /* grad_averaging, trust_clip, always_adapt, caution */ true, false, false, false}
 /* clang-format on */
 
 /* Refuses what evs_optimizer_create would; if `scheduled`, what evs_optimizer_set_group would. */
@@ -292,20 +336,39 @@ typedef struct evs_named_tensor {
     evs_tensor tensor;
 } evs_named_tensor;
 
-/* A parameter's state, by name. All but the count and the scales have the weight's shape.
+/* Where a step stops for shards to add up their sums: see "sums over shards". */
+typedef enum evs_gap { EVS_GAP_ROWS = 0, EVS_GAP_COLUMNS = 1, EVS_GAP_TENSOR = 2 } evs_gap;
+#define EVS_GAPS 3
+
+/* A parameter's state, by name. evs_describe_param says what a given one has.
  *   "step"            one i64 (or a lent i32 or f64): completed steps
- *   "exp_avg"         a moment, in a floating type: of Adam's family, Lion and AdEMAMix
- *   "exp_avg_sq"      a moment of Adam's family and AdEMAMix
- *   "exp_avg_slow"    AdEMAMix's slow moment. It stays bf16 with EVS_MOMENTS_INT8
- *   "max_exp_avg_sq"  a moment, with amsgrad
- *   "momentum_buffer" the moment of SGD and Muon
  *   "master"          f32, with EVS_WEIGHTS_MASTER
  *   "remainder"       i8 with EVS_WEIGHTS_SPLIT8, i16 with EVS_WEIGHTS_SPLIT16
- * With EVS_MOMENTS_INT8, two tensors stand for each moment:
+ *   "weight_ema"      f32 (f64 for an f64 weight), with an ema_decay
+ * The moments have a floating type and, like those three, the weight's shape:
+ *   "exp_avg"         Adam's relatives, Lion, AdEMAMix, Prodigy, TransformersAdafactor
+ *   "exp_avg_sq"      the same but for Lion, and AdamWScheduleFree
+ *   "max_exp_avg_sq"  with amsgrad
+ *   "momentum_buffer" SGD, Muon, RMSprop
+ *   "square_avg", "grad_avg"  RMSprop
+ *   "sum"             Adagrad
+ *   "variance"        Adafactor
+ *   "exp_avg_slow", "s"  AdEMAMix; Prodigy. They stay bf16 with EVS_MOMENTS_INT8
+ *   "z"               AdamWScheduleFree. It is f32, unless weight and moments are both rounded
+ *                     stochastically, and then bf16
+ * With EVS_MOMENTS_INT8, two tensors stand for each of the others:
  *   NAME "_codes"     u8 for a mean of squares, else i8; dense, in the weight's order
  *   NAME "_scales"    i16, one for each group; contiguous, of any shape
- * What is lent is used as it stands. The library allocates the rest, in the weight's memory order:
- * zeros, and a master equal to the weight. */
+ * These have no outputs:
+ *   "p0"              Prodigy's first weight, stored as "z" is
+ *   "row_var", "col_var"  Adafactor's, in the place of "variance" from two dimensions on: a number
+ *                     for each row and column of the last two; f32 or f64, contiguous, of any shape
+ *   "exp_avg_sq_row", "exp_avg_sq_col"  the same of TransformersAdafactor
+ *   "RMS"             one f64, of TransformersAdafactor: the weight's size in the last step
+ *   "lr_max", "weight_sum"  one f64 each, of AdamWScheduleFree
+ * What is lent is used as it stands. The library allocates the rest, in the weight's memory order.
+ * It starts as zeros, but "sum" as initial_accumulator_value, and "master", "weight_ema", "z" and
+ * "p0" as the weight. So give the weights their values before you create the optimizer. */
 typedef struct evs_param {
     size_t struct_size;
     const char *name;  /* for messages; may be NULL */
@@ -335,12 +398,16 @@ typedef struct evs_param {
     const evs_tensor *direction;
     /* The state lies in pinned host memory: see "Less on the device". Not with outputs. */
     bool offload;
+    /* For a shard: what it adds up with other shards at each evs_gap, or NULL. Contiguous f64. */
+    const evs_tensor *sums[EVS_GAPS];
 } evs_param;
 
 #define EVS_PARAM_INIT                                                                             \
     {                                                                                              \
         sizeof(evs_param), NULL, {NULL, EVS_F32, 0, {EVS_CPU, 0}, {0}, {0}}, 0, EVS_WEIGHTS_AUTO,  \
-            EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0, 0, NULL, false                  \
+            EVS_MOMENTS_AUTO, true, NULL, 0, NULL, 0, NULL, -1, 0, 0, NULL, false, {               \
+            NULL                                                                                   \
+        }                                                                                          \
     }
 
 /* A loss scale that adapts on the device. Multiply the loss by the state "loss_scale". */
@@ -363,7 +430,12 @@ typedef struct evs_loss_scale {
  *   "skipped_steps"  i64  in all
  *   "skip_streak"    i64  in a row: 0 if the last step was applied
  *   "loss_scale"     f32  with a dynamic loss scale
- *   "good_steps"     i64  with a dynamic loss scale: steps since it last grew or backed off */
+ *   "good_steps"     i64  with a dynamic loss scale: steps since it last grew or backed off
+ * and with a group of Prodigy's:
+ *   "d", "d_max", "d_hat"  f64  its estimate, which starts as d0; the largest and the last proposal
+ *   "d_numerator"    f64  of that proposal
+ *   "k"              i64  the steps that have made one
+ *   "d_progress", "d_denom"  f64  the last step's sums: of the numerator's rise, and of |s| */
 typedef struct evs_optimizer_options {
     size_t struct_size;
     const evs_group *groups;
@@ -400,14 +472,20 @@ EVS_API evs_status evs_optimizer_create(evs_context *context, const evs_optimize
 EVS_API void evs_optimizer_destroy(evs_optimizer *optimizer);
 
 /* Changes a group from the next step on. What decides the state must stay: the rule, amsgrad,
- * flatten, and whether the momentum is 0. A schedule may overshoot zero here: lr may be negative,
- * and weight_decay, beta1, momentum and dampening above -0.01. */
+ * flatten, centered, and whether an option that adds a tensor is 0. train_mode is not taken. A
+ * schedule may overshoot zero here: lr may be negative, and weight_decay, beta1, momentum and
+ * dampening above -0.01. */
 EVS_API evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
                                            const evs_group *group);
 
 /* The group as it was last set or loaded. Initialise the struct first, with any rule. */
 EVS_API evs_status evs_optimizer_get_group(const evs_optimizer *optimizer, int64_t index,
                                            evs_group *group);
+
+/* AdamWScheduleFree trains at one point, and is evaluated at another, its average. This moves the
+ * weights of its groups to the one or the other, unless they are there, and sets their train_mode.
+ * Steps are refused while that is false. The way there and back rounds twice. */
+EVS_API evs_status evs_optimizer_set_train_mode(evs_optimizer *optimizer, bool train_mode);
 
 /* Where one of a parameter's tensors lies from now on. */
 typedef struct evs_address {
@@ -512,16 +590,17 @@ EVS_API evs_status evs_describe_rule(evs_rule rule, evs_rule_info *info);
 /* A field of evs_group. */
 typedef struct evs_option_info {
     size_t struct_size;
-    const char *name;   /* "beta1", "ns_coefficients[0]", ... */
-    const char *range;  /* completes "it must ..."; NULL if any value will do */
-    size_t offset;      /* within evs_group */
-    uint64_t rules;     /* bit r is set if rule r has it */
-    evs_dtype dtype;    /* EVS_F64, EVS_BOOL, EVS_I32 or EVS_U64; 0 for an evs_scalar */
-    bool decides_state; /* whether it is 0 can't change in an optimizer's life */
+    const char *name;  /* "beta1", "ns_coefficients[0]", ... */
+    const char *range; /* completes "it must ..."; NULL if any value will do */
+    size_t offset;     /* within evs_group */
+    uint64_t rules;    /* bit r is set if rule r has it */
+    evs_dtype dtype;   /* EVS_F64, EVS_BOOL, EVS_I32 or EVS_U64; 0 for an evs_scalar */
+    /* The rules for which it decides the state, so that whether it is 0 can't change. */
+    uint64_t decides_state;
 } evs_option_info;
 
 #define EVS_OPTION_INFO_INIT                                                                       \
-    { sizeof(evs_option_info), NULL, NULL, 0, 0, EVS_F64, false }
+    { sizeof(evs_option_info), NULL, NULL, 0, 0, EVS_F64, 0 }
 
 EVS_API int32_t evs_option_count(void);
 EVS_API evs_status evs_describe_option(int32_t index, evs_option_info *info);
@@ -534,7 +613,9 @@ typedef struct evs_state_info {
     const char *name;    /* under which it is lent: "exp_avg_codes" */
     const char *part_of; /* what it stores: "step", "weight", or a moment such as "exp_avg" */
     const char *option;  /* that adds it, or NULL if the rule always has it */
-    bool idle;           /* that option is off, so it is not to be lent */
+    const char *per;   /* it has a number for each "element", "group", "row", "column", "tensor" */
+    const char *first; /* what it starts as: "weight", the name of an option, or NULL for zeros */
+    bool idle;         /* that option is off, so it is not to be lent */
     /* With no data. Scales keep the dimensions that they can, to be sharded as their weight is. */
     evs_tensor tensor;
 } evs_state_info;
@@ -544,20 +625,21 @@ typedef struct evs_param_info {
     evs_weight_format weight_format; /* these two are never AUTO */
     evs_moment_format moment_format;
     int32_t order[EVS_MAX_DIMS]; /* of the state's dimensions in memory, from the outermost */
-    bool reordered; /* that isn't the weight's own order, in which Muon would find no matrices */
+    bool reordered;      /* that isn't the weight's own, in which the rule would find no matrices */
     int64_t matrices[3]; /* how many Muon finds in it, their rows and their columns; else zeros */
+    int64_t sums[EVS_GAPS]; /* the elements of each of those that a shard of this shape may lend */
     int32_t num_state;
     evs_state_info state[EVS_MAX_STATE_TENSORS];
 } evs_param_info;
 
 /* clang-format off */
 #define EVS_PARAM_INFO_INIT {                                                                      \
-    sizeof(evs_param_info), EVS_WEIGHTS_AUTO, EVS_MOMENTS_AUTO, {0}, false, {0}, 0,                \
-    {{NULL, NULL, NULL, false, {NULL, EVS_F32, 0, {EVS_CPU, 0}, {0}, {0}}}}}
+    sizeof(evs_param_info), EVS_WEIGHTS_AUTO, EVS_MOMENTS_AUTO, {0}, false, {0}, {0}, 0,           \
+    {{NULL, NULL, NULL, NULL, NULL, false, {NULL, EVS_F32, 0, {EVS_CPU, 0}, {0}, {0}}}}}
 /* clang-format on */
 
-/* The formats that the parameter would get in this group, and the state to allocate for it, which
- * starts as evs_param says. The weight needs no data. */
+/* The formats that the parameter would get in this group, and the state to allocate for it. The
+ * weight needs no data. */
 EVS_API evs_status evs_describe_param(const evs_group *group, const evs_param *param,
                                       evs_param_info *info);
 
@@ -610,6 +692,7 @@ typedef struct evs_step_options {
      * and writes "grad_norm". */
     bool skip_single_tensors;
     bool advance_counts; /* with a `step` too, each parameter that is updated adds 1 to its count */
+    bool share_sums;     /* see "sums over shards" */
 } evs_step_options;
 
 /* Infinity, in a form that compilers take under -ffast-math too. */
@@ -618,7 +701,7 @@ typedef struct evs_step_options {
 /* clang-format off */
 #define EVS_STEP_OPTIONS_INIT {                                                                    \
     sizeof(evs_step_options), EVS_NO_CLIP, EVS_HOST_SCALAR(1.0), EVS_HOST_SCALAR(0.0),             \
-    false, false, 0, false, {NULL, 0}, false, false}
+    false, false, 0, false, {NULL, 0}, false, false, false}
 /* clang-format on */
 
 /* One step; NULL options mean the defaults. With a clip, a scale or skip_nonfinite it is measure
@@ -641,6 +724,24 @@ EVS_API evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_
 /* Ends a step of parameters that have a `direction`: p = p (1 - lr wd) - lr direction, unless it
  * was skipped. Until then the optimizer refuses another. With none begun it does nothing. */
 EVS_API evs_status evs_optimizer_apply_directions(evs_optimizer *optimizer);
+
+/* ---- The optimizer: sums over shards ------------------------------------------------------ */
+
+/* Both Adafactors, StableAdamW and Lamb take sums over each tensor before they update it, and
+ * Prodigy over all tensors. With `share_sums`, a call that applies stops at each evs_gap in turn:
+ *
+ *   evs_optimizer_apply, evs_optimizer_step or evs_step_apply
+ *   all-reduce each sums[EVS_GAP_ROWS]      among the shards that hold parts of the same rows
+ *   evs_optimizer_resume
+ *   all-reduce each sums[EVS_GAP_COLUMNS]   among those that hold parts of the same columns
+ *   evs_optimizer_resume
+ *   all-reduce each sums[EVS_GAP_TENSOR]    among all of the parameter's shards; and Prodigy's
+ *   evs_optimizer_resume                    "d_progress" and "d_denom", as "sum_squares" is
+ *
+ * A shard lends only the sums that it shares; they are written even if it has no gradient. Until
+ * the last resume, the gradients and a lent workspace must stay, and other calls that change the
+ * optimizer are refused, but for evs_step_cancel. With no step waiting, this one does nothing. */
+EVS_API evs_status evs_optimizer_resume(evs_optimizer *optimizer);
 
 /* ---- The optimizer: a step in buckets ----------------------------------------------------- */
 
@@ -665,7 +766,8 @@ EVS_API evs_status evs_optimizer_apply_directions(evs_optimizer *optimizer);
  * Refused, with the step left open, are: a call out of order; a gradient that is bound but not
  * measured, at the fold or when it is applied; a parameter that is applied twice; and the end while
  * a gradient is bound that was not applied. Until the end, so are another step and any change of
- * the groups. Parameters can be replaced once the step has been decided without measuring. */
+ * the groups. Parameters can be replaced once the step has been decided without measuring.
+ * Prodigy is refused: it needs all gradients before its first update. */
 EVS_API evs_status evs_step_begin(evs_optimizer *optimizer, const evs_step_options *options);
 EVS_API evs_status evs_step_measure(evs_optimizer *optimizer, const int64_t *bucket, int64_t count);
 EVS_API evs_status evs_step_fold(evs_optimizer *optimizer);

@@ -1,5 +1,5 @@
-/* For our own bindings, which link the static library: checkpoint files without their container.
- * It is not installed, and any release may change it.
+/* For our own bindings, which link the static library: what they need because they own the state
+ * or a file's container. It is not installed, and any release may change it.
  *
  * A binding reads and writes safetensors' JSON with its own language's package. What the header
  * says, and whether that fits an optimizer, is decided here as it is for evs_optimizer_load. */
@@ -7,6 +7,10 @@
 #define EVENSTEP_BINDINGS_H
 
 #include "evenstep.h"
+
+/* evs_optimizer_set_train_mode for one weight, which is in the other mode. */
+evs_status evs_move_to_mode(evs_context *context, const evs_storage *weight, const evs_tensor *z,
+                            double beta1, bool train_mode);
 
 typedef struct evs_metadata {
     char *key, *value;

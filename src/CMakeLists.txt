@@ -12,8 +12,9 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false>")
 
 set(optimizer_sources
-  accumulators.c buckets.c create.c describe.c grad.c open_step.c options.c param.c phases.c
-  rebind.c regions.c replace.c schema.c slots.c state.c step.c step_tables.c
+  accumulators.c allocate.c buckets.c create.c describe.c grad.c kernels.c open_step.c options.c
+  param.c phases.c rebind.c reduce.c regions.c replace.c schema.c sides.c slots.c state.c step.c
+  step_tables.c train_mode.c
   file/header.c file/match.c file/outline.c file/pack.c file/parse.c file/paths.c file/restore.c
   file/text.c file/transfer.c
   muon/batches.c muon/newton_schulz.c muon/orthogonalize.c muon/sets.c muon/shapes.c muon/step.c

@@ -11,6 +11,7 @@ set(suites
     faults/properties.c
     optimizer/acceptance.c
     optimizer/allocator.c
+    optimizer/averages.c
     optimizer/bad_calls.c
     optimizer/bad_files.c
     optimizer/bad_plans.c
@@ -36,6 +37,7 @@ set(suites
     optimizer/outputs.c
     optimizer/porting.c
     optimizer/rebinding.c
+    optimizer/reducing.c
     optimizer/replacing.c
     optimizer/rounding.c
     optimizer/rules.c
@@ -78,6 +80,7 @@ add_executable(evenstep_tests
     optimizer/offloading.c
     optimizer/reference.c
     optimizer/storage.c
+    optimizer/tensor_reference.c
     optimizer/variants.c
     primitives/inputs.c
     primitives/report.c

@@ -62,7 +62,7 @@ class Optimizer:
     """Updates arrays of one device in place. It needs no torch, and keeps its own state.
 
     params: arrays, a dict of them by name, or groups: dicts of "params" and options of their own.
-    rule: "adamw", "adam", "transformers_adamw", "radam", "sgd", "lion", "muon" or "ademamix".
+    rule: "adamw", "sgd", "muon", "adafactor", or any other of docs/c-guide.md's.
     max_grad_norm: clips the L2 norm of all gradients, which stay as they are.
     skip_nonfinite: skips a step whose gradients hold inf or NaN, as a clip always does.
     loss_scale: the first value of a loss scale that adapts. See the attribute.
@@ -151,7 +151,8 @@ class Optimizer:
     def step(self, grads: Iterable[Array | None] | Mapping[str, Array | None]) -> None:
         """Takes a gradient for each parameter, in their order or by name. None leaves one out."""
         listed = [
-            grad if grad is None else readable(grad, "grads") for grad in self._line_up(grads)
+            grad if grad is None else readable(grad, "grads")
+            for grad in self._line_up(grads, "grads")
         ]
         self._check_weights()
         for group in self._groups:
@@ -160,6 +161,29 @@ class Optimizer:
                 warnings.warn(message, stacklevel=2)
         self._native.step(self._hypers(), self._weights, listed, self._step_options())
         mark_written(*self._weights)
+
+    def train(self) -> None:
+        """Moves the weights of "adamw_schedule_free" back from their average."""
+        self._set_train_mode(True)
+
+    def eval(self) -> None:
+        """Moves the weights of "adamw_schedule_free" to their average, until `train`."""
+        self._set_train_mode(False)
+
+    def _set_train_mode(self, train_mode: bool) -> None:
+        self._check_weights()
+        self._native.set_train_mode(self._hypers(), self._weights, train_mode)
+        self._read_groups()
+        mark_written(*self._weights)
+
+    def copy_averages(self, out: Iterable[Array | None] | Mapping[str, Array | None]) -> None:
+        """Writes each average of `ema_decay` to an array of its weight's shape. None skips one."""
+        listed = self._line_up(out, "out")
+        for index, array in enumerate(listed):
+            if array is not None:
+                check_writable(array, "out")
+                self._native.copy_average(index, array)
+                mark_written(array)
 
     def save(self, path: FilePath, *, with_weights: bool = False) -> None:
         """Writes the state and the options, atomically, as the file that C reads too."""
@@ -179,20 +203,20 @@ class Optimizer:
         if with_weights:
             mark_written(*self._weights)
 
-    def _line_up(self, grads: Any) -> list[Any]:
-        if not isinstance(grads, Mapping):
-            listed = [grad for _, grad in _with_names(grads)]
+    def _line_up(self, arrays: Any, what: str) -> list[Any]:
+        if not isinstance(arrays, Mapping):
+            listed = [array for _, array in _with_names(arrays)]
         elif not all(self._names):
-            raise ValueError("grads: is a dict, but not all parameters have names")
-        elif odd := grads.keys() ^ set(self._names):
+            raise ValueError(f"{what}: is a dict, but not all parameters have names")
+        elif odd := arrays.keys() ^ set(self._names):
             raise ValueError(
-                f"grads: its names aren't the parameters': only one has {min(odd, key=str)!r}"
+                f"{what}: its names aren't the parameters': only one has {min(odd, key=str)!r}"
             )
         else:
-            listed = [grads[name] for name in self._names]
+            listed = [arrays[name] for name in self._names]
         if len(listed) != len(self._weights):
             raise ValueError(
-                f"grads: has {len(listed)} entries, but there are {len(self._weights)} parameters"
+                f"{what}: has {len(listed)} entries, but there are {len(self._weights)} parameters"
             )
         return listed
 

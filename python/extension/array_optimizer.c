@@ -132,6 +132,40 @@ static PyObject *load(PyObject *object, PyObject *args) {
     return give_back(&b, fine);
 }
 
+static PyObject *set_train_mode(PyObject *object, PyObject *args) {
+    optimizer *self = (optimizer *)object;
+    PyObject *hypers = NULL, *weights = NULL;
+    int train_mode = 0;
+    borrowed b = {0};
+    bool fine = PyArg_ParseTuple(args, "O!O!p", &PyList_Type, &hypers, &PyList_Type, &weights,
+                                 &train_mode) &&
+                follow_weights((array_optimizer *)self, weights, &b) &&
+                set_groups(self, hypers, HOST) && follow_stream(self, &b);
+    if (fine) {
+        PyThreadState *thread = begin_running(self);
+        fine = end(self, thread, evs_optimizer_set_train_mode(self->optimizer, train_mode), &b);
+    }
+    return give_back(&b, fine);
+}
+
+static PyObject *copy_average(PyObject *object, PyObject *args) {
+    optimizer *self = (optimizer *)object;
+    Py_ssize_t index = 0;
+    PyObject *out = NULL;
+    borrowed b = {allocate(1, sizeof *b.arrays), 0};
+    evs_storage average;
+    bool fine =
+        b.arrays && PyArg_ParseTuple(args, "nO", &index, &out) && borrow(&b, out, "out", true) &&
+        follow_stream(self, &b) &&
+        succeeded(evs_optimizer_get_storage(self->optimizer, index, "weight_ema", &average));
+    if (fine) {
+        const evs_storage to = {.values = b.arrays->tensor};
+        PyThreadState *thread = begin_running(self);
+        fine = end(self, thread, evs_convert(self->context, &to, &average), &b);
+    }
+    return give_back(&b, fine);
+}
+
 static PyObject *get_group(PyObject *object, PyObject *index) {
     const optimizer *self = (optimizer *)object;
     evs_group group = EVS_GROUP_INIT(EVS_ADAMW);
@@ -180,10 +214,10 @@ static bool set_up(array_optimizer *self, PyObject *hypers, PyObject *descs, PyO
         base->device = where.device = self->weights->device;
     if (no_totals && read_loss_scale(scale, &loss_scale, &options) &&
         succeeded(evs_context_create(&where, &base->context)) && follow_stream(base, b))
-        base->optimizer = create_optimizer(base->context, HOST, hypers, descs, no_totals, options);
+        base->optimizer =
+            create_optimizer(base->context, HOST, read_group, hypers, descs, no_totals, options);
     Py_XDECREF(no_totals);
-    return base->optimizer && set_groups(base, hypers, HOST) &&
-           end_call(base->context, EVS_OK, b->arrays, b->count);
+    return base->optimizer && end_call(base->context, EVS_OK, b->arrays, b->count);
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
@@ -207,10 +241,14 @@ static void destroy(PyObject *object) {
     free_instance(object);
 }
 
-static PyMethodDef methods[] = {
-    {"step", step, METH_VARARGS, NULL},           {"save", save, METH_VARARGS, NULL},
-    {"load", load, METH_VARARGS, NULL},           {"get_group", get_group, METH_O, NULL},
-    {"get_total", get_total, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef methods[] = {{"step", step, METH_VARARGS, NULL},
+                                {"save", save, METH_VARARGS, NULL},
+                                {"load", load, METH_VARARGS, NULL},
+                                {"get_group", get_group, METH_O, NULL},
+                                {"get_total", get_total, METH_VARARGS, NULL},
+                                {"set_train_mode", set_train_mode, METH_VARARGS, NULL},
+                                {"copy_average", copy_average, METH_VARARGS, NULL},
+                                {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {
     {Py_tp_new, create}, {Py_tp_dealloc, destroy}, {Py_tp_methods, methods}, {0, NULL}};

@@ -111,6 +111,7 @@ bool set_options(optimizer *self, PyObject *tuple) {
          !read_scalar(found_inf, "found_inf", self->device, &options.found_inf)))
         return false;
     options.skip_nonfinite = skip_nonfinite;
+    options.share_sums = self->shares_sums;
     self->options = options;
     return true;
 }
@@ -188,6 +189,22 @@ static PyObject *finish(PyObject *self, PyObject *no_args) {
     return run(self, finish_stage);
 }
 
+static PyObject *share_sums(PyObject *self, PyObject *no_args) {
+    (void)no_args;
+    ((optimizer *)self)->shares_sums = true;
+    return Py_NewRef(Py_None);
+}
+
+static evs_status resume_stage(evs_optimizer *stepping, const evs_step_options *options) {
+    (void)options;
+    return evs_optimizer_resume(stepping);
+}
+
+static PyObject *resume(PyObject *self, PyObject *no_args) {
+    (void)no_args;
+    return run(self, resume_stage);
+}
+
 static evs_status wait_stage(evs_optimizer *stepping, const evs_step_options *options) {
     (void)options;
     return evs_optimizer_synchronize(stepping);
@@ -224,8 +241,8 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
         self->filled[i] = PyList_GetItem(descs, i) != Py_None;
     if (self->filled && succeeded(evs_context_create(&options, &self->context)) &&
         set_stream(self, stream))
-        self->optimizer =
-            create_optimizer(self->context, self->device, hypers, descs, totals, memory);
+        self->optimizer = create_optimizer(self->context, self->device, read_bare_group, hypers,
+                                           descs, totals, memory);
     if (self->optimizer)
         return (PyObject *)self;
     Py_DECREF(self);
@@ -247,6 +264,8 @@ static PyMethodDef methods[] = {{"bind", bind, METH_VARARGS, NULL},
                                 {"apply", apply, METH_VARARGS, NULL},
                                 {"set_params", set_params, METH_VARARGS, NULL},
                                 {"workspace_bytes", workspace_bytes, METH_NOARGS, NULL},
+                                {"share_sums", share_sums, METH_NOARGS, NULL},
+                                {"resume", resume, METH_NOARGS, NULL},
                                 {"finish", finish, METH_NOARGS, NULL},
                                 {"synchronize", synchronize, METH_NOARGS, NULL},
                                 {"use_stream", use_stream, METH_O, NULL},

@@ -15,6 +15,7 @@ typedef struct optimizer {
     PyObject *staging; /* the one tensor that it keeps alive: copies use it until the end */
     bool *filled;      /* for each place, whether a parameter is there */
     Py_ssize_t places;
+    bool shares_sums;
     bool running; /* without the GIL, in some thread */
 } optimizer;
 

@@ -82,6 +82,30 @@ static PyObject *convert(PyObject *module, PyObject *args) {
     return call_on(run_convert, objects, names, 2, 4, (void *)objects) ? Py_NewRef(Py_None) : NULL;
 }
 
+typedef struct mode {
+    double beta1;
+    int train_mode;
+} mode;
+
+static evs_status run_move(evs_context *context, const array *arrays, void *arguments) {
+    const mode *m = arguments;
+    evs_tensor z = arrays[0].tensor;
+    evs_storage weight = {.values = arrays[1].tensor};
+    view_as_real(&z);
+    view_as_real(&weight.values);
+    return evs_move_to_mode(context, &weight, &z, m->beta1, m->train_mode);
+}
+
+static PyObject *move_to_mode(PyObject *module, PyObject *args) {
+    (void)module;
+    PyObject *objects[2];
+    mode m = {0};
+    const bool fine =
+        PyArg_ParseTuple(args, "OOdp", &objects[1], &objects[0], &m.beta1, &m.train_mode) &&
+        call_on(run_move, objects, (const char *[]){"z", "weight"}, 1, 2, &m);
+    return fine ? Py_NewRef(Py_None) : NULL;
+}
+
 static evs_status run_orthogonalize(evs_context *context, const array *arrays, void *group) {
     const evs_tensor *room = &arrays[1].tensor;
     return evs_orthogonalize(context, &arrays->tensor, &arrays->tensor, group,
@@ -260,5 +284,6 @@ PyMethodDef primitive_functions[] = {
     {"compare", compare, METH_VARARGS, NULL},
     {"norm", norm, METH_VARARGS, NULL},
     {"convert", convert, METH_VARARGS, NULL},
+    {"move_to_mode", move_to_mode, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

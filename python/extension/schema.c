@@ -21,7 +21,8 @@ static bool read_flag(PyObject *value, const char *name, bool *flag) {
 static bool read_option(PyObject *value, const evs_option_info *option, evs_device device,
                         void *to) {
     /* Python's groups hold beta1 and the others as one tuple. */
-    const char *name = strncmp(option->name, "beta", 4) ? option->name : "betas";
+    const bool is_beta = strncmp(option->name, "beta", 4) == 0 && strlen(option->name) == 5;
+    const char *name = is_beta ? "betas" : option->name;
     switch (option->dtype) {
     case EVS_F64:
         return read_number(value, name, to);
@@ -84,9 +85,11 @@ bool read_bare_group(PyObject *hyper, evs_device device, evs_group *group) {
     for (const evs_option_info *o = options; o < options + evs_option_count(); o++) {
         const void *from = (char *)&full + o->offset;
         void *to = (char *)group + o->offset;
-        if (o->decides_state && o->dtype == EVS_F64)
-            *(double *)to = *(const double *)from != 0;
-        else if (o->decides_state)
+        if (!(o->decides_state >> full.rule & 1))
+            continue;
+        if (o->dtype == EVS_F64)
+            *(double *)to = *(const double *)from != 0 ? 0.5 : 0;
+        else
             memcpy(to, from, evs_dtype_size(o->dtype));
     }
     return true;
@@ -134,11 +137,12 @@ static PyObject *describe_param(PyObject *module, PyObject *args) {
     for (int32_t d = 0; d < param.weight.ndim; d++)
         append(&order, PyLong_FromLong(info.order[d]));
     for (const evs_state_info *s = info.state; s < info.state + info.num_state; s++)
-        append(&state, Py_BuildValue("sszNsN", s->name, s->part_of, s->option,
+        append(&state, Py_BuildValue("sszszNsN", s->name, s->part_of, s->option, s->per, s->first,
                                      PyBool_FromLong(s->idle), evs_dtype_name(s->tensor.dtype),
                                      list_of(s->tensor.shape, s->tensor.ndim)));
-    return Py_BuildValue("iiNNNN", info.weight_format, info.moment_format, order,
-                         PyBool_FromLong(info.reordered), list_of(info.matrices, 3), state);
+    return Py_BuildValue("iiNNNNN", info.weight_format, info.moment_format, order,
+                         PyBool_FromLong(info.reordered), list_of(info.matrices, 3),
+                         list_of(info.sums, EVS_GAPS), state);
 }
 
 PyMethodDef schema_functions[] = {{"check_group", check_group, METH_VARARGS, NULL},
@@ -172,8 +176,8 @@ static PyObject *list_options(void) {
         *o = (evs_option_info)EVS_OPTION_INFO_INIT;
         const bool fine =
             succeeded(evs_describe_option(i, o)) && number_as(option_numbers, o->name, i);
-        append(&list, fine ? Py_BuildValue("szKN", o->name, o->range, (unsigned long long)o->rules,
-                                           PyBool_FromLong(o->decides_state))
+        append(&list, fine ? Py_BuildValue("szKK", o->name, o->range, (unsigned long long)o->rules,
+                                           (unsigned long long)o->decides_state)
                            : NULL);
     }
     return list;

@@ -72,56 +72,64 @@ bool read_state(PyObject *dict, const evs_named_tensor **state, int64_t *count) 
     return list != NULL;
 }
 
-static bool read_param(PyObject *desc, evs_device device, evs_param *param, evs_tensor *direction) {
+static bool read_param(PyObject *desc, evs_device device, evs_param *param, param_tensors *room) {
     *param = (evs_param)EVS_PARAM_INIT;
     if (desc == Py_None) {
         param->weight = evs_tensor_view(device, NULL, EVS_F32, 2, (int64_t[]){0, 0});
         return true;
     }
     PyObject *weight = NULL, *shard = NULL, *state = NULL;
+    PyObject *sums[EVS_GAPS] = {Py_None, Py_None, Py_None};
     int weights = 0, moments = 0, in_norm = 0, offload = 0;
     long long offset = 0;
-    if (!PyArg_ParseTuple(desc, "OsiiiO!pLpO", &weight, &param->name, &param->group, &weights,
-                          &moments, &PyDict_Type, &state, &offload, &offset, &in_norm, &shard))
+    if (!PyArg_ParseTuple(desc, "OsiiiO!pLpO|(OOO)", &weight, &param->name, &param->group, &weights,
+                          &moments, &PyDict_Type, &state, &offload, &offset, &in_norm, &shard,
+                          &sums[0], &sums[1], &sums[2]))
         return false;
+    for (int gap = 0; gap < EVS_GAPS; gap++) {
+        param->sums[gap] = sums[gap] == Py_None ? NULL : &room->sums[gap];
+        if (param->sums[gap] && !read_tensor(sums[gap], "sums", &room->sums[gap]))
+            return false;
+    }
     param->name = *param->name ? param->name : NULL;
     param->offset = offset;
     param->in_norm = in_norm;
     param->offload = offload;
-    param->direction = shard == Py_None ? NULL : direction;
+    param->direction = shard == Py_None ? NULL : &room->direction;
     param->weight_format = (evs_weight_format)weights;
     param->moment_format = (evs_moment_format)moments;
     return read_tensor(weight, param->name ? param->name : "params", &param->weight) &&
-           (shard == Py_None || read_tensor(shard, "direction", direction)) &&
+           (shard == Py_None || read_tensor(shard, "direction", &room->direction)) &&
            read_state(state, &param->state, &param->num_state);
 }
 
 bool read_params(PyObject *descs, evs_device device, param_list *list) {
     list->count = PyList_Size(descs);
     list->params = allocate(list->count, sizeof *list->params);
-    list->directions = allocate(list->count, sizeof *list->directions);
-    bool fine = list->params && list->directions;
+    list->tensors = allocate(list->count, sizeof *list->tensors);
+    bool fine = list->params && list->tensors;
     for (Py_ssize_t i = 0; fine && i < list->count; i++)
-        fine = read_param(PyList_GetItem(descs, i), device, &list->params[i], &list->directions[i]);
+        fine = read_param(PyList_GetItem(descs, i), device, &list->params[i], &list->tensors[i]);
     return fine;
 }
 
 void release_params(param_list *list) {
     for (Py_ssize_t i = 0; list->params && i < list->count; i++)
         PyMem_Free((void *)list->params[i].state);
-    PyMem_Free(list->directions);
+    PyMem_Free(list->tensors);
     PyMem_Free(list->params);
 }
 
-evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObject *hypers,
-                                PyObject *descs, PyObject *totals, evs_optimizer_options options) {
+evs_optimizer *create_optimizer(evs_context *context, evs_device device, group_reader *read,
+                                PyObject *hypers, PyObject *descs, PyObject *totals,
+                                evs_optimizer_options options) {
     options.num_groups = PyList_Size(hypers);
     evs_group *groups = allocate(options.num_groups, sizeof *groups);
     param_list list = {0};
     bool fine = groups && read_state(totals, &options.state, &options.num_state) &&
                 read_params(descs, device, &list);
     for (Py_ssize_t i = 0; fine && i < options.num_groups; i++)
-        fine = read_bare_group(PyList_GetItem(hypers, i), device, &groups[i]);
+        fine = read(PyList_GetItem(hypers, i), device, &groups[i]);
     options.groups = groups;
     options.params = list.params;
     options.num_params = list.count;

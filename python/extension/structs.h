@@ -22,9 +22,14 @@ bool read_state(PyObject *dict, const evs_named_tensor **state, int64_t *count);
  */
 bool read_loss_scale(PyObject *object, evs_loss_scale *scale, evs_optimizer_options *options);
 
+/* What an evs_param points at. */
+typedef struct param_tensors {
+    evs_tensor direction, sums[EVS_GAPS];
+} param_tensors;
+
 typedef struct param_list {
     evs_param *params;
-    evs_tensor *directions;
+    param_tensors *tensors;
     Py_ssize_t count;
 } param_list;
 
@@ -32,8 +37,10 @@ typedef struct param_list {
 bool read_params(PyObject *descs, evs_device device, param_list *list);
 void release_params(param_list *list);
 
-evs_optimizer *create_optimizer(evs_context *context, evs_device device, PyObject *hypers,
-                                PyObject *descs, PyObject *totals, evs_optimizer_options options);
+typedef bool group_reader(PyObject *hyper, evs_device device, evs_group *group);
+evs_optimizer *create_optimizer(evs_context *context, evs_device device, group_reader *read,
+                                PyObject *hypers, PyObject *descs, PyObject *totals,
+                                evs_optimizer_options options);
 
 /* files.c. evenstep/_files.py says what a header and `lay_out` are. A header is to be freed in any
  * case. With no context, each tensor is read through one of its own device. */

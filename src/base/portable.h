@@ -28,12 +28,14 @@
 #define EVS_RARE EVS_INLINE
 #define EVS_UNROLL _Pragma("unroll")
 #define EVS_UNROLL_GROUP EVS_UNROLL
+#define EVS_UNROLL_LOADS _Pragma("unroll 16")
 #else
 #define EVS_INLINE static inline __attribute__((always_inline))
 #define EVS_CALLED static __attribute__((noinline, unused))
 #define EVS_RARE EVS_CALLED
 #define EVS_UNROLL _Pragma("GCC unroll 16")
 #define EVS_UNROLL_GROUP _Pragma("GCC unroll 4") /* over the vectors of a line or group */
+#define EVS_UNROLL_LOADS                         /* a CPU runs ahead by itself */
 #endif
 
 EVS_INLINE int64_t min_i64(int64_t a, int64_t b) {

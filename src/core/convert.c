@@ -88,3 +88,18 @@ evs_status evs_convert(evs_context *context, const evs_storage *to, const evs_st
             context, &(evs_add_task){.to = task.to.values, .a = task.from.values, .f64 = true});
     return context->backend->convert(context, &task);
 }
+
+evs_status evs_blend(evs_context *context, const evs_storage *weight, const evs_tensor *toward,
+                     double share) {
+    const evs_tensor *values = &weight->values;
+    const evs_dtypes like_weight =
+        values->dtype == EVS_F64 ? EVS_FLOATS : EVS_FLOATS & ~EVS_ONLY(EVS_F64);
+    EVS_TRY_AT(evs_check_dtype(values->dtype, EVS_FLOATS), "weight: ");
+    EVS_TRY_AT(check_storage(context->device, weight), "weight.");
+    EVS_TRY_AT(evs_check_tensor(context->device, toward, like_weight), "z: ");
+    EVS_TRY_AT(evs_check_same_shape(toward, values->ndim, values->shape, "the weight"), "z: ");
+    EVS_TRY(check_apart(weight, &(evs_storage){.values = *toward}, false));
+    const evs_order order = evs_memory_order(values);
+    const evs_blend_task task = {make_view(weight, order), evs_make_view(toward, order), share};
+    return task.toward.count ? context->backend->blend(context, &task) : EVS_OK;
+}

@@ -1,4 +1,4 @@
-/* Checks of 8-bit codes and their scales. */
+/* Checks of 8-bit codes, their scales, and other state that doesn't have its weight's shape. */
 #ifndef EVS_CORE_STORED_H
 #define EVS_CORE_STORED_H
 
@@ -10,6 +10,10 @@
 
 #define EVS_CODES (EVS_ONLY(EVS_I8) | EVS_ONLY(EVS_U8))
 
+/* convert.c: weight += share (toward - weight), rounded to nearest. */
+evs_status evs_blend(evs_context *context, const evs_storage *weight, const evs_tensor *toward,
+                     double share);
+
 /* Their own layout must tell the groups, for whoever reads them later. */
 static inline evs_status evs_check_codes(const evs_tensor *codes, evs_order order) {
     EVS_REQUIRE(evs_is_dense(codes, order),
@@ -18,6 +22,18 @@ static inline evs_status evs_check_codes(const evs_tensor *codes, evs_order orde
     EVS_REQUIRE(evs_count(codes) % EVS_INT8_GROUP_SIZE == 0,
                 "holds %" PRId64 " codes, but they must be whole groups of %d", evs_count(codes),
                 EVS_INT8_GROUP_SIZE);
+    return EVS_OK;
+}
+
+/* So many numbers in a row, in any shape. */
+static inline evs_status evs_check_flat(evs_device device, const evs_tensor *tensor,
+                                        evs_dtype dtype, int64_t count) {
+    EVS_TRY(evs_check_tensor(device, tensor, EVS_ONLY(dtype)));
+    EVS_REQUIRE(evs_count(tensor) == count, "shape is %s, but it must hold %" PRId64 " numbers",
+                evs_format_shape(tensor->ndim, tensor->shape).text, count);
+    EVS_REQUIRE(evs_is_dense(tensor, evs_row_major_order(tensor->ndim)),
+                "has the strides %s, but must be contiguous",
+                evs_format_shape(tensor->ndim, tensor->strides).text);
     return EVS_OK;
 }
 

@@ -112,6 +112,20 @@ static evs_status update(evs_context *context, const evs_update_task *task) {
     return EVS_OK;
 }
 
+static evs_status reduce(evs_context *context, const evs_update_task *task) {
+    const evs_isa *isa = isa_of(context);
+    evs_cpu_run(context,
+                task->variant >= EVS_VARIANT_DENSE_F64 ? isa->f64->reduce : isa->f32->reduce, task,
+                task->tiles.total, task->elements);
+    return EVS_OK;
+}
+
+static evs_status conclude(evs_context *context, const evs_prepare_task *task) {
+    evs_cpu_run(context, isa_of(context)->f64->conclude_step, task,
+                task->params.total + task->decides, (int64_t)task->params.total * EVS_SUM_COLUMNS);
+    return EVS_OK;
+}
+
 static evs_status matrix_stage(evs_context *context, const evs_matrix_task *task) {
     const evs_isa *isa = isa_of(context);
     evs_cpu_run(context, task->f64 ? isa->f64->matrix_stage : isa->f32->matrix_stage, task,
@@ -145,6 +159,13 @@ static evs_status convert(evs_context *context, const evs_convert_task *task) {
     return run_elements(context, isa_of(context)->f32->convert, task, task->to.values.count);
 }
 
+static evs_status blend(evs_context *context, const evs_blend_task *task) {
+    const evs_isa *isa = isa_of(context);
+    return run_elements(context,
+                        task->weight.values.dtype == EVS_F64 ? isa->f64->blend : isa->f32->blend,
+                        task, task->toward.count);
+}
+
 static evs_status generate(evs_context *context, const evs_random_task *task) {
     const evs_isa *isa = isa_of(context);
     return run_elements(context, task->out.dtype == EVS_F64 ? isa->f64->random : isa->f32->random,
@@ -171,12 +192,15 @@ const evs_backend *evs_cpu_backend(void) {
         .update_tile = update_tile,
         .most_tiles = INT32_MAX,
         .update = update,
+        .reduce = reduce,
+        .conclude = conclude,
         .matrix_stage = matrix_stage,
         .rescale = rescale,
         .norm = norm,
         .compare = compare,
         .fill = fill,
         .convert = convert,
+        .blend = blend,
         .random = generate,
         .load_blas = evs_cpu_load_blas,
         .matmul = evs_cpu_matmul,

@@ -2,8 +2,10 @@
 #include "cpu/kernels.h"
 
 #include "cpu/loops/add.h"
+#include "cpu/loops/blend.h"
 #include "cpu/loops/matrices.h"
 #include "cpu/loops/random.h"
+#include "cpu/loops/reduce.h"
 #include "cpu/loops/update.h"
 
 #if EVS_REAL_BITS == 32
@@ -12,6 +14,8 @@
 #include "cpu/loops/fill.h"
 
 const evs_f32_kernels EVS_KERNELS = {.update = update_tile,
+                                     .reduce = reduce_tile,
+                                     .blend = blend_tile,
                                      .add = add_tile,
                                      .matrix_stage = matrix_tile,
                                      .random = random_tile,
@@ -27,10 +31,13 @@ const evs_f32_kernels EVS_KERNELS = {.update = update_tile,
 #include "cpu/loops/sum.h"
 
 const evs_f64_kernels EVS_KERNELS = {.update = update_tile,
+                                     .reduce = reduce_tile,
+                                     .blend = blend_tile,
                                      .add = add_tile,
                                      .matrix_stage = matrix_tile,
                                      .random = random_tile,
                                      .prepare = prepare_all,
+                                     .conclude_step = conclude_one,
                                      .sum_pair = sum_tile_pair,
                                      .fold = fold_all,
                                      .norm = norm_part,

@@ -87,11 +87,24 @@ static int64_t update_tile(evs_variant variant, int64_t elements) {
 }
 
 template <int FIRST = 0>
-static evs_status update(evs_context *context, const evs_update_task *task) {
+static evs_status by_variant(evs_context *context, const evs_update_task *task) {
     if constexpr (FIRST + 1 < EVS_VARIANTS)
         if (task->variant != FIRST)
-            return update<FIRST + 1>(context, task);
-    return evs_gpu_update<evs_variant(FIRST)>(context, task);
+            return by_variant<FIRST + 1>(context, task);
+    return task->stage == EVS_STAGE_UPDATE ? evs_gpu_update<evs_variant(FIRST)>(context, task)
+                                           : evs_gpu_reduce<evs_variant(FIRST)>(context, task);
+}
+
+static evs_status reduce(evs_context *context, const evs_update_task *task) {
+    if (task->stage == EVS_STAGE_TILES)
+        return by_variant(context, task);
+    return (task->variant >= EVS_VARIANT_DENSE_F64 ? evs_gpu_lines_f64 : evs_gpu_lines_f32)(context,
+                                                                                            task);
+}
+
+static evs_status blend(evs_context *context, const evs_blend_task *task) {
+    return (task->weight.values.dtype == EVS_F64 ? evs_gpu_blend_f64 : evs_gpu_blend_f32)(context,
+                                                                                          task);
 }
 
 static evs_status matrix_stage(evs_context *context, const evs_matrix_task *task) {
@@ -125,13 +138,16 @@ const evs_backend *evs_gpu_backend(void) {
         .prepare = evs_gpu_prepare,
         .update_tile = update_tile,
         .most_tiles = most_blocks(EVS_BLOCK_THREADS),
-        .update = update,
+        .update = by_variant,
+        .reduce = reduce,
+        .conclude = evs_gpu_conclude,
         .matrix_stage = matrix_stage,
         .rescale = evs_gpu_rescale,
         .norm = evs_gpu_norm,
         .compare = evs_gpu_compare,
         .fill = evs_gpu_fill,
         .convert = evs_gpu_convert,
+        .blend = blend,
         .random = generate,
         .load_blas = evs_gpu_load_blas,
         .matmul = evs_gpu_matmul,

@@ -94,6 +94,8 @@ inline int64_t blocks_for(int64_t count, int64_t per_block) {
 evs_status evs_gpu_check_kernels(const evs_context *context, evs_gpu_abilities *can);
 evs_status evs_gpu_matrix_stage_f32(evs_context *context, const evs_matrix_task *task);
 evs_status evs_gpu_add_f32(evs_context *context, const evs_add_task *task);
+evs_status evs_gpu_blend_f32(evs_context *context, const evs_blend_task *task);
+evs_status evs_gpu_lines_f32(evs_context *context, const evs_update_task *task);
 evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task);
 evs_status evs_gpu_fill(evs_context *context, const evs_fill_task *task);
 evs_status evs_gpu_convert(evs_context *context, const evs_convert_task *task);
@@ -103,12 +105,17 @@ evs_status evs_gpu_send(evs_context *context, void *to, const void *from_host, s
 /* kernels_update.cu.in */
 template <evs_variant VARIANT>
 evs_status evs_gpu_update(evs_context *context, const evs_update_task *task);
+template <evs_variant VARIANT>
+evs_status evs_gpu_reduce(evs_context *context, const evs_update_task *task);
 
 /* kernels_f64.cu */
 evs_status evs_gpu_matrix_stage_f64(evs_context *context, const evs_matrix_task *task);
 evs_status evs_gpu_add_f64(evs_context *context, const evs_add_task *task);
+evs_status evs_gpu_blend_f64(evs_context *context, const evs_blend_task *task);
+evs_status evs_gpu_lines_f64(evs_context *context, const evs_update_task *task);
 evs_status evs_gpu_random_f64(evs_context *context, const evs_random_task *task);
 evs_status evs_gpu_prepare(evs_context *context, const evs_prepare_task *task);
+evs_status evs_gpu_conclude(evs_context *context, const evs_prepare_task *task);
 evs_status evs_gpu_sum(evs_context *context, const evs_sum_task *task);
 evs_status evs_gpu_fold(evs_context *context, const evs_fold_task *task);
 evs_status evs_gpu_norm(evs_context *context, const evs_norm_task *task);

@@ -3,8 +3,10 @@
 #define EVS_SIMD_HEADER "simd/gpu.h"
 
 #include "gpu/kernels/add.cuh"
+#include "gpu/kernels/blend.cuh"
 #include "gpu/kernels/convert.cuh"
 #include "gpu/kernels/fill.cuh"
+#include "gpu/kernels/lines.cuh"
 #include "gpu/kernels/matrices.cuh"
 #include "gpu/kernels/random.cuh"
 #include "gpu/kernels/rescale.cuh"
@@ -41,4 +43,12 @@ evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task)
 
 evs_status evs_gpu_add_f32(evs_context *context, const evs_add_task *task) {
     return launch_add(context, task);
+}
+
+evs_status evs_gpu_blend_f32(evs_context *context, const evs_blend_task *task) {
+    return launch_blend(context, task);
+}
+
+evs_status evs_gpu_lines_f32(evs_context *context, const evs_update_task *task) {
+    return launch_lines(context, task);
 }

@@ -38,7 +38,7 @@ EVS_INLINE double portable_log(double x) {
     return fma((double)(shifted >> 52) - 1023, 0.69314718055994531, s * series);
 }
 
-/* For x <= 0: 2^e (1 + r + r^2/2! + ...), where x = e ln 2 + r. Below 2^-1010 it gives 0. */
+/* For x <= 700: 2^e (1 + r + r^2/2! + ...), where x = e ln 2 + r. Below 2^-1010 it gives 0. */
 EVS_INLINE double portable_exp(double x) {
     if (!(x > -700))
         return 0;
@@ -49,6 +49,11 @@ EVS_INLINE double portable_exp(double x) {
     for (int k = 14; k >= 1; k--)
         series = fma(series * (1.0 / k), r, 1.0);
     return series * f64_from_bits((uint64_t)(e + 1023) << 52);
+}
+
+/* For x >= 0. It stays finite. */
+EVS_INLINE double portable_pow(double x, double y) {
+    return y == 0 ? 1 : x >= DBL_MIN ? portable_exp(fmin(y * portable_log(x), 700.0)) : 0;
 }
 
 EVS_INLINE real inverse_factorial(int n) {

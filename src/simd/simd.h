@@ -38,12 +38,14 @@ typedef float real;
 typedef uint32_t real_bits;
 #define REAL_DTYPE EVS_F32
 #define REAL_MIN FLT_MIN
+#define REAL_EPSILON FLT_EPSILON
 #define REAL_DIGITS FLT_MANT_DIG
 #elif EVS_REAL_BITS == 64
 typedef double real;
 typedef uint64_t real_bits;
 #define REAL_DTYPE EVS_F64
 #define REAL_MIN DBL_MIN
+#define REAL_EPSILON DBL_EPSILON
 #define REAL_DIGITS DBL_MANT_DIG
 #else
 #error "EVS_REAL_BITS must be 32 or 64"
@@ -60,6 +62,11 @@ EVS_INLINE vmask visnan(vreal x) {
 /* A NaN on either side wins. */
 EVS_INLINE vreal vmax(vreal a, vreal b) {
     return vselect((a > b) | visnan(a), a, b);
+}
+
+/* b must be a number. */
+EVS_INLINE vreal vmin(vreal a, vreal b) {
+    return vselect(a > b, b, a);
 }
 
 #endif

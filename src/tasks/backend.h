@@ -54,6 +54,8 @@ typedef struct evs_backend {
     int64_t (*update_tile)(evs_variant variant, int64_t elements); /* for a launch over so many */
     int64_t most_tiles; /* in one update or matrix stage. More are refused beforehand */
     evs_status (*update)(evs_context *context, const evs_update_task *task);
+    evs_status (*reduce)(evs_context *context, const evs_update_task *task);
+    evs_status (*conclude)(evs_context *context, const evs_prepare_task *task);
     evs_status (*matrix_stage)(evs_context *context, const evs_matrix_task *task);
     evs_status (*rescale)(evs_context *context, const evs_rescale_task *task);
 
@@ -61,6 +63,7 @@ typedef struct evs_backend {
     evs_status (*compare)(evs_context *context, const evs_compare_task *task);
     evs_status (*fill)(evs_context *context, const evs_fill_task *task);
     evs_status (*convert)(evs_context *context, const evs_convert_task *task);
+    evs_status (*blend)(evs_context *context, const evs_blend_task *task);
     evs_status (*random)(evs_context *context, const evs_random_task *task);
 
     evs_status (*load_blas)(evs_context *context);

@@ -4,10 +4,11 @@
 
 #include "tasks/layout.h"
 #include "tasks/options.h"
+#include "tasks/reduce_order.h"
 
 /* The most that any rule has. Raising them widens the tables, but costs no other rule's kernels a
  * register. */
-enum { EVS_MAX_MOMENTS = 3, EVS_MAX_COEFFICIENTS = 12 };
+enum { EVS_MAX_MOMENTS = 3, EVS_MAX_NUMBERS = 2, EVS_MAX_COEFFICIENTS = 12 };
 
 /* The tensors of one parameter. The output of a slot below EVS_SLOT_OUT is EVS_SLOT_OUT + slot. */
 enum {
@@ -15,18 +16,27 @@ enum {
     EVS_SLOT_STEP,
     EVS_SLOT_MOMENT,
     EVS_SLOT_EXTRA = EVS_SLOT_MOMENT + EVS_MAX_MOMENTS, /* the master or remainder */
+    EVS_SLOT_AVERAGE,                                   /* of the weight */
     EVS_SLOT_SCALES,                                    /* of each moment */
     EVS_SLOT_OUT = EVS_SLOT_SCALES + EVS_MAX_MOMENTS,
     EVS_SLOT_COPY = 2 * EVS_SLOT_OUT,
     EVS_SLOT_DIRECTION,
     EVS_SLOT_GRAD,
-    EVS_SLOTS
+    /* Few rules have the others, so their addresses are kept on the side. */
+    EVS_SLOT_SIDE,
+    EVS_SLOT_ORIGIN = EVS_SLOT_SIDE, /* the first weight */
+    EVS_SLOT_ROWS,
+    EVS_SLOT_COLUMNS,
+    EVS_SLOT_NUMBER,
+    EVS_SLOT_SUMS = EVS_SLOT_NUMBER + EVS_MAX_NUMBERS, /* of each gap; these are no state */
+    EVS_SLOTS = EVS_SLOT_SUMS + EVS_GAPS
 };
 
 /* Whether a slot has the weight's shape. */
 EVS_INLINE bool is_elementwise(int slot) {
-    return slot >= EVS_SLOT_COPY ||
-           (slot % EVS_SLOT_OUT != EVS_SLOT_STEP && slot % EVS_SLOT_OUT < EVS_SLOT_SCALES);
+    return slot >= EVS_SLOT_COPY
+               ? slot <= EVS_SLOT_ORIGIN
+               : slot % EVS_SLOT_OUT != EVS_SLOT_STEP && slot % EVS_SLOT_OUT < EVS_SLOT_SCALES;
 }
 
 #define EVS_NO_MOMENTS EVS_MOMENTS_AUTO /* which is resolved by now */
@@ -69,6 +79,17 @@ typedef enum evs_variant {
     EVS_VARIANTS
 } evs_variant;
 
+/* Each loop costs seconds of every install. So the families of rules that came after AdEMAMix, and
+ * the reduce pass, have only those of the usual formats. Few rules can be without a moment. */
+#define EVS_HAS_ALL_LOOPS(family) ((family) <= EVS_ADEMAMIX)
+#define EVS_HAS_LOOP(family, variant)                                                              \
+    ((variant) == EVS_VARIANT_F32_BARE                                                             \
+         ? (family) == EVS_SGD || (family) == EVS_MUON || (family) == EVS_ADAFACTOR                \
+         : EVS_HAS_ALL_LOOPS(family) || (variant) == EVS_VARIANT_F32 ||                            \
+               (variant) == EVS_VARIANT_STOCHASTIC_BF16 ||                                         \
+               (variant) == EVS_VARIANT_STOCHASTIC_INT8 ||                                         \
+               ((variant) >= EVS_VARIANT_DENSE && (variant) != EVS_VARIANT_DENSE_F64))
+
 /* What stays the same for a parameter from step to step. */
 typedef struct __attribute__((aligned(16))) evs_param_desc {
     int64_t count, id, offset;
@@ -80,11 +101,29 @@ typedef struct __attribute__((aligned(16))) evs_param_desc {
     evs_variant variant;
     evs_dtype copy_dtype, step_dtype;
     int32_t group;
-    uint8_t moments;
+    uint8_t moments; /* a bit for each that it has */
 } evs_param_desc;
 
+/* More of that, for the rules that need it. */
+typedef struct __attribute__((aligned(16))) evs_side_desc {
+    void *data[EVS_SLOTS - EVS_SLOT_SIDE];
+    evs_lines lines;
+    double *tile_sums; /* for each of the rule's sums, those of all its tiles */
+    bool counted;      /* as in a norm */
+} evs_side_desc;
+
+EVS_INLINE void *side_data(const evs_side_desc *side, int slot) {
+    return side->data[slot - EVS_SLOT_SIDE];
+}
+
 /* The coefficients that follow the rule's. */
-enum { EVS_GRAD_SHIFT = EVS_MAX_COEFFICIENTS, EVS_GRAD_FACTOR, EVS_LEAST_SQUARE, EVS_COEFFICIENTS };
+enum {
+    EVS_GRAD_SHIFT = EVS_MAX_COEFFICIENTS,
+    EVS_GRAD_FACTOR,
+    EVS_LEAST_SQUARE,
+    EVS_AVERAGE_GAIN,
+    EVS_COEFFICIENTS
+};
 
 /* What is worked out for a parameter in each step, once, so that no tile repeats it. */
 typedef struct __attribute__((aligned(16))) evs_param_step {
@@ -93,6 +132,7 @@ typedef struct __attribute__((aligned(16))) evs_param_step {
         double f64[EVS_COEFFICIENTS];
     } coefficients;
     void *grad; /* NULL if absent */
+    int64_t t;
     uint32_t noise_key;
     evs_rule formula;
     bool update; /* false: skipped, or no gradient */
@@ -110,19 +150,33 @@ enum {
     EVS_TOTAL_SKIP_STREAK,
     EVS_TOTAL_LOSS_SCALE, /* this and the next are NULL without a dynamic loss scale */
     EVS_TOTAL_GOOD_STEPS,
-    EVS_TOTALS
+    EVS_TOTAL_D, /* the others are NULL without Prodigy */
+    EVS_TOTAL_D_MAX,
+    EVS_TOTAL_D_HAT,
+    EVS_TOTAL_D_NUMERATOR,
+    EVS_TOTAL_K,
+    EVS_TOTAL_D_SUMS, /* its two sums, over all parameters */
+    EVS_TOTALS = EVS_TOTAL_D_SUMS + 2
 };
+
+/* Prodigy's estimate of the distance to a solution. */
+typedef struct evs_distance {
+    double d, d_max, d_hat, numerator;
+    int64_t k;
+} evs_distance;
 
 /* What holds for all parameters in one step. */
 typedef struct evs_decision {
     double norm;
     double factor; /* of every gradient: the clip over the scale */
     bool skip;
+    evs_distance distance; /* before the step */
 } evs_decision;
 
-/* Fills the `steps` of some parameters. */
+/* Fills the `steps` of some parameters. After a reduce pass, the same task concludes them. */
 typedef struct evs_prepare_task {
     const evs_param_desc *descs;
+    const evs_side_desc *sides; /* NULL if no rule needs them */
     const evs_hyper *hypers;
     void *const *grads;
     evs_param_step *steps;
@@ -131,9 +185,14 @@ typedef struct evs_prepare_task {
     bool zero_grads, advance_counts;
     const double *tensor_sums; /* if not NULL, each parameter is also judged by its own */
     int64_t tensors;
-    /* It first makes and records the decision, from the fields below. Else it finds it there. */
+    /* It first makes and records the decision, from the fields below. Else it finds it there.
+     * A conclusion that decides records Prodigy's distance. */
     bool decides;
     evs_decision *decision;
+
+    bool shares;            /* it only writes the sums that go beyond one parameter */
+    double *distance_parts; /* for each of Prodigy's sums, those of all parameters */
+    int64_t distance_group; /* the first of Prodigy's, or -1 */
 
     bool measured;
     bool squares;            /* some rule keeps squares of the gradient */
@@ -148,18 +207,32 @@ typedef struct evs_prepare_task {
 /* The parameters, as every kernel that updates them finds them. */
 typedef struct evs_param_tables {
     const evs_param_desc *descs;
+    const evs_side_desc *sides;
     const evs_param_step *steps;
     const evs_layout *layouts;
 } evs_param_tables;
 
-/* Updates parameters of one variant and one family of rules. */
+/* The update itself, and what comes before it in a rule that reduces: reduce_order.h. */
+typedef enum evs_stage {
+    EVS_STAGE_UPDATE,
+    EVS_STAGE_PATCHES,
+    EVS_STAGE_ROWS,
+    EVS_STAGE_TOTALS,
+    EVS_STAGE_COLUMNS,
+    EVS_STAGE_TILES,
+    EVS_STAGES
+} evs_stage;
+
+/* One stage, for parameters of one variant and one family of rules. */
 typedef struct evs_update_task {
     evs_param_tables params;
     evs_tiling tiling;
     evs_ranges tiles;
     int64_t elements; /* as in a sum */
     evs_variant variant;
-    evs_rule family;
+    evs_rule family; /* in a reduce pass, the rule whose sums it takes */
+    evs_stage stage;
+    bool shares;         /* rows or columns are only written to their shards' sums */
     bool follows_update; /* of other parameters, and of the same prepare task */
 } evs_update_task;
 

@@ -1,4 +1,4 @@
-/* The tasks that write one tensor: fill, convert, add and random numbers. */
+/* The tasks that write one tensor: fill, convert, blend, add and random numbers. */
 #ifndef EVS_TASKS_WRITE_TASK_H
 #define EVS_TASKS_WRITE_TASK_H
 
@@ -23,6 +23,13 @@ typedef struct evs_convert_task {
     evs_storage_view to, from;
     bool same_values; /* which stay */
 } evs_convert_task;
+
+/* weight += share (toward - weight), rounded to nearest. */
+typedef struct evs_blend_task {
+    evs_storage_view weight;
+    evs_view toward;
+    double share;
+} evs_blend_task;
 
 /* to = a + b, or a if b has no data, for the elements from `begin` to `to.count`. It is worked out
  * in f32, or in f64 if one of them has that type. */

@@ -106,7 +106,8 @@ static evs_status create(trial *t, evs_rule rule) {
 
 static evs_status create_elementwise(trial *t) {
     evs_rule rule = next_elementwise((evs_rule)roll(&t->dice, evs_rule_count()));
-    return create(t, (int32_t)rule < evs_rule_count() ? rule : EVS_ADAMW);
+    const bool has_lines = rule == EVS_ADAFACTOR || rule == EVS_TRANSFORMERS_ADAFACTOR;
+    return create(t, (int32_t)rule < evs_rule_count() && !has_lines ? rule : EVS_ADAMW);
 }
 
 static evs_status create_muon(trial *t) {

@@ -58,20 +58,20 @@ static evs_param *add_any_param(dice *d, model *m, evs_dtype dtype, dims shape) 
     return add_random_param(m, weight, random_grad(d, weight));
 }
 
-static evs_group random_group(dice *d) {
-    evs_group group = variant_group(roll(d, NUM_VARIANTS));
+static evs_group random_group(dice *d, int variants) {
+    evs_group group = variant_group(roll(d, variants));
     group.lr.value = 0.001 * (1 + roll(d, 10));
     group.seed = roll_bits(d);
     return group;
 }
 
 static model *model_with_random_options(dice *d) {
-    model *m = new_model(random_group(d));
+    model *m = new_model(random_group(d, NUM_VARIANTS));
     evs_group *groups = scratch_array(evs_group, MAX_GROUPS);
     m->options.groups = groups;
     m->options.num_groups = 1 + roll(d, MAX_GROUPS);
     for (int i = 0; i < MAX_GROUPS; i++)
-        groups[i] = random_group(d);
+        groups[i] = random_group(d, NUM_VARIANTS);
     m->step.max_grad_norm = one_in(d, 2) ? INFINITY : 1.0 + roll(d, 20);
     m->step.grad_scale.value = one_in(d, 2) ? 1 : 0.3 * (1 + roll(d, 10));
     m->step.skip_nonfinite = one_in(d, 2);
@@ -127,10 +127,11 @@ TEST(f32_and_f64_follow_the_reference) {
     for_each_case(check_against_the_reference);
 }
 
-/* No clip, since the f32 twin is row-major and a norm's last bits follow the layout. */
+/* No clip or reduce pass, since the f32 twin is row-major and a sum's last bits follow the layout.
+ */
 static void check_against_f32(dice *d) {
     storage kept = storage_at(roll(d, NUM_STORAGES));
-    model *m = new_model(random_group(d));
+    model *m = new_model(random_group(d, NUM_ELEMENTWISE_VARIANTS));
     m->step.grad_scale.value = 1 + roll(d, 3);
     evs_tensor weight =
         random_tensor(d, kept.dtype, random_shape(d), kept.moments != EVS_MOMENTS_INT8);
@@ -176,9 +177,13 @@ static void add_param_with_anything(dice *d, model *m) {
     param->weight_format = kept.weights;
     param->moment_format = kept.moments;
     param->group = roll(d, (int)m->options.num_groups);
+    if (m->options.groups[param->group].centered)
+        param->moment_format = EVS_MOMENTS_AUTO;
     param->in_norm = !one_in(d, 5);
     param->id = roll(d, 100) - 50;
-    param->offset = GROUP * (int64_t)(roll_bits(d) >> 34);
+    const evs_rule rule = m->options.groups[param->group].rule;
+    if (rule <= EVS_ADAGRAD) /* a shard of most others needs sums, and has a test of its own */
+        param->offset = GROUP * (int64_t)(roll_bits(d) >> 34);
     if (one_in(d, 4))
         add_copy(m, m->num_params - 1,
                  random_tensor(d, param->id % 2 ? EVS_F16 : EVS_BF16, shape, true));

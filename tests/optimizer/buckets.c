@@ -28,7 +28,7 @@ static model *any_model(dice d) {
     model *m = new_model(lively_group(EVS_ADAMW));
     evs_group *groups = scratch_array(evs_group, NUM_GROUPS);
     for (int i = 0; i < NUM_GROUPS; i++)
-        groups[i] = variant_group(roll(&d, NUM_VARIANTS));
+        groups[i] = variant_group(roll(&d, NUM_BUCKET_VARIANTS));
     /* A GPU's products may depend on the size of their batch. */
     if (one_in(&d, 3)) {
         groups[0] = lively_group(EVS_MUON);

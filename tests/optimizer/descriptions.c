@@ -4,7 +4,7 @@
 #include <string.h>
 
 static void check_description(storage kept) {
-    for (int variant = 0; variant < NUM_VARIANTS; variant++) {
+    for (int variant = 0; variant < NUM_NARROW_VARIANTS; variant++) {
         model *m = stored_model(variant_group(variant), kept, DIMS(3, 2, 16));
         evs_named_tensor list[EVS_MAX_STATE_TENSORS];
         int64_t count = 0;
@@ -42,7 +42,8 @@ TEST_ON(ONCE, every_option_is_taken_by_just_the_rules_that_its_row_names) {
             evs_group group = EVS_GROUP_INIT((evs_rule)rule);
             char *field = (char *)&group + option.offset;
             if (option.dtype == EVS_F64 || !option.dtype)
-                memcpy(field, &(double){0.25}, sizeof(double));
+                memcpy(field, &(double){strcmp(option.name, "beta2_decay") != 0 ? 0.25 : -0.25},
+                       sizeof(double));
             else
                 *field ^= 1;
             assert_int_equal(evs_check_group(&group, true) == EVS_OK, option.rules >> rule & 1);

@@ -34,10 +34,14 @@ static void assert_go_on_alike(model *resumed, model *original) {
 /* The second optimizer has only what decides the state. The file brings the rest. */
 static void check_resume(storage kept) {
     for (int32_t rule = 0; rule < evs_rule_count(); rule++) {
+        if (kept.moments == EVS_MOMENTS_F16 && (rule == EVS_ADAGRAD || rule == EVS_PRODIGY))
+            continue;
         name_case("rule %d, %s", rule, storage_name(kept));
         evs_group group = lively_group((evs_rule)rule);
         group.seed = UINT64_MAX - 1;
         evs_group plain = EVS_GROUP_INIT((evs_rule)rule);
+        group.ema_decay = rule % 3 ? 0 : 0.9;
+        plain.ema_decay = group.ema_decay / 2;
         plain.momentum = group.momentum ? 0.5 : 0;
         plain.amsgrad = group.amsgrad;
         const layout laid_out = (layout)(rule % NUM_LAYOUTS);

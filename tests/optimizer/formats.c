@@ -22,6 +22,8 @@ static void compare_with_full_type(evs_group group, evs_dtype weight_type, evs_d
                                    evs_weight_format format) {
     evs_dtype full_type = weight_type == EVS_F64 ? EVS_F64 : EVS_F32;
     bool has_master = weight_type != full_type && format != EVS_WEIGHTS_NEAREST;
+    if (weight_type != full_type && !has_master)
+        group.ema_decay = 0; /* it would be that of the rounded weights */
     model *m = one_param_model(group, weight_type, grad_type);
     model *full = one_param_model(group, full_type, full_type);
     m->params[0].weight_format = format;
@@ -198,7 +200,7 @@ TEST(every_half_gradient_is_widened_exactly) {
 }
 
 TEST(subnormal_moments_are_stored_as_zero) {
-    for (int variant = 0; variant < NUM_VARIANTS; variant++) {
+    for (int variant = 0; variant < NUM_PLAIN_VARIANTS; variant++) {
         for (evs_dtype dtype = EVS_F32; dtype <= EVS_F64; dtype++) {
             name_case("%s, %s", variant_name(variant), evs_dtype_name(dtype));
             double smallest_normal = dtype == EVS_F32 ? (double)FLT_MIN : DBL_MIN;

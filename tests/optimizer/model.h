@@ -64,7 +64,7 @@ bool has_state(model *m, int64_t param, const char *name);
 double state_value(model *m, int64_t param, const char *name);
 
 /* "weight" and every name of a parameter's state. */
-enum { NUM_TENSOR_NAMES = 17 };
+enum { NUM_NAMES_WITH_OUTPUTS = 30, NUM_TENSOR_NAMES = 38 };
 extern const char *const tensor_names[NUM_TENSOR_NAMES];
 
 /* Over the weights and the state of all parameters. */

@@ -54,8 +54,10 @@ static model *any_model(dice d, mode how, bool offloads) {
     static const size_t STAGING[] = {0, 600000, 600000, 1 << 20, 3 << 20, 1 << 26};
     model *m = new_model(lively_group(EVS_ADAMW));
     evs_group *groups = scratch_array(evs_group, 2);
-    groups[0] = variant_group(roll(&d, NUM_VARIANTS));
-    groups[1] = one_in(&d, 5) ? lively_group(EVS_MUON) : variant_group(roll(&d, NUM_VARIANTS));
+    groups[0] = how != IN_BACKWARD && one_in(&d, 8) ? lively_group(EVS_PRODIGY)
+                                                    : variant_group(roll(&d, NUM_BUCKET_VARIANTS));
+    groups[1] =
+        one_in(&d, 5) ? lively_group(EVS_MUON) : variant_group(roll(&d, NUM_BUCKET_VARIANTS));
     m->options.groups = groups;
     m->options.num_groups = 2;
     m->options.workspace_limit = 0; /* a GPU's products may depend on the size of their batch */
@@ -176,7 +178,7 @@ static void take_step_in(mode how, dice *d, model *m, const batches *b, const ev
             assert_ok(evs_optimizer_collect_grad(m->optimizer, i, NULL, &hosts[i]));
     if (how == IN_BACKWARD)
         step_in_backward(m, b, held);
-    else if (one_in(d, 3))
+    else if (one_in(d, 3) && m->options.groups->rule != EVS_PRODIGY)
         step_one_by_one(m, b->order[0]);
     else
         take_step(m);

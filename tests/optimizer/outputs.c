@@ -33,7 +33,7 @@ static separate new_separate(evs_group group, storage kept, int chosen) {
             s.m->params[0].weight = input;
         else
             lend_state(s.m, 0, tensor_names[n], input);
-        if (chosen & 1 << n)
+        if (n < NUM_NAMES_WITH_OUTPUTS && chosen & 1 << n)
             s.outputs[n] =
                 add_output(s.m, 0, tensor_names[n], new_tensor(input.dtype, shape_of(input)));
     }
@@ -76,11 +76,14 @@ static void check_choice(evs_group group, storage kept, int chosen, void (*prepa
 /* All outputs in every storage and for every set of moments. In some storages also none, and each
  * alone; codes go with their scales. */
 static void for_each_choice(void (*prepare)(separate *s)) {
-    enum { ALL = (1 << NUM_TENSOR_NAMES) - 1 };
+    enum { ALL = (1 << NUM_NAMES_WITH_OUTPUTS) - 1 };
     for (int i = 0; i < NUM_STORAGES; i += is_quick_run() ? 5 : 1) {
         for (int set = 0; set < NUM_MOMENT_SETS; set++)
             check_choice(variant_group(variant_with_moments[set]), storage_at(i), ALL, prepare);
         check_choice(lively_group(EVS_MUON), storage_at(i), ALL, prepare);
+        check_choice(
+            variant_group(NUM_PLAIN_VARIANTS + i % (NUM_BUCKET_VARIANTS - NUM_PLAIN_VARIANTS)),
+            storage_at(i), ALL, prepare);
     }
     const int choices[] = {ALL, 0, 1, 2, 4 | 3 << 7, 8 | 3 << 9, 16 | 3 << 11, 32 | 64};
     const storage some[] = {ALL_F32,

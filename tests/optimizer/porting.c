@@ -10,11 +10,7 @@ static void check_f16_moments(evs_group group, storage kept) {
     model *m = stored_model(group, kept, DIMS(3, 37));
     for (int t = 0; t < 3; t++) {
         next_batch(m);
-        model *full = new_model(group);
-        add_param(full, new_decoded(stored_of(m, 0, "weight")), m->grads[0]);
-        lend_state(full, 0, "step", new_clone(state_of(m, 0, "step")));
-        for (const char *const *name = moments_of(&group); *name; name++)
-            lend_state(full, 0, *name, new_decoded(stored_of(m, 0, *name)));
+        model *full = new_f32_twin(m);
         take_step(m);
         take_step(full);
         check_stores(HERE, "weight", stored_of(m, 0, "weight"), full_values(full, "weight"),
@@ -28,7 +24,7 @@ static void check_f16_moments(evs_group group, storage kept) {
 }
 
 TEST(f16_moments_are_rounded_to_nearest) {
-    for (int variant = 0; variant < NUM_VARIANTS; variant++) {
+    for (int variant = 0; variant < NUM_F16_VARIANTS; variant++) {
         name_case("%s", variant_name(variant));
         check_f16_moments(variant_group(variant), storage_at(variant * 3 % NUM_STORAGES));
     }

@@ -87,6 +87,22 @@ static void update_ademamix(const evs_group *group, double t, schedule now, refe
                                     group->weight_decay * e->weight);
 }
 
+static void update_rmsprop(const evs_group *group, reference_element *e, double g) {
+    g += group->weight_decay * e->weight;
+    e->exp_avg_sq = group->alpha * e->exp_avg_sq + (1 - group->alpha) * g * g;
+    e->exp_avg = group->centered ? group->alpha * e->exp_avg + (1 - group->alpha) * g : 0;
+    e->momentum_buffer = group->momentum * e->momentum_buffer +
+                         g / (sqrt(e->exp_avg_sq - e->exp_avg * e->exp_avg) + group->eps);
+    e->weight -= group->lr.value * e->momentum_buffer;
+}
+
+static void update_adagrad(const evs_group *group, double t, reference_element *e, double g) {
+    g += group->weight_decay * e->weight;
+    e->exp_avg_sq += g * g;
+    e->weight -=
+        group->lr.value / (1 + (t - 1) * group->lr_decay) * g / (sqrt(e->exp_avg_sq) + group->eps);
+}
+
 void reference_update(const evs_group *group, int64_t t, reference_element *elements,
                       const double *grads, double factor, int64_t count) {
     schedule now = schedule_at(group, (double)t);
@@ -98,7 +114,11 @@ void reference_update(const evs_group *group, int64_t t, reference_element *elem
             update_lion(group, &elements[i], g);
         else if (group->rule == EVS_ADEMAMIX)
             update_ademamix(group, (double)t, now, &elements[i], g);
-        else
+        else if (group->rule == EVS_RMSPROP)
+            update_rmsprop(group, &elements[i], g);
+        else if (group->rule == EVS_ADAGRAD)
+            update_adagrad(group, (double)t, &elements[i], g);
+        else if (group->rule <= EVS_RADAM)
             update_like_adam(group, now, &elements[i], g);
     }
 }
@@ -112,11 +132,25 @@ reference new_reference(model *followed) {
     for (int64_t p = 0; p < followed->num_params; p++)
         ref.count += size_of_param(&ref, p);
     ref.elements = scratch_array(reference_element, ref.count);
+    ref.tensors = scratch_array(reference_tensor, followed->num_params);
     reference_element *next = ref.elements;
     for (int64_t p = 0; p < followed->num_params; p++) {
-        const double *weights = read_values(followed->params[p].weight);
-        for (int64_t i = 0, size = size_of_param(&ref, p); i < size; i++)
-            next++->weight = weights[i];
+        const evs_param *param = &followed->params[p];
+        const evs_group *group = &followed->options.groups[param->group];
+        const int64_t size = size_of_param(&ref, p);
+        ref.tensors[p] = (reference_tensor){group,
+                                            shape_of(param->weight),
+                                            size,
+                                            param->in_norm,
+                                            epsilon_of(param->weight.dtype),
+                                            next,
+                                            .grads = scratch_array(double, size),
+                                            .rows = scratch_array(double, size),
+                                            .columns = scratch_array(double, size)};
+        const double *weights = read_values(param->weight);
+        for (const double *w = weights; w < weights + size; w++)
+            *next++ = (reference_element){*w, .exp_avg_sq = group->initial_accumulator_value,
+                                          .z = *w, .p0 = *w, .weight_ema = *w};
     }
     return ref;
 }
@@ -139,9 +173,17 @@ void follow_step_on(reference *ref, const double *grads) {
     ref->grad_norm = norm_of(ref, grads) / scale;
     double factor = fmin(1, m->step.max_grad_norm / (ref->grad_norm + 1e-6)) / scale;
     int64_t t = m->step.step ? m->step.step : ref->steps;
-    for (int64_t p = 0, first = 0; p < m->num_params; first += size_of_param(ref, p++))
-        reference_update(&m->options.groups[m->params[p].group], t, ref->elements + first,
-                         grads + first, factor, size_of_param(ref, p));
+    reference_tensor *end = ref->tensors + m->num_params;
+    for (reference_tensor *x = ref->tensors; x < end; grads += x++->count) {
+        for (int64_t i = 0; i < x->count; i++)
+            x->grads[i] = grads[i] * (x->group->maximize ? -factor : factor);
+        reference_update(x->group, t, x->elements, grads, factor, x->count);
+        reference_step_tensor(x, t);
+    }
+    reference_step_prodigy(ref->tensors, m->num_params, &ref->distance);
+    for (reference_tensor *x = ref->tensors; x < end; x++)
+        for (reference_element *e = x->elements; e < x->elements + x->count; e++)
+            e->weight_ema += (1 - x->group->ema_decay) * (e->weight - e->weight_ema);
 }
 
 void follow_step(reference *ref) {
@@ -188,5 +230,12 @@ void check_follows(location where, const reference *ref) {
     check_field(where, ref, "max_exp_avg_sq", offsetof(reference_element, max_exp_avg_sq));
     check_field(where, ref, "momentum_buffer", offsetof(reference_element, momentum_buffer));
     check_field(where, ref, "exp_avg_slow", offsetof(reference_element, exp_avg_slow));
+    check_field(where, ref, "square_avg", offsetof(reference_element, exp_avg_sq));
+    check_field(where, ref, "sum", offsetof(reference_element, exp_avg_sq));
+    check_field(where, ref, "variance", offsetof(reference_element, exp_avg_sq));
+    check_field(where, ref, "grad_avg", offsetof(reference_element, exp_avg));
+    check_field(where, ref, "s", offsetof(reference_element, exp_avg_slow));
+    check_field(where, ref, "z", offsetof(reference_element, z));
+    check_field(where, ref, "weight_ema", offsetof(reference_element, weight_ema));
     check_field(where, ref, "weight", offsetof(reference_element, weight));
 }

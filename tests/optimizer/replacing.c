@@ -1,7 +1,9 @@
 /* evs_optimizer_set_params, with state that is allocated as evs_describe_param says. */
 #include "storage.h"
 
-/* With zeros, or with clones of what `from` holds. */
+#include <string.h>
+
+/* With their first values, or with clones of what `from` holds. */
 static void lend_described(model *m, int64_t param, model *from) {
     evs_param_info info = EVS_PARAM_INFO_INIT;
     assert_ok(evs_describe_param(&m->group, &m->params[param], &info));
@@ -10,6 +12,8 @@ static void lend_described(model *m, int64_t param, model *from) {
         if (s->idle)
             continue;
         evs_tensor tensor = new_filled(s->tensor.dtype, shape_of(s->tensor), 0);
+        if (s->first && strcmp(s->first, "weight") == 0)
+            write_values(tensor, read_values(m->params[param].weight));
         if (from)
             write_bytes(tensor, read_bytes(state_of(from, param, s->name)));
         lend_state(m, param, s->name, tensor);

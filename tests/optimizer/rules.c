@@ -101,7 +101,10 @@ TEST(a_thousand_scaled_and_clipped_steps) {
 TEST(a_thousand_steps_with_default_hyperparameters) {
     EACH_ELEMENTWISE_RULE (rule) {
         name_case("rule %d", (int)rule);
-        follow_a_long_run(new_model((evs_group)EVS_GROUP_INIT(rule)), EVS_F32);
+        model *m = new_model((evs_group)EVS_GROUP_INIT(rule));
+        if (rule == EVS_PRODIGY) /* or d would come from the rounding of its first, tiny steps */
+            m->group.d0 = 0.1;
+        follow_a_long_run(m, EVS_F32);
     }
 }
 

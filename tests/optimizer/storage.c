@@ -192,17 +192,38 @@ void check_stores(location where, const char *name, evs_storage stored, const do
     end_scope(temporaries);
 }
 
-void check_steps_like_f32(location where, model *m) {
+model *new_f32_twin(model *m) {
     model *full = new_model(m->group);
     full->step = m->step;
-    add_param(full, new_decoded(stored_of(m, 0, "weight")), m->grads[0]);
-    lend_state(full, 0, "step", new_clone(state_of(m, 0, "step")));
-    for (const char *const *name = moments_of(&m->group); *name; name++)
-        lend_state(full, 0, *name, new_decoded(stored_of(m, 0, *name)));
+    const evs_param *param = add_param(full, new_decoded(stored_of(m, 0, "weight")), m->grads[0]);
+    evs_param_info info = EVS_PARAM_INFO_INIT;
+    assert_ok(evs_describe_param(&m->group, param, &info));
+    for (const evs_state_info *s = info.state; s < info.state + info.num_state; s++)
+        if (!s->idle)
+            lend_state(full, 0, s->name,
+                       strcmp(s->per, "element") == 0 ? new_decoded(stored_of(m, 0, s->name))
+                                                      : new_clone(state_of(m, 0, s->name)));
+    evs_named_tensor totals[EVS_MAX_STATE_TENSORS];
+    int64_t count = 0;
+    assert_ok(evs_optimizer_list_state(m->optimizer, WHOLE, totals, COUNT_OF(totals), &count));
+    for (int64_t i = 0; i < count; i++)
+        lend_state(full, WHOLE, totals[i].name, new_clone(totals[i].tensor));
+    return full;
+}
+
+/* The average is left out: it follows the weight as that was rounded. */
+void check_steps_like_f32(location where, model *m) {
+    model *full = new_f32_twin(m);
     take_step(m);
     take_step(full);
     check_stores(where, "weight", stored_of(m, 0, "weight"), full_values(full, "weight"),
                  m->params[0].weight_format == EVS_WEIGHTS_NEAREST ? TO_NEAREST : EITHER_WAY);
-    for (const char *const *name = moments_of(&m->group); *name; name++)
-        check_stores(where, *name, stored_of(m, 0, *name), full_values(full, *name), EITHER_WAY);
+    for (const evs_named_tensor *s = full->params->state;
+         s < full->params->state + full->params->num_state; s++) {
+        evs_storage stored;
+        if (evs_optimizer_get_storage(m->optimizer, 0, s->name, &stored) != EVS_OK)
+            check_holds(where, s->name, state_of(m, 0, s->name), s->tensor);
+        else if (strcmp(s->name, "weight_ema") != 0)
+            check_stores(where, s->name, stored, full_values(full, s->name), EITHER_WAY);
+    }
 }

@@ -60,6 +60,9 @@ typedef enum rounding { TO_NEAREST, EITHER_WAY } rounding;
 void check_stores(location where, const char *name, evs_storage stored, const double *exact,
                   rounding mode);
 
+/* Of a model of one parameter: its weight and state, decoded. */
+model *new_f32_twin(model *m);
+
 /* Steps a model of one parameter, which must then store what an f32 twin makes of its decoded
  * state. */
 #define assert_steps_like_f32(m) check_steps_like_f32(HERE, m)

@@ -13,7 +13,7 @@ static void write_wide_range(evs_tensor grad, uint64_t seed) {
 }
 
 static void check_every_variant(storage kept) {
-    for (int variant = 0; variant < NUM_VARIANTS; variant += is_quick_run() ? 4 : 1) {
+    for (int variant = 0; variant < NUM_NARROW_VARIANTS; variant += is_quick_run() ? 4 : 1) {
         name_case("%s, %s", storage_name(kept), variant_name(variant));
         scope of_case = begin_scope();
         model *m = stored_model(variant_group(variant), kept, DIMS(5, 96));

@@ -15,8 +15,16 @@ evs_rule next_elementwise(evs_rule rule);
 /* Hyperparameters under which every term of the rule shows in the result. */
 evs_group lively_group(evs_rule rule);
 
-/* Every elementwise rule, with each option that changes its formula. Adam's family comes first. */
-enum { NUM_ADAM_VARIANTS = 11, NUM_VARIANTS = 20 };
+/* Every rule but Muon, with each option that changes its formula. These count from the first. */
+enum {
+    NUM_ADAM_VARIANTS = 11,
+    NUM_PLAIN_VARIANTS = 20,       /* the averages follow */
+    NUM_F16_VARIANTS = 24,         /* Adagrad follows, which refuses such moments */
+    NUM_ELEMENTWISE_VARIANTS = 28, /* those with a reduce pass follow */
+    NUM_BUCKET_VARIANTS = 39,      /* Prodigy follows */
+    NUM_NARROW_VARIANTS = 41,      /* centered RMSprop follows, which needs f32 moments */
+    NUM_VARIANTS = 43
+};
 evs_group variant_group(int variant);
 const char *variant_name(int variant);
 
@@ -24,7 +32,7 @@ const char *variant_name(int variant);
 enum { NUM_MOMENT_SETS = 5 };
 extern const int variant_with_moments[NUM_MOMENT_SETS];
 
-/* The names of the group's moments, and then NULL. */
+/* The names of moments that a vector has in this group, and then NULL. */
 const char *const *moments_of(const evs_group *group);
 
 #endif

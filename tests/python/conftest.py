@@ -1,7 +1,9 @@
 """Devices and seeding for every test. `-m cuda` selects the tests that need a GPU."""
 
+import contextlib
 import os
 import signal
+import sys
 
 import pytest
 import ranks
@@ -13,6 +15,13 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Takes the route of PyTorch before 2.10, for a GPU machine that has only a later one.
 if os.environ.get("EVENSTEP_TEST_OLD_ROUTE"):
     del torch.Tensor.__dlpack_c_exchange_api__
+
+# optimi can't be imported where Triton is installed and finds no GPU.
+if not torch.cuda.is_available() and "triton" not in sys.modules:
+    sys.modules["triton"] = None
+    with contextlib.suppress(ImportError):
+        import optimi  # noqa: F401
+    del sys.modules["triton"]
 
 
 def pytest_configure(config):

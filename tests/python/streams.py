@@ -38,3 +38,10 @@ def assert_host_never_waits():
         torch.cuda.set_sync_debug_mode("default")
     assert not released.query(), "the host waited for the GPU"
     torch.cuda.synchronize()
+
+
+def captured(function):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        function()
+    return graph

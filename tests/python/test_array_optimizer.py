@@ -121,7 +121,7 @@ ONES = np.ones(2)
         ([[1.0]], {}, "must be an array"),
         ([{"lr": 1}], {}, 'group 0 has no "params"'),
         ([{"params": {"a": ONES}}, {"params": {"a": ONES.copy()}}], {}, "two are named 'a'"),
-        ([ONES], {"rule": "adagrad"}, "rule: is 'adagrad'"),
+        ([ONES], {"rule": "adadelta"}, "rule: is 'adadelta'"),
         ([ONES], {"rule": "muon"}, "Muon takes matrices"),
         ([ONES], {"learning_rate": 1}, "'learning_rate' is no rule or option"),
         ([ONES], {"momentum": 0.9}, "momentum: the rule AdamW has no such option"),

@@ -77,7 +77,9 @@ def test_gradients_outlast_the_longest_run(job):
     rivals = [make(job, parameters).run for make in (steps.evenstep_step, steps.pytorch_step)]
     timings = timing.time_rivals(rivals, lambda: None, math.inf, math.inf)
     assert [(t.single_calls, t.series_calls) for t in timings] == [(50, 50), (50, 50)]
-    assert 0.1 < parameters[0].grad.norm() < 10
+    # schedulefree and optimi use the gradient as room for the update, whose elements are near 1.
+    most = 20 if job.reference in ("schedulefree", "optimi") else 10
+    assert 0.1 < parameters[0].grad.norm() < most
 
 
 @pytest.mark.parametrize("make_step", [steps.evenstep_step, steps.pytorch_step])

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from oracles import every_elementwise_rule, every_rule
-from streams import assert_host_never_waits, held_side_stream
+from streams import assert_host_never_waits, captured, held_side_stream
 from training import (
     SETTINGS,
     SHAPES,
@@ -125,13 +125,6 @@ def test_our_scaler_and_clip_do_not_wait(clip_outside):
     with assert_host_never_waits():
         iterate()
     assert step_counts(optimizer) == [3] * 4
-
-
-def captured(function):
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        function()
-    return graph
 
 
 @every_rule

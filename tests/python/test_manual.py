@@ -155,6 +155,15 @@ def test_the_full_weight_is_halved(place):
     assert_identical([param.detach(), optimizer.get_full_weight(param)], [before / 2, full / 2])
 
 
+@blocks("docs/rules.md#the-average-of-the-weights")
+def test_the_averages_are_taken_out(place):
+    model = new_model()
+    names = run(place, model=model, batches=BATCHES)
+    assert_trained(model)
+    average = names["optimizer"].state[model.lm_head.weight]["weight_ema"]
+    assert_identical(names["averaged"]["lm_head.weight"], average)
+
+
 @blocks("docs/muon.md#muon")
 def test_muon_trains_the_whole_model(place):
     _, optimizer = train_with_block(place)

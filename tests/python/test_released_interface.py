@@ -37,7 +37,7 @@ def class_lines(name, cls):
     """What a framework's base class defines is the framework's to keep."""
     yield name
     for base in cls.__mro__[1:]:
-        is_private = base.__module__ == "evenstep.torch._private"
+        is_private = base.__module__ == "evenstep.torch._private" or base.__name__ == "_Factored"
         if base not in (object, Exception, BaseException) and not is_private:
             yield f"{name} is: {base.__name__} of {package_of(base)}"
     if dataclasses.is_dataclass(cls):  # results, which users read but don't make
@@ -83,7 +83,8 @@ def todays_lines():
 
 
 def parameters_of(line):
-    return inspect.signature(eval(f"lambda {line[line.index('(') + 1 : -1]}: None")).parameters
+    function = eval(f"lambda {line[line.index('(') + 1 : -1]}: None", {"inf": float("inf")})
+    return inspect.signature(function).parameters
 
 
 def takes_the_calls_of(new_line, old_line):

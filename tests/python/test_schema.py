@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from oracles import ORACLES
-from training import new_optimizer
+from packages import PACKAGES, least_options
+from training import MATRICES, new_params
 
 import evenstep.torch
 from evenstep import _core
@@ -16,8 +17,8 @@ def test_each_of_the_librarys_rules_has_a_class_and_an_oracle():
     classes = {
         each for each in exported if evenstep.torch.Optimizer in getattr(each, "__mro__", ())[1:]
     }
-    assert classes == set(ORACLES)
-    optimizers = [new_optimizer(rule) for rule in classes]
+    assert classes == ORACLES.keys() | PACKAGES.keys()
+    optimizers = [rule(new_params(shapes=MATRICES), **least_options(rule)) for rule in classes]
     rules = [each._hyper(each.param_groups[0]).rule for each in optimizers]
     assert sorted(rules) == sorted(name for name, _, _ in _core.rules)
 

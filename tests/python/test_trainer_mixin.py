@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers
 from frameworks import LIMIT, SETTINGS, STEPS, isolated, new_model, overflow_once  # noqa: F401
+from packages import every_packaged_rule
 from test_trainer import Stock, assert_same_run, logged, new_trainer, trained
 from training import assert_identical, assert_same_training, params_of
 
@@ -188,6 +189,17 @@ def test_rule_names_any_of_our_classes(name, kind):
     optimizer = bare(trained(kind, optim_args=f"rule={name.lower()},maximize=False"))
     assert type(optimizer) is getattr(evenstep.torch, name)
     assert optimizer.param_groups[0].get("betas", SETTINGS["betas"])[:2] == SETTINGS["betas"]
+
+
+@every_packaged_rule
+def test_the_other_rules_train_and_resume_with_an_average(rule):
+    text = f"rule={rule.__name__},ema_decay=0.5"
+    whole = bare(trained(Trainer, optim_args=text, save_strategy="steps", save_steps=3))
+    resumed = new_trainer(Trainer, optim_args=text)
+    resumed.train("run/checkpoint-3")
+    assert type(whole) is rule
+    assert_same_training(bare(resumed), whole)
+    assert not torch.equal(params_of(whole)[0], whole.state[params_of(whole)[0]]["weight_ema"])
 
 
 def test_muon_takes_the_hidden_matrices_at_adamws_rate():

@@ -32,12 +32,15 @@ def _clips(value: object, facts: Facts) -> bool:
 
 def _decouples(value: object, facts: Facts) -> bool:
     hyper = facts.hyper
-    coupled = hyper.rule in ("adam", "sgd") or hyper.options.get("decoupled_weight_decay") is False
+    coupled = (
+        hyper.rule in ("adam", "sgd", "rmsprop", "adagrad")
+        or hyper.options.get("decoupled_weight_decay") is False
+    )
     return _is_off(hyper.options["weight_decay"]) or bool(value) != coupled
 
 
 def _corrects_bias(value: object, facts: Facts) -> bool:
-    has_bias = facts.hyper.family in ("adam", "ademamix")
+    has_bias = "beta2" in facts.hyper.options and facts.hyper.rule != "lion"
     options = facts.hyper.options
     return bool(value) == (has_bias and bool(options.get("correct_bias", True)))
 
@@ -69,7 +72,7 @@ _TABLE = {
         _decouples, "choose between Adam and AdamW, or another rule that decays that way"
     ),
     "correct_bias bias_correction": Alias(
-        _corrects_bias, "only TransformersAdamW can choose, by correct_bias"
+        _corrects_bias, "only TransformersAdamW, Prodigy and Lamb can choose, by their own argument"
     ),
     "use_muon is_muon": Alias(lambda v, f: bool(v) == (f.hyper.rule == "muon"), _MUON_GROUP),
     "use_adam use_adamw": Alias(lambda v, f: bool(v) == (f.hyper.family == "adam"), _MUON_GROUP),
@@ -122,12 +125,14 @@ def check_keys(keys: set[Any], current: set[str]) -> None:
                 )
 
 
-def check_algorithm(groups: list[Group], states: dict[Any, Any], current: list[Group]) -> None:
-    """Refuses the groups and state of a state dict by their keys."""
+def check_algorithm(
+    groups: list[Group], states: dict[Any, Any], current: list[Group], names: set[str]
+) -> None:
+    """Refuses the groups and state of a state dict by their keys. `names` are our state's."""
     for index, (then, now) in enumerate(zip(groups, current, strict=True)):
         known = {*now, "betas"} if "rule" in then and "rule" in now else now  # Muon's
         foreign = [key for key in _TELLING_OPTIONS if key in then and key not in known]
         own = [states[key] for key in then["params"] if isinstance(states.get(key), dict)]
         if foreign:
             raise ValueError(f"state_dict: is of another algorithm: group {index} has {foreign}")
-        check_keys(set(then).union(*own), set(now))
+        check_keys(set(then).union(*own), names.union(now))

@@ -6,7 +6,7 @@ import functools
 import numbers
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 import torch
 from torch import Tensor
@@ -25,6 +25,7 @@ from evenstep.torch._groups import Finder, all_params, check_number_of_params, n
 from evenstep.torch._options import Options, set_whole_option
 from evenstep.torch._plain import plain
 from evenstep.torch._state import (
+    average,
     checkpoint,
     full_weight,
     header,
@@ -71,6 +72,7 @@ class Optimizer(_private.AskedAboutScaling):
     moments: "f32", "bf16", "int8" or, with a risk, "f16". "auto" is "bf16" for a bf16 weight,
         unless that is kept exactly ("split16", "master"), and otherwise "f32". f64 gets f64.
     seed: of stochastic rounding. Replicas need the same one; torch's generator is not used.
+    ema_decay: keeps an average of the weights, with this decay a step. See `averaged_weights`.
     offload: True keeps the state of a GPU's parameters in host memory. "all" also sends each
         gradient there during the backward pass, and leaves `.grad` None.
     step_in_backward: updates each weight during the backward pass, and frees its gradient. It can't
@@ -79,7 +81,7 @@ class Optimizer(_private.AskedAboutScaling):
     norm_process_group: ranks that hold different parameters, as a pipeline's stages do. One norm
         spans them. DDP, DTensors and ZeroRedundancyOptimizer need none.
 
-    weights, moments and seed can differ by group. The others are attributes that can be changed.
+    weights, moments, seed and ema_decay can differ by group. The others are attributes.
     As with torch's fused optimizers, a step obeys the attributes `grad_scale` and `found_inf`.
     See docs/formats.md, docs/larger-models.md and docs/distributed.md.
     """
@@ -90,6 +92,7 @@ class Optimizer(_private.AskedAboutScaling):
     _copies: Copies
     _taker: Taker | None
     _has_all_groups = True
+    _RENAMED: ClassVar[dict[str, str]] = {}  # the groups' keys for some of the library's options
 
     def __init__(
         self,
@@ -101,6 +104,7 @@ class Optimizer(_private.AskedAboutScaling):
         weights: str,
         moments: str,
         seed: int,
+        ema_decay: float | None,
         offload: Offload,
         step_in_backward: bool,
         unreplicated: bool,
@@ -123,6 +127,8 @@ class Optimizer(_private.AskedAboutScaling):
         zero.detect(self._settings)
         refusals.check_settings(self._settings)
         defaults = plain({**defaults, "weights": weights, "moments": moments, "seed": seed})
+        if ema_decay is not None:
+            defaults["ema_decay"] = plain(ema_decay)
         self._options = Options(type(self), defaults, self._settings)
         self._check_new_group(defaults)
         self._has_all_groups = False
@@ -141,9 +147,25 @@ class Optimizer(_private.AskedAboutScaling):
 
     def _group_entries(self, changed: dict[str, Any], options: dict[str, Any]) -> Group:
         """The inverse of `_hyper`, for those of its `options` that have changed."""
-        entries = {key: value for key, value in changed.items() if not key.startswith("beta")}
-        betas = tuple(options[key] for key in ("beta1", "beta2", "beta3") if key in options)
-        return entries if entries == changed else entries | {"betas": betas}
+        entries = {self._RENAMED.get(key, key): value for key, value in changed.items()}
+        betas = [f"beta{i + 1}" for i in range(len(self.defaults.get("betas", ())) or 2)]
+        if "beta1" in self.defaults or entries.keys().isdisjoint(betas):
+            return entries
+        others = {key: value for key, value in entries.items() if key not in betas}
+        return others | {"betas": tuple(options[key] for key in betas)}
+
+    def _read_saved(self, group: Group, states: list[State]) -> None:
+        """Brings a loaded group and copies of its parameters' states from the form of the class
+        that this one replaces to ours."""
+
+    def _write_saved(self, group: Group, states: dict[Tensor, State], portable: bool) -> None:
+        """The inverse, for a state dict."""
+
+    def _take_totals(self) -> None:
+        """From the groups, if they show some."""
+
+    def _show_totals(self) -> None:
+        pass
 
     def _check_new_group(self, group: Group) -> None:
         _schema.check_options(group)
@@ -234,6 +256,16 @@ class Optimizer(_private.AskedAboutScaling):
         finally:
             self._settings.accumulating -= 1
 
+    @contextlib.contextmanager
+    def averaged_weights(self) -> Iterator[None]:
+        """Inside, the parameters hold the averages of `ema_decay`, to be evaluated or saved, and
+        `get_full_weight` gives them unrounded. Afterwards every bit is as before. The weights wait
+        in a copy, which lies on the host with `offload`."""
+        if self._taker and self._taker.is_mid_step:
+            raise RuntimeError("averaged_weights: cannot come between a backward pass and its step")
+        with average.in_model(self.param_groups, self.state, self._settings):
+            yield
+
     @property  # type: ignore[override]
     def state(self) -> dict[Tensor, State]:
         """It first waits for any copies of offloaded state."""
@@ -282,7 +314,7 @@ class Optimizer(_private.AskedAboutScaling):
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
-            options = param_group.keys() & {*self.defaults, "betas"}
+            options = param_group.keys() & {*self.defaults, "betas", "ema_decay"}
             param_group.update({key: plain(param_group[key]) for key in options})
             self._check_new_group(self.defaults | param_group)
         super().add_param_group(param_group)
@@ -312,12 +344,17 @@ class Optimizer(_private.AskedAboutScaling):
 
     def get_full_weight(self, param: Tensor) -> Tensor:
         """A copy of the weight in all the precision that is kept: f32 for a half parameter."""
-        if param not in self.state:
-            self._finder.find(self.param_groups, param)
+        if param not in self.state or self._settings.averaging:
+            group, name = self._finder.find(self.param_groups, param)
+            if (part := average.find(group, self.state.get(param, {}), param, name)) is not None:
+                return shards.wrap(
+                    part.to(shards.local(param).device, copy=True), param, param.shape
+                )
         return full_weight.read(self.state, param)
 
     def set_full_weight(self, param: Tensor, value: Tensor) -> None:
         """Sets the parameter, and its master or remainder, to the nearest that they can hold."""
+        average.refuse_inside(self._settings, "set_full_weight")
         group, name = self._finder.find(self.param_groups, param)
         param_state.check_param(param, name)
         _schema.check_options(group)
@@ -359,6 +396,7 @@ class Optimizer(_private.AskedAboutScaling):
             inputs, options = self._read_step()
             self._run_step(inputs, options)
         assert self._stepper
+        self._show_totals()
         if self._stepper.on_gpu and torch.cuda.is_current_stream_capturing():
             self._stepper.captured = True
             self._captured.add(self._stepper)
@@ -366,6 +404,8 @@ class Optimizer(_private.AskedAboutScaling):
             self._totals.watch_streak()
 
     def _read_step(self) -> tuple[Inputs, StepOptions]:
+        average.refuse_inside(self._settings, "step")
+        self._take_totals()
         hypers = [self._hyper(group) for group in self.param_groups]
         self._options.check_step(self, hypers)
         if self._copies:
@@ -418,6 +458,10 @@ class Optimizer(_private.AskedAboutScaling):
             saved = checkpoint.export(
                 self.param_groups, hypers, self.state, self.skipped_steps, copies
             )
+            for live, group in zip(self.param_groups, saved["param_groups"], strict=True):
+                pairs = zip(live["params"], group["params"], strict=True)
+                states = {p: saved["state"][key] for p, key in pairs if key in saved["state"]}
+                self._write_saved(group, states, portable)
         return self._through(_private.hooks(self, "state_dict", "post"), saved)
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -435,6 +479,7 @@ class Optimizer(_private.AskedAboutScaling):
             post_hook(self)
 
     def _replace_state(self, loaded: loading.Loaded) -> None:
+        average.refuse_inside(self._settings, "a load")
         if self._taker:
             self._taker.give_up_step()
         fresh = _fresh_attributes(loaded.skipped_steps) | {"param_groups": loaded.groups}
@@ -449,6 +494,8 @@ class Optimizer(_private.AskedAboutScaling):
         """Writes the state and the options, atomically, as the safetensors file that C reads too.
         It can also hold the weights, and a GradScaler's state. See docs/files.md."""
         check_flags(with_weights=with_weights)
+        if with_weights:
+            average.refuse_inside(self._settings, "with_weights")
         save_file(self._itself, path, with_weights, scaler)
 
     def load(self, path: FilePath, *, with_weights: bool = False, scaler: Any = None) -> None:

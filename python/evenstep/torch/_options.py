@@ -54,7 +54,7 @@ class Options:
         is_ours = inspect.unwrap(kind.step).__module__.startswith("evenstep.")  # type: ignore[attr-defined]
         self._aliases = ALIASES.keys() - defaults.keys() if is_ours else set()
         self._suspect_keys = {*self._aliases, *WHOLE_OPTIMIZER_OPTIONS}
-        self._suspect_attributes = self._aliases.union(defaults if is_ours else ())
+        self._suspect_attributes = self._aliases.union((*defaults, "ema_decay") if is_ours else ())
         self._suspect_attributes.difference_update(_OBEYED_ATTRIBUTES)
 
     def ignored_keys(self, group: Group, hyper: Hyper) -> dict[str, str]:

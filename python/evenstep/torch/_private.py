@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -55,6 +56,16 @@ def flattenable(entries: dict[str, int]) -> dict[str, int]:
 def is_flattened(param: Tensor) -> bool:
     """By FullyShardedDataParallel, the first FSDP."""
     return hasattr(param, "_fsdp_flattened") or type(param).__name__ == "FlatParameter"
+
+
+def reshard_all() -> None:
+    """After a forward pass with no backward one, FSDP2 keeps gathered copies of some weights, and
+    would go on using them whatever has happened to the shards."""
+    if fsdp := getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", None):
+        states = importlib.import_module("torch.distributed._composable_state")
+        for module in list(_need(states, "_module_state_mapping", "FSDP2")):
+            if isinstance(module, fsdp):
+                module.reshard()
 
 
 def count_writes(tensor: Tensor) -> int:

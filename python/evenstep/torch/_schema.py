@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from evenstep import _core
-from evenstep.torch._types import FAMILIES, Group, Hyper
+from evenstep.torch._types import FAMILIES, STATE_OPTIONS, Group, Hyper
 
 WEIGHT_FORMATS = tuple(_core.weight_formats)
 MOMENT_FORMATS = tuple(_core.moment_formats)
@@ -30,11 +30,35 @@ Shape = tuple[int, ...]
 Order = tuple[int, ...]  # dimensions, from the outermost in memory
 
 
+AVERAGE = "weight_ema"
+
+
 class Moment(NamedTuple):
+    """Any of the state but the count, and what a half weight lacks."""
+
     name: str
     option: str | None  # that adds it
     dtype: torch.dtype  # of its values, or its codes
     scales_shape: Shape | None  # if it has codes
+    per: str  # it has a number for each "element", "row", "column" or "tensor"
+    shape: Shape
+    first: float | str  # what it starts as: a number, or "weight"
+
+    @property
+    def starts_as_weight(self) -> bool:
+        return self.first == "weight"
+
+    def shape_for(self, weight: Tensor) -> Shape:
+        """Beside this shard of the weight."""
+        if self.per in ("element", "tensor"):
+            return tuple(weight.shape) if self.per == "element" else ()
+        over = self.mean_over(weight)
+        kept = (1,) * (len(self.shape) == weight.ndim)
+        return (*weight.shape[:over], *kept, *weight.shape[over + 1 :])
+
+    def mean_over(self, weight: Tensor) -> int:
+        """The dimension that a row's or a column's number stands for."""
+        return weight.ndim - (1 if self.per == "row" else 2)
 
 
 class Storage(NamedTuple):
@@ -50,11 +74,12 @@ class Storage(NamedTuple):
     keys: tuple[str, ...]  # of the tensors that the step takes
     state_key: tuple[str, ...]  # as in Hyper
     nbytes: int  # of those tensors
+    sums: Shape  # how many it would share at each gap, were it a shard
 
     @property
     def buffer(self) -> Moment | None:
-        """The only moment, if an option has added it."""
-        return self.used[0] if self.used and self.used[0].option else None
+        """The only moment of SGD or Muon, which their first step makes."""
+        return self.used[0] if self.used and self.used[0].name == "momentum_buffer" else None
 
 
 @functools.lru_cache(maxsize=4096)
@@ -67,9 +92,9 @@ def _describe(
     moments: str,
 ) -> Storage:
     rule, *switched_on = state_key
-    options = {name: name in switched_on for name, _, _, decides in _core.options if decides}
+    options = {name: name in switched_on for name in STATE_OPTIONS[rule]}
     # Complex numbers are pairs that must stay exact, which leaves them the formats of f64.
-    weight_format, moment_format, order, reordered, matrices, state = _core.describe_param(
+    weight_format, moment_format, order, reordered, matrices, sums, state = _core.describe_param(
         (rule, options),
         "f64" if dtype.is_complex else _DTYPE_NAMES[dtype],
         shape,
@@ -81,15 +106,18 @@ def _describe(
         return _describe(state_key, dtype, shape, strides, weights, "bf16")
     found: dict[bool, dict[str, Moment]] = {False: {}, True: {}}
     extra = None
-    for name, part_of, option, idle, kind, sizes in state:
+    keys, nbytes = [], 0
+    for name, part_of, option, per, first, idle, kind, sizes in state:
+        own = dtype if dtype.is_complex and per == "element" else _DTYPES.get(kind, torch.float64)
+        if not idle:
+            keys.append(name)
+            nbytes += math.prod(sizes) * own.itemsize * (part_of != "step")
         if part_of == "weight":
-            extra = name, _DTYPES[kind]
-        elif part_of in found[idle]:
+            extra = name, own
+        elif per == "group":
             found[idle][part_of] = found[idle][part_of]._replace(scales_shape=tuple(sizes))
         elif part_of != "step":
-            found[idle][part_of] = Moment(
-                part_of, option, dtype if dtype.is_complex else _DTYPES[kind], None
-            )
+            found[idle][part_of] = Moment(part_of, option, own, None, per, tuple(sizes), first or 0)
     return Storage(
         WEIGHT_FORMATS[weight_format],
         MOMENT_FORMATS[moment_format],
@@ -98,26 +126,33 @@ def _describe(
         tuple(found[False].values()),
         tuple(found[True].values()),
         extra,
-        tuple(name for name, _, _, idle, _, _ in state if not idle),
+        tuple(keys),
         state_key,
-        sum(
-            math.prod(sizes) * _DTYPES[kind].itemsize * (1 + dtype.is_complex)
-            for _, part_of, _, idle, kind, sizes in state
-            if part_of != "step" and not idle
-        ),
+        nbytes,
+        tuple(sums),
     )
 
 
 _SAMPLES = [
-    _describe((rule,), torch.bfloat16, (1, 1), (1, 1), weights, "auto")
+    _describe((rule,), torch.bfloat16, shape, shape, weights, "auto")
     for rule in FAMILIES
+    for shape in [(1, 1)] + [(1,)] * (not Hyper(rule, {}).takes_matrices)
     for weights in WEIGHT_FORMATS
 ]
 # Of any rule and format.
 MOMENT_NAMES = tuple({each.name: 0 for sample in _SAMPLES for each in sample.used + sample.idle})
+# Those that give a rule away. A user's own key might be called "sum" or "z".
+TELLING_MOMENTS = tuple(name for name in MOMENT_NAMES if "exp_avg" in name or "momentum" in name)
 EXTRA_KEYS = tuple({sample.extra[0]: 0 for sample in _SAMPLES if sample.extra})
 # After a moment's name, they give its keys in any format.
 MOMENT_ENDINGS = ("", "_codes", "_scales")
+
+
+def state_names(hypers: list[Hyper]) -> set[str]:
+    """All that these rules may keep."""
+    rules = {hyper.rule for hyper in hypers}
+    samples = (sample for sample in _SAMPLES if sample.state_key[0] in rules)
+    return {each.name for sample in samples for each in sample.used + sample.idle}
 
 
 def check_options(group: Group) -> None:
@@ -154,15 +189,26 @@ def choose(param: Tensor, group: Group, hyper: Hyper, name: str) -> Storage:
         for key in ("weights", "moments")
     )
     try:
-        return _describe(hyper.state_key, param.dtype, param.shape, param.stride(), *formats)
+        storage = _describe(hyper.state_key, param.dtype, param.shape, param.stride(), *formats)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
+    if param.is_complex() and "adafactor" in hyper.rule:
+        raise ValueError(f"{name}: is complex, but Adafactor takes only real tensors")
+    if not any(each.first in hyper.options for each in storage.used):
+        return storage
+    used = (
+        each._replace(first=hyper.options.get(str(each.first), each.first)) for each in storage.used
+    )
+    return storage._replace(used=tuple(used))
 
 
 def as_codes(storage: Storage, shape: Shape, order: Order) -> dict[str, Moment]:
     """The moments that can have codes if these lie in this order, whatever the format is now."""
     strides = torch.empty_permuted(shape, order, device="meta").stride()
-    coded = _describe(storage.state_key, torch.float32, shape, strides, "auto", "int8")
+    try:
+        coded = _describe(storage.state_key, torch.float32, shape, strides, "auto", "int8")
+    except ValueError:  # the rule takes no codes with these options
+        return {}
     return {each.name: each for each in coded.used + coded.idle if each.scales_shape is not None}
 
 
@@ -170,6 +216,12 @@ def matrices(param: Tensor, hyper: Hyper) -> Shape:
     return _describe(
         hyper.state_key, torch.float32, param.shape, param.stride(), "auto", "auto"
     ).matrices
+
+
+def sums(weight: Tensor, hyper: Hyper) -> Shape:
+    return _describe(
+        hyper.state_key, torch.float32, weight.shape, weight.stride(), "auto", "auto"
+    ).sums
 
 
 def memory_order(weight: Tensor, hyper: Hyper | None) -> Order:

@@ -26,7 +26,16 @@ WHOLE_OPTIMIZER_OPTIONS = (
 # Rules of one family can go on from each other's state.
 FAMILIES = {name: _core.rules[family][0] for name, family, _ in _core.rules}
 _MATRIX_RULES = {name for name, _, matrices in _core.rules if matrices}
-_STATE_OPTIONS = [name for name, _, _, decides_state in _core.options if decides_state]
+# The options that decide each rule's state.
+STATE_OPTIONS = {
+    rule: [name for name, _, _, decides_state in _core.options if decides_state >> number & 1]
+    for number, (rule, _, _) in enumerate(_core.rules)
+}
+
+
+def picked(group: Group, *keys: str, **renamed: str) -> dict[str, Any]:
+    """Options by the library's names, from the same keys or from others."""
+    return {key: group[key] for key in keys} | {name: group[key] for name, key in renamed.items()}
 
 
 class Hyper(NamedTuple):
@@ -38,6 +47,7 @@ class Hyper(NamedTuple):
     @staticmethod
     def of(rule: str, group: Group, **options: Any) -> "Hyper":
         options["lr"], options["weight_decay"] = group["lr"], group["weight_decay"]
+        options["ema_decay"] = 0.0 if (decay := group.get("ema_decay")) is None else decay
         options["seed"], options["maximize"] = int(group["seed"]), group["maximize"]
         return Hyper(rule, options)
 
@@ -64,7 +74,7 @@ class Hyper(NamedTuple):
     @property
     def state_key(self) -> tuple[str, ...]:
         """The rule, and those of the options that decide the state which are on."""
-        return self.rule, *filter(self.options.get, _STATE_OPTIONS)
+        return self.rule, *filter(self.options.get, STATE_OPTIONS[self.rule])
 
 
 class ParamDesc(NamedTuple):
@@ -80,6 +90,7 @@ class ParamDesc(NamedTuple):
     offset: int
     in_norm: bool
     direction: Tensor | None
+    sums: tuple[Tensor | None, ...] = (None, None, None)
 
 
 class StepOptions(NamedTuple):
@@ -117,6 +128,7 @@ class Settings:
     # What a checkpoint of ZeRO's is about to write into the groups. It is no edit of the user's.
     loaded_by_zero: Group = field(default_factory=dict)
     warned_of: set[str] = field(default_factory=set)
+    averaging: bool = False  # inside Optimizer.averaged_weights
     accumulating: int = 0  # the depth of Optimizer.accumulating
     # A GradScaler's scale and found-inf flag, during its call of step.
     scaling: tuple[Tensor | None, Tensor | None] = (None, None)

@@ -8,11 +8,30 @@ from typing import Any
 
 import torch
 
-from evenstep.torch import SGD, Adam, AdamW, AdEMAMix, Lion, Muon, Optimizer, RAdam, muon_groups
+import evenstep.torch
+from evenstep.torch import (
+    Adafactor,
+    AdamW,
+    AdEMAMix,
+    Lamb,
+    Muon,
+    Optimizer,
+    TransformersAdafactor,
+    muon_groups,
+)
 from evenstep.torch._rules.muon_groups import embeddings_and_heads, part_of
 from evenstep.torch._types import Group
 
-_RULES = {kind.__name__.lower(): kind for kind in (AdamW, Muon, Adam, RAdam, Lion, AdEMAMix, SGD)}
+_RULES = {
+    name.lower(): kind
+    for name, kind in vars(evenstep.torch).items()
+    if isinstance(kind, type) and issubclass(kind, Optimizer) and kind is not Optimizer
+}
+# Where a class's default would clash with TrainingArguments' clip or learning rate.
+_FOR_TRAINERS: dict[type, dict[str, Any]] = {
+    Lamb: {"max_grad_norm": None},
+    TransformersAdafactor: {"scale_parameter": False, "relative_step": False},
+}
 # TrainingArguments and the groups have these, and text can't give a process group.
 _NOT_IN_OPTIM_ARGS = {"params", "lr", "betas", "eps", "weight_decay", "max_grad_norm"}
 _NOT_IN_OPTIM_ARGS |= {"skip_nonfinite", "norm_process_group"}
@@ -105,7 +124,10 @@ def replace_adamw(
     if kind is Muon:  # with this adjustment, AdamW's learning rate suits it
         return _muon_over(model), adamw_options | {"adjust_lr_fn": "match_rms_adamw"} | options
     unusable = _arguments_of(AdamW) - _arguments_of(kind)
-    options = {key: value for key, value in adamw_options.items() if key not in unusable} | options
+    if kind in (Adafactor, TransformersAdafactor):  # their eps is a pair, of other meanings
+        unusable.add("eps")
+    usable = {key: value for key, value in adamw_options.items() if key not in unusable}
+    options = usable | _FOR_TRAINERS.get(kind, {}) | options
     if kind is AdEMAMix and "betas" in options:
         slow = _default_of(AdEMAMix, "betas")[2]
         options["betas"] = (*options["betas"], slow)
@@ -134,6 +156,10 @@ def warn_of_foreign(args: Any, optimizer: object) -> None:
         line = ",".join(wish for wish, holds in wishes.items() if holds)
         advice = f'. For evenstep\'s, write optim="adamw_torch" in place of optim="{name}"'
         advice += f', and optim_args="{line}"' * bool(line)
+    if name == "adafactor":
+        advice = (
+            '. For evenstep\'s, leave optim out, and set optim_args="rule=TransformersAdafactor"'
+        )
     if kind is torch.optim.AdamW and args.optim_args:
         advice += ". optim_args is ignored"
     warnings.warn(

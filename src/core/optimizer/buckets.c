@@ -63,7 +63,8 @@ void evs_select_whole(evs_optimizer *optimizer) {
     evs_select_none(optimizer);
     int64_t gap = 0;
     for (int64_t i = 0; i < optimizer->num_params; i++)
-        if (optimizer->grads[i] || optimizer->records[i].outputs) {
+        if (optimizer->grads[i] || optimizer->records[i].outputs ||
+            evs_shares_sums(&optimizer->records[i])) {
             bridge_if_short(optimizer, gap, i);
             evs_select_also(optimizer, i);
             gap = i + 1;

@@ -46,8 +46,11 @@ static evs_status read_groups(evs_optimizer *optimizer, const evs_group *given) 
     for (int64_t i = 0; i < optimizer->num_groups; i++) {
         EVS_TRY_AT(evs_read_group(given, false, &optimizer->groups[i]), "groups[%" PRId64 "].", i);
         optimizer->hypers[i] = evs_hyper_of(&optimizer->groups[i]);
+        optimizer->reduces = optimizer->reduces || evs_count_sums(given->rule);
+        optimizer->needs_sides = optimizer->needs_sides || evs_needs_side(given->rule);
         given = (const evs_group *)((const char *)given + given->struct_size);
     }
+    optimizer->distance_group = evs_find_distance_group(optimizer->groups, optimizer->num_groups);
     return EVS_OK;
 }
 
@@ -146,12 +149,14 @@ evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
                                    const evs_group *group) {
     EVS_TRY(check_group_index(optimizer, index));
     EVS_REQUIRE_POINTER(group);
+    EVS_REQUIRE(!optimizer->gaps_left, EVS_WAITS_FOR_SUMS);
     EVS_REQUIRE(optimizer->open.phase == EVS_CLOSED,
                 "optimizer: has an open step, in which no group can change");
     evs_group checked;
     EVS_TRY_AT(evs_read_group(group, true, &checked), "groups[%" PRId64 "].", index);
     EVS_TRY_AT(evs_check_same_state(&optimizer->groups[index], &checked), "groups[%" PRId64 "].",
                index);
+    checked.train_mode = optimizer->groups[index].train_mode;
     optimizer->groups[index] = checked;
     optimizer->hypers[index] = evs_hyper_of(&checked);
     return EVS_OK;

@@ -15,31 +15,54 @@ static evs_tensor shardable_scales(const evs_param_record *record) {
     return evs_tensor_view((evs_device){EVS_CPU, 0}, NULL, EVS_I16, ndim, shape);
 }
 
+static const char *what_it_is_per(int slot) {
+    return is_elementwise(slot)       ? "element"
+           : evs_is_one_number(slot)  ? "tensor"
+           : slot == EVS_SLOT_ROWS    ? "row"
+           : slot == EVS_SLOT_COLUMNS ? "column"
+                                      : "group";
+}
+
+/* Unless the entry says otherwise, it is a part of itself. */
 static void add_slot(evs_param_info *info, const evs_param_record *record, int slot,
                      evs_state_info entry, evs_device device) {
     if (!record->dtypes[slot])
         return;
+    const evs_options first = evs_starts_as_option(record, slot);
+    const bool is_scales = slot >= EVS_SLOT_SCALES && slot < EVS_SLOT_OUT;
     entry.name = evs_record_slot_name(record, slot);
-    entry.tensor =
-        slot >= EVS_SLOT_SCALES ? shardable_scales(record) : evs_record_tensor(record, slot);
+    entry.part_of = entry.part_of ? entry.part_of : entry.name;
+    entry.per = what_it_is_per(slot);
+    entry.first = evs_starts_as_weight(record, slot) ? "weight"
+                  : first                            ? evs_option_name(first)
+                                                     : NULL;
+    entry.tensor = is_scales ? shardable_scales(record) : evs_record_tensor(record, slot);
     entry.tensor.device = device;
     info->state[info->num_state++] = entry;
 }
 
 static void add_state(evs_param_info *info, evs_param_record *record, evs_device device) {
     const evs_schema schema = evs_schema_of(record->rule);
-    add_slot(info, record, EVS_SLOT_STEP, (evs_state_info){.part_of = "step"}, device);
-    for (int i = 0; i < count_moments(schema, true); i++) {
+    add_slot(info, record, EVS_SLOT_STEP, (evs_state_info){0}, device);
+    for (int i = 0; i < EVS_MAX_MOMENTS; i++) {
+        if (!evs_can_have_moment(record, i))
+            continue;
         const evs_moment_spec *moment = &schema.moments[i];
         const evs_state_info entry = {.part_of = moment->name,
                                       .option = moment->added_by ? evs_option_name(moment->added_by)
                                                                  : NULL,
-                                      .idle = i >= record->num_moments};
+                                      .idle = !record->dtypes[EVS_SLOT_MOMENT + i]};
         evs_declare_moment(record, i, moment->kind);
         add_slot(info, record, EVS_SLOT_MOMENT + i, entry, device);
         add_slot(info, record, EVS_SLOT_SCALES + i, entry, device);
     }
     add_slot(info, record, EVS_SLOT_EXTRA, (evs_state_info){.part_of = "weight"}, device);
+    for (int slot = EVS_SLOT_SIDE; slot < EVS_SLOT_SUMS; slot++)
+        add_slot(info, record, slot, (evs_state_info){0}, device);
+    const evs_state_info average = {.option = evs_option_name(EVS_OPTION(ema_decay)),
+                                    .idle = !record->dtypes[EVS_SLOT_AVERAGE]};
+    evs_declare_average(record);
+    add_slot(info, record, EVS_SLOT_AVERAGE, average, device);
 }
 
 evs_status evs_describe_param(const evs_group *group, const evs_param *param,
@@ -71,6 +94,9 @@ evs_status evs_describe_param(const evs_group *group, const evs_param *param,
         info->matrices[1] = shape.rows;
         info->matrices[2] = shape.columns;
     }
+    for (int gap = 0; gap < EVS_GAPS; gap++)
+        if (evs_may_share(&record, (evs_gap)gap))
+            info->sums[gap] = evs_side_length(&record, EVS_SLOT_SUMS + gap);
     add_state(info, &record, param->weight.device);
     return EVS_OK;
 }

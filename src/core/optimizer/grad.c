@@ -102,6 +102,7 @@ evs_status evs_check_param_index(const evs_optimizer *optimizer, int64_t param) 
 
 evs_status evs_optimizer_set_grad(evs_optimizer *optimizer, int64_t param, const evs_tensor *grad) {
     EVS_TRY(evs_check_param_index(optimizer, param));
+    EVS_REQUIRE(!optimizer->gaps_left, EVS_WAITS_FOR_SUMS);
     if (!grad)
         drop_collected(optimizer, param);
     else if (!is_familiar(optimizer, &optimizer->records[param], grad))

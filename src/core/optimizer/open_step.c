@@ -9,6 +9,7 @@ static evs_status check_phase(const evs_optimizer *optimizer, evs_phase first, e
         [EVS_FOLDED] = "its step is folded; evs_step_decide comes next",
         [EVS_DECIDED] = "its step is decided; only evs_step_apply and evs_step_end can follow"};
     EVS_REQUIRE_POINTER(optimizer);
+    EVS_REQUIRE(!optimizer->gaps_left, EVS_WAITS_FOR_SUMS);
     const evs_phase phase = optimizer->open.phase;
     EVS_REQUIRE(phase >= first && phase <= last, "optimizer: %s", STATES[phase]);
     return EVS_OK;
@@ -35,6 +36,8 @@ static evs_status check_measured(const evs_optimizer *optimizer, int64_t param) 
 evs_status evs_step_begin(evs_optimizer *optimizer, const evs_step_options *options) {
     evs_step_options checked;
     EVS_TRY(evs_check_between_steps(optimizer));
+    EVS_REQUIRE(optimizer->distance_group < 0, "optimizer: Prodigy needs all gradients before its "
+                                               "first update, so it takes no step in buckets");
     EVS_TRY(evs_read_step_options(optimizer, options, &checked));
     EVS_TRY(evs_ensure_tables(optimizer));
     evs_select_none(optimizer);
@@ -77,6 +80,19 @@ evs_status evs_step_fold(evs_optimizer *optimizer) {
     return EVS_OK;
 }
 
+/* Only evs_step_apply stops for the sums of other shards. */
+static evs_step_options unshared(const evs_optimizer *optimizer) {
+    evs_step_options options = optimizer->open.options;
+    options.share_sums = false;
+    return options;
+}
+
+static evs_status decide(evs_optimizer *optimizer, evs_deciding deciding) {
+    const evs_step_options options = unshared(optimizer);
+    evs_select_none(optimizer);
+    return evs_apply_phase(optimizer, &options, deciding);
+}
+
 evs_status evs_step_decide(evs_optimizer *optimizer) {
     EVS_TRY(check_phase(optimizer, EVS_BEGUN, EVS_FOLDED));
     evs_open_step *open = &optimizer->open;
@@ -88,29 +104,26 @@ evs_status evs_step_decide(evs_optimizer *optimizer) {
         "optimizer: a clip, a scale or skip_nonfinite needs the norm; call evs_step_measure "
         "and evs_step_fold first");
     EVS_TRY(evs_ensure_tables(optimizer));
-    evs_select_none(optimizer);
-    EVS_TRY(
-        evs_apply_phase(optimizer, &open->options, measured ? EVS_WITH_NORM : EVS_WITHOUT_NORM));
+    EVS_TRY(decide(optimizer, measured ? EVS_WITH_NORM : EVS_WITHOUT_NORM));
     open->phase = EVS_DECIDED;
     return EVS_OK;
 }
 
-static evs_status apply(evs_optimizer *optimizer) {
-    EVS_TRY(evs_check_applying(optimizer, &optimizer->open.options));
+static evs_status apply(evs_optimizer *optimizer, evs_step_options options) {
+    EVS_TRY(evs_check_applying(optimizer, &options));
     EVS_TRY(evs_ensure_tables(optimizer));
     EVS_TRY(evs_send_bindings(optimizer, false));
     EVS_EACH_PARAM (param, &optimizer->bucket)
         optimizer->records[param].applied_in = optimizer->open.number;
-    if (optimizer->open.options.skip_single_tensors)
+    if (options.skip_single_tensors)
         EVS_TRY(evs_measure_tensors(optimizer));
-    return evs_apply_phase(optimizer, &optimizer->open.options, EVS_DECIDED_BEFORE);
+    return evs_apply_phase(optimizer, &options, EVS_DECIDED_BEFORE);
 }
 
 static evs_status count_skipped_tensors(evs_optimizer *optimizer) {
     EVS_TRY(evs_ensure_tables(optimizer));
     EVS_TRY(evs_fold_tensor_sums(optimizer));
-    evs_select_none(optimizer);
-    return evs_apply_phase(optimizer, &optimizer->open.options, EVS_WITH_NORM);
+    return decide(optimizer, EVS_WITH_NORM);
 }
 
 evs_status evs_step_apply(evs_optimizer *optimizer, const int64_t *bucket, int64_t count) {
@@ -123,7 +136,7 @@ evs_status evs_step_apply(evs_optimizer *optimizer, const int64_t *bucket, int64
         if (optimizer->open.folded)
             EVS_TRY(check_measured(optimizer, param));
     }
-    return apply(optimizer);
+    return apply(optimizer, optimizer->open.options);
 }
 
 /* Outputs are written in every step, with or without a gradient. */
@@ -139,7 +152,7 @@ evs_status evs_step_end(evs_optimizer *optimizer) {
             evs_select_also(optimizer, param);
     }
     if (optimizer->bucket.num_runs)
-        EVS_TRY(apply(optimizer));
+        EVS_TRY(apply(optimizer, unshared(optimizer)));
     if (optimizer->open.options.skip_single_tensors)
         EVS_TRY(count_skipped_tensors(optimizer));
     return evs_step_cancel(optimizer);
@@ -154,5 +167,6 @@ evs_status evs_step_set_workspace(evs_optimizer *optimizer, evs_workspace worksp
 evs_status evs_step_cancel(evs_optimizer *optimizer) {
     EVS_REQUIRE_POINTER(optimizer);
     optimizer->open.phase = EVS_CLOSED;
+    optimizer->gaps_left = 0;
     return evs_end_round(optimizer);
 }

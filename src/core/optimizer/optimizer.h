@@ -4,6 +4,7 @@
 
 #include "core/optimizer/buckets.h"
 #include "core/optimizer/record.h"
+#include "core/tables.h"
 #include "tasks/backend.h"
 
 /* The bytes of one slot, in a list that is sorted by `extent.begin`. */
@@ -15,7 +16,7 @@ typedef struct evs_region {
     bool written;
 } evs_region;
 
-/* One kind of update launch. */
+/* One kind of launch over tiles. */
 typedef struct evs_update_kernel {
     evs_update_task task;
     bool staged; /* it is launched for one chunk at a time */
@@ -33,12 +34,13 @@ typedef struct evs_step_tables {
     int32_t *first_layouts; /* of each parameter */
     double *tensor_sums;    /* of each, for skip_single_tensors */
     evs_param_tables params;
+    evs_side_desc *sides; /* the host's copy, or NULL */
     evs_sum_task sum;
     int32_t *first_sum_tiles; /* as `first_tiles` */
     evs_fold_task fold;
     evs_prepare_task prepare;
     evs_update_kernel *kernels;
-    int32_t num_kernels;
+    int32_t num_kernels; /* in the order of their stages */
 } evs_step_tables;
 
 typedef enum evs_phase { EVS_CLOSED, EVS_BEGUN, EVS_MEASURING, EVS_FOLDED, EVS_DECIDED } evs_phase;
@@ -59,6 +61,9 @@ struct evs_optimizer {
     /* The bindings: all that changes from step to step, in one block. */
     evs_hyper *hypers;
     void **grads; /* NULL where absent */
+
+    bool reduces, needs_sides; /* some group's rule does */
+    int64_t distance_group;    /* the first of Prodigy's, or -1 */
 
     evs_loss_scale loss_scale; /* size 0: none */
     void *totals[EVS_TOTALS];
@@ -81,6 +86,8 @@ struct evs_optimizer {
     evs_bucket bucket;   /* of the call that is running */
     evs_bucket unsummed; /* room for a part of one */
     evs_open_step open;
+    int gaps_left;             /* of a step that waits for its shards' sums */
+    evs_workspace paused_with; /* that step's */
     bool tables_current;
     bool measured;       /* by evs_optimizer_measure, with the gradients bound now */
     bool grads_writable; /* those bound now were found safe to zero */
@@ -89,6 +96,8 @@ struct evs_optimizer {
 
 #define EVS_HALF_LOADED                                                                            \
     "optimizer: its state is a mixture, since a load has failed midway; load again"
+
+#define EVS_WAITS_FOR_SUMS "optimizer: its step waits for evs_optimizer_resume"
 
 static inline size_t evs_bindings_bytes(const evs_optimizer *optimizer, int64_t params) {
     return (size_t)optimizer->num_groups * sizeof(evs_hyper) + (size_t)params * sizeof(void *);
@@ -111,7 +120,8 @@ evs_status evs_check_companion(const evs_optimizer *optimizer, const evs_param_r
 evs_tensor evs_read_pinned(const evs_optimizer *optimizer, const evs_tensor *given);
 evs_status evs_check_pinned(const evs_optimizer *optimizer, const evs_tensor *tensor);
 const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot);
-int evs_num_totals(const evs_loss_scale *scale);
+int64_t evs_find_distance_group(const evs_group *groups, int64_t count);
+bool evs_has_total(const evs_loss_scale *scale, int64_t distance_group, int slot);
 const char *evs_total_name(int slot);
 evs_dtype evs_total_dtype(int slot);
 
@@ -134,9 +144,11 @@ void evs_leave_host(evs_optimizer *optimizer, int64_t param); /* its gradient is
 /* state.c */
 evs_status evs_lend_state(evs_optimizer *optimizer, int64_t param, const evs_named_tensor *list,
                           int64_t count, bool outputs);
+evs_storage evs_storage_in(const evs_optimizer *optimizer, int64_t param, int slot);
+
+/* allocate.c. The second gives a slot, and its scales, their first values. */
 evs_status evs_allocate_state(evs_optimizer *optimizer);
-evs_status evs_reset_slot(evs_optimizer *optimizer, int64_t param,
-                          int slot); /* to its first value */
+evs_status evs_reset_slot(evs_optimizer *optimizer, int64_t param, int slot);
 
 /* rebind.c. It checks the parameters that have moved, and tells the tables. */
 evs_status evs_settle_moved(evs_optimizer *optimizer);
@@ -149,9 +161,25 @@ evs_status evs_check_grad_apart(const evs_optimizer *optimizer, int64_t param,
                                 const evs_tensor *grad);
 evs_status evs_check_slot_apart(const evs_optimizer *optimizer, int64_t param, int slot,
                                 bool written);
+/* A step never writes an input that has an output, so nothing else has checked those. */
+evs_status evs_check_input_writable(const evs_optimizer *optimizer, int64_t param, int slot);
 /* The widest extent around this one that meets no region; empty if this one does. */
 evs_extent evs_gap_around(const evs_optimizer *optimizer, evs_extent extent);
 evs_status evs_check_grads_writable(evs_optimizer *optimizer);
+
+/* kernels.c: which launches take a parameter. */
+evs_format evs_format_of(const evs_param_record *record);
+evs_variant evs_variant_of(const evs_param_record *record, evs_rule family);
+evs_status evs_find_kernels(const evs_optimizer *optimizer, int64_t sum_tile,
+                            evs_step_tables *tables);
+int64_t evs_tile_size_of(const evs_optimizer *optimizer, const evs_update_kernel *kernel);
+/* Elements, or the lines or patches that its stage goes by. 0 if it leaves the parameter out. */
+int64_t evs_work_for(const evs_optimizer *optimizer, const evs_update_kernel *kernel, int64_t param,
+                     int64_t sum_tile);
+
+/* sides.c. The first has no addresses, and a band of 0 if the parameter has no lines. */
+evs_lines evs_cut_lines(const evs_param_record *record);
+evs_side_desc evs_make_side(const evs_param_record *record, evs_tables *scratch);
 
 /* step_tables.c */
 evs_status evs_ensure_tables(evs_optimizer *optimizer);
@@ -177,5 +205,17 @@ evs_status evs_fold_tensor_sums(evs_optimizer *optimizer);
 typedef enum evs_deciding { EVS_DECIDED_BEFORE, EVS_WITH_NORM, EVS_WITHOUT_NORM } evs_deciding;
 evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *options,
                            evs_deciding deciding);
+evs_status evs_run_stage(evs_optimizer *optimizer, evs_stage stage, bool shares);
+evs_status evs_clear_sums(evs_optimizer *optimizer, double *sums, int64_t count);
+evs_status evs_fold_into(evs_optimizer *optimizer, double *result, const double *sums,
+                         int64_t count);
+evs_status evs_update_phase(evs_optimizer *optimizer, evs_workspace workspace);
+
+/* reduce.c. The phase comes between prepare and the update, which it runs unless it has to wait. */
+evs_status evs_check_reducing(const evs_optimizer *optimizer, const evs_step_options *options);
+evs_status evs_reduce_phase(evs_optimizer *optimizer, const evs_step_options *options);
+
+/* train_mode.c */
+evs_status evs_check_train_mode(const evs_optimizer *optimizer);
 
 #endif

@@ -11,6 +11,9 @@ typedef struct range {
 static const range ANY = {-DBL_MAX, DBL_MAX, NULL};
 static const range FINITE = {-DBL_MAX, DBL_MAX, "be finite"};
 static const range AMOUNT = {0, DBL_MAX, "be finite and not negative"};
+static const range POSITIVE = {DBL_MIN, DBL_MAX, "be finite and positive"};
+static const range NOT_POSITIVE = {-DBL_MAX, 0, "be finite and not positive"};
+static const range LIMIT = {DBL_MIN, INFINITY, "be positive"};
 static const range BELOW_ONE = {0, 1 - DBL_EPSILON / 2, "be at least 0 and below 1"};
 static const range FRACTION = {0, 1, "lie between 0 and 1"};
 static const range ADJUSTMENT = {0, EVS_LR_ADJUSTMENTS - 1, "be an evs_lr_adjustment"};
@@ -101,6 +104,13 @@ evs_status evs_read_group(const evs_group *given, bool scheduled, evs_group *gro
                     "%s: the rule %s has no such option; leave it at its default", o->name,
                     schema.title);
     }
+    EVS_REQUIRE(group->rule != EVS_RMSPROP || group->alpha <= 1, "alpha: is %g, but must %s",
+                group->alpha, FRACTION.text);
+    EVS_REQUIRE(!group->warmup_init || group->relative_step, "warmup_init: needs relative_step");
+    EVS_REQUIRE(
+        group->rule != EVS_ADAMW_SCHEDULE_FREE || group->beta1 > 0,
+        "beta1: is %g, but must be above 0, or the weights would hold nothing of their average",
+        group->beta1);
     /* A schedule may take the momentum away, and PyTorch goes on. */
     EVS_REQUIRE(scheduled || group->rule != EVS_SGD || !group->nesterov ||
                     (group->momentum > 0 && group->dampening == 0),
@@ -115,10 +125,26 @@ evs_status evs_check_group(const evs_group *group, bool scheduled) {
     return EVS_OK;
 }
 
+static bool decides_state(const evs_schema *schema, const option *o) {
+    evs_options adding = 0;
+    for (int i = 0; i < EVS_MAX_MOMENTS; i++)
+        adding |= schema->moments[i].added_by;
+    return has_option(schema->options, o) &&
+           (o->flags & EVS_DECIDES_STATE || adding >> (o - OPTIONS) & 1);
+}
+
 evs_options evs_other_state(const evs_group *a, const evs_group *b) {
+    const evs_schema schema = evs_schema_of(a->rule);
     for (const option *o = OPTIONS; o < OPTIONS + EVS_NUM_OPTIONS; o++)
-        if (o->flags & EVS_DECIDES_STATE && (value_of(a, o) == 0) != (value_of(b, o) == 0))
+        if (decides_state(&schema, o) && (value_of(a, o) == 0) != (value_of(b, o) == 0))
             return (evs_options)1 << (o - OPTIONS);
+    return 0;
+}
+
+evs_options evs_first_difference(const evs_group *a, const evs_group *b, evs_options among) {
+    for (; among; among &= among - 1)
+        if (evs_option_value(a, among) != evs_option_value(b, among))
+            return among & -among;
     return 0;
 }
 
@@ -131,8 +157,12 @@ evs_status evs_check_same_state(const evs_group *before, const evs_group *after)
     return EVS_OK;
 }
 
+double evs_option_value(const evs_group *group, evs_options one) {
+    return value_of(group, &OPTIONS[__builtin_ctzll(one)]);
+}
+
 bool evs_is_option_on(const evs_group *group, evs_options one) {
-    return value_of(group, &OPTIONS[__builtin_ctzll(one)]) != 0;
+    return evs_option_value(group, one) != 0;
 }
 
 const char *evs_option_name(evs_options one) {
@@ -157,14 +187,11 @@ evs_status evs_describe_option(int32_t index, evs_option_info *info) {
     EVS_REQUIRE(index >= 0 && index < EVS_NUM_OPTIONS, "index: is %d, but there are %d options",
                 index, EVS_NUM_OPTIONS);
     const option *o = &OPTIONS[index];
-    *info = (evs_option_info){sizeof *info,
-                              o->name,
-                              o->range->text,
-                              o->offset,
-                              0,
-                              o->dtype,
-                              (o->flags & EVS_DECIDES_STATE) != 0};
-    for (int32_t rule = 0; rule < evs_rule_count(); rule++)
-        info->rules |= (uint64_t)has_option(evs_schema_of((evs_rule)rule).options, o) << rule;
+    *info = (evs_option_info){sizeof *info, o->name, o->range->text, o->offset, 0, o->dtype, 0};
+    for (int32_t rule = 0; rule < evs_rule_count(); rule++) {
+        const evs_schema schema = evs_schema_of((evs_rule)rule);
+        info->rules |= (uint64_t)has_option(schema.options, o) << rule;
+        info->decides_state |= (uint64_t)decides_state(&schema, o) << rule;
+    }
     return EVS_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "base/sizes.h"
 #include "core/optimizer/optimizer.h"
+#include "core/storage.h"
 
 static evs_status read_fields(evs_optimizer *optimizer, evs_param_record *record,
                               const evs_param *param) {
@@ -17,6 +18,8 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_param_record *record
     EVS_REQUIRE(!param->offload || param->num_outputs == 0,
                 "offload: is set, but offloaded state is updated in place, and there are outputs");
     EVS_TRY(evs_resolve_param(record, param, &optimizer->groups[param->group]));
+    if (evs_needs_side(record->rule))
+        EVS_HOST_ALLOC(record->side, 1);
     return evs_bind_slot(record, EVS_SLOT_WEIGHT, weight);
 }
 
@@ -43,6 +46,22 @@ static evs_status read_direction(const evs_optimizer *optimizer, evs_param_recor
     return evs_bind_slot(record, EVS_SLOT_DIRECTION, direction);
 }
 
+static evs_status read_sums(const evs_optimizer *optimizer, evs_param_record *record, evs_gap gap,
+                            const evs_tensor *sums) {
+    const char *title = evs_schema_of(record->rule).title;
+    if (!sums) {
+        EVS_REQUIRE(gap != EVS_GAP_TENSOR || !evs_may_share(record, gap) ||
+                        !(record->offset || evs_shares_sums(record)),
+                    "is NULL, but this is a shard, and %s needs sums over the whole tensor", title);
+        return EVS_OK;
+    }
+    EVS_REQUIRE(evs_may_share(record, gap), "is given, but %s takes no such sums of this parameter",
+                title);
+    EVS_TRY(evs_check_flat(optimizer->context->device, sums, EVS_F64,
+                           evs_side_length(record, EVS_SLOT_SUMS + (int)gap)));
+    return evs_bind_slot(record, EVS_SLOT_SUMS + (int)gap, sums);
+}
+
 evs_status evs_widen_param(const evs_param *given, evs_param *param) {
     *param = (evs_param)EVS_PARAM_INIT;
     return evs_read_struct(param, given, EVS_FIRST_PARAM_SIZE, "EVS_PARAM_INIT");
@@ -61,6 +80,9 @@ static evs_status read_widened(evs_optimizer *optimizer, int64_t index, const ev
     if (param->direction)
         EVS_TRY_AT(read_direction(optimizer, record, param->direction),
                    "%s: ", evs_path_of(optimizer, index, EVS_SLOT_DIRECTION).text);
+    for (int gap = 0; gap < EVS_GAPS; gap++)
+        EVS_TRY_AT(read_sums(optimizer, record, (evs_gap)gap, param->sums[gap]),
+                   "%s: ", evs_path_of(optimizer, index, EVS_SLOT_SUMS + gap).text);
     if (!param->half_copy)
         return EVS_OK;
     EVS_TRY_AT(evs_check_companion(optimizer, record, param->half_copy, EVS_HALVES),

@@ -1,5 +1,6 @@
 /* The phases of a step, over the optimizer's bucket: send the bindings, measure, fold, and apply
- * (prepare, an update for each kernel, and Muon's matrices). All checks come before any of them. */
+ * (prepare, any reduce pass, an update for each kernel, and Muon's matrices). All checks come
+ * before any of them. */
 #include <inttypes.h>
 
 #include "base/sizes.h"
@@ -54,6 +55,7 @@ static evs_status check_options(const evs_optimizer *optimizer, const evs_step_o
 
 evs_status evs_check_between_steps(const evs_optimizer *optimizer) {
     EVS_REQUIRE_POINTER(optimizer);
+    EVS_REQUIRE(!optimizer->gaps_left, EVS_WAITS_FOR_SUMS);
     EVS_REQUIRE(optimizer->open.phase == EVS_CLOSED,
                 "optimizer: has an open step; call evs_step_end or evs_step_cancel first");
     EVS_REQUIRE(!evs_shards_wait(optimizer->matrices),
@@ -79,7 +81,8 @@ evs_status evs_check_applying(evs_optimizer *optimizer, const evs_step_options *
     if (options->zero_grads)
         EVS_TRY_AT(evs_check_grads_writable(optimizer), "options.zero_grads: ");
     EVS_TRY_AT(evs_check_workspace(optimizer, options->workspace), "options.workspace: ");
-    return EVS_OK;
+    EVS_TRY(evs_check_train_mode(optimizer));
+    return evs_check_reducing(optimizer, options);
 }
 
 static evs_status send_bytes(evs_optimizer *optimizer, size_t begin, size_t end) {
@@ -104,7 +107,7 @@ evs_status evs_send_bindings(evs_optimizer *optimizer, bool with_groups) {
     return send_bytes(optimizer, begin, end);
 }
 
-static evs_status clear_sums(evs_optimizer *optimizer, double *sums, int64_t count) {
+evs_status evs_clear_sums(evs_optimizer *optimizer, double *sums, int64_t count) {
     const evs_tensor view = evs_tensor_view(optimizer->context->device, sums, EVS_F64, 1, &count);
     return evs_fill(optimizer->context, &view, 0);
 }
@@ -120,8 +123,8 @@ static evs_status clear_other_tiles(evs_optimizer *optimizer) {
     const evs_bucket all = {&(evs_param_run){0, (int32_t)optimizer->num_params}, 1, 0};
     const evs_bucket *stale = evs_unsummed_in(optimizer, &all);
     for (const evs_param_run *run = stale->runs; run < stale->runs + stale->num_runs; run++)
-        EVS_TRY(clear_sums(optimizer, tables->sum.tile_sums + firsts[run->first],
-                           firsts[run->end] - firsts[run->first]));
+        EVS_TRY(evs_clear_sums(optimizer, tables->sum.tile_sums + firsts[run->first],
+                               firsts[run->end] - firsts[run->first]));
     return EVS_OK;
 }
 
@@ -144,15 +147,15 @@ evs_status evs_fold_phase(evs_optimizer *optimizer, const evs_step_options *opti
     return optimizer->context->backend->fold(optimizer->context, &optimizer->tables->fold);
 }
 
-static evs_status fold_into(evs_optimizer *optimizer, double *result, const double *sums,
-                            int64_t count) {
+evs_status evs_fold_into(evs_optimizer *optimizer, double *result, const double *sums,
+                         int64_t count) {
     evs_fold_task task = {.tile_sums = sums, .tiles = count};
     task.result = result;
     return optimizer->context->backend->fold(optimizer->context, &task);
 }
 
 evs_status evs_clear_tensor_sums(evs_optimizer *optimizer) {
-    return clear_sums(optimizer, optimizer->tables->tensor_sums, optimizer->num_params);
+    return evs_clear_sums(optimizer, optimizer->tables->tensor_sums, optimizer->num_params);
 }
 
 evs_status evs_measure_tensors(evs_optimizer *optimizer) {
@@ -161,15 +164,15 @@ evs_status evs_measure_tensors(evs_optimizer *optimizer) {
     EVS_TRY(evs_measure_phase(optimizer, false));
     EVS_EACH_PARAM (param, &optimizer->bucket)
         if (optimizer->grads[param])
-            EVS_TRY(fold_into(optimizer, tables->tensor_sums + param,
-                              tables->sum.tile_sums + firsts[param],
-                              firsts[param + 1] - firsts[param]));
+            EVS_TRY(evs_fold_into(optimizer, tables->tensor_sums + param,
+                                  tables->sum.tile_sums + firsts[param],
+                                  firsts[param + 1] - firsts[param]));
     return EVS_OK;
 }
 
 evs_status evs_fold_tensor_sums(evs_optimizer *optimizer) {
-    return fold_into(optimizer, optimizer->totals[EVS_TOTAL_SUM_SQUARES],
-                     optimizer->tables->tensor_sums, optimizer->num_params);
+    return evs_fold_into(optimizer, optimizer->totals[EVS_TOTAL_SUM_SQUARES],
+                         optimizer->tables->tensor_sums, optimizer->num_params);
 }
 
 static void set_up_decision(const evs_optimizer *optimizer, const evs_step_options *options,
@@ -205,23 +208,37 @@ static evs_status prepare(evs_optimizer *optimizer, const evs_step_options *opti
     return EVS_OK;
 }
 
-evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *options,
-                           evs_deciding deciding) {
-    EVS_TRY(evs_await_collected(optimizer, false));
-    EVS_TRY(prepare(optimizer, options, deciding));
+evs_status evs_run_stage(evs_optimizer *optimizer, evs_stage stage, bool shares) {
+    evs_context *context = optimizer->context;
+    const bool updates = stage == EVS_STAGE_UPDATE;
     bool any = false;
     for (int32_t k = 0; k < optimizer->tables->num_kernels; k++) {
         evs_update_kernel *kernel = &optimizer->tables->kernels[k];
         evs_update_task *task = &kernel->task;
+        if (task->stage != stage || kernel->staged)
+            continue;
         task->elements = min_i64(kernel->elements, optimizer->bucket.elements);
+        task->shares = shares;
         for (int64_t next = 0;
-             !kernel->staged &&
              evs_next_ranges(&optimizer->bucket, &next, kernel->first_tiles, &task->tiles);
              any = true) {
-            task->follows_update = any;
-            EVS_TRY(optimizer->context->backend->update(optimizer->context, task));
+            task->follows_update = any && updates;
+            EVS_TRY((updates ? context->backend->update : context->backend->reduce)(context, task));
         }
     }
+    return EVS_OK;
+}
+
+evs_status evs_update_phase(evs_optimizer *optimizer, evs_workspace workspace) {
+    EVS_TRY(evs_run_stage(optimizer, EVS_STAGE_UPDATE, false));
     EVS_TRY(evs_update_staged(optimizer));
-    return optimizer->matrices ? evs_step_matrices(optimizer, options->workspace) : EVS_OK;
+    return optimizer->matrices ? evs_step_matrices(optimizer, workspace) : EVS_OK;
+}
+
+evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *options,
+                           evs_deciding deciding) {
+    EVS_TRY(evs_await_collected(optimizer, false));
+    EVS_TRY(prepare(optimizer, options, deciding));
+    return optimizer->reduces ? evs_reduce_phase(optimizer, options)
+                              : evs_update_phase(optimizer, options->workspace);
 }

@@ -6,8 +6,8 @@
 
 static evs_status find_slot(const evs_param_record *record, const evs_address *address, int *slot) {
     EVS_REQUIRE(address->name, "the name is NULL");
-    for (*slot = 0; *slot < EVS_SLOT_GRAD; ++*slot)
-        if (record->dtypes[*slot] &&
+    for (*slot = 0; *slot < EVS_SLOT_SUMS; ++*slot)
+        if (record->dtypes[*slot] && *slot != EVS_SLOT_GRAD &&
             address->output == (*slot >= EVS_SLOT_OUT && *slot < EVS_SLOT_COPY) &&
             strcmp(address->name, evs_record_slot_name(record, *slot)) == 0)
             return EVS_OK;

@@ -20,6 +20,17 @@ typedef struct evs_outputs {
     void *data[EVS_SLOT_GRAD - EVS_SLOT_OUT];
 } evs_outputs;
 
+typedef struct evs_side {
+    void *data[EVS_SLOTS - EVS_SLOT_SIDE];
+} evs_side;
+
+/* Over the weight and the state, from `first` on. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): slot is being declared */
+#define EVS_EACH_INPUT(slot, first)                                                                \
+    for (int slot = first; (slot) < EVS_SLOT_SUMS;                                                 \
+         (slot) = (slot) + 1 == EVS_SLOT_OUT ? EVS_SLOT_SIDE : (slot) + 1)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 /* What binding a gradient reads comes first, in few cache lines. */
 typedef struct evs_param_record {
     /* A dense gradient of the known type may start at any of these addresses: it then lies in a
@@ -41,22 +52,53 @@ typedef struct evs_param_record {
     evs_rule rule, family;
     evs_weight_format weights;
     evs_moment_format moments;
-    int32_t num_moments;
-    uint32_t owned; /* a bit for each slot that the library allocates */
+    uint8_t kept_moments; /* a bit for each */
+    uint32_t owned;       /* a bit for each slot that the library allocates */
     void *data[EVS_SLOT_OUT];
+    evs_side *side; /* NULL unless it has such a slot */
     evs_slot_strides *strided;
     char *name;
 } evs_param_record;
 
 /* With nothing to round stochastically, all formats of absent moments are one. */
 static inline evs_moment_format evs_moments_in_use(const evs_param_record *record) {
-    return record->num_moments || record->weights != EVS_WEIGHTS_NEAREST ? record->moments
-                                                                         : EVS_NO_MOMENTS;
+    return record->kept_moments || record->weights != EVS_WEIGHTS_NEAREST ? record->moments
+                                                                          : EVS_NO_MOMENTS;
 }
+
+static inline bool evs_is_moment(int slot) {
+    return slot >= EVS_SLOT_MOMENT && slot < EVS_SLOT_EXTRA;
+}
+
+/* The slot that may hold the rest of its numbers: a weight's extra, a moment's scales. Else -1. */
+static inline int evs_partner_of(int slot) {
+    return slot == EVS_SLOT_WEIGHT ? EVS_SLOT_EXTRA
+           : evs_is_moment(slot)   ? EVS_SLOT_SCALES + slot - EVS_SLOT_MOMENT
+                                   : -1;
+}
+
+static inline bool evs_is_one_number(int slot) {
+    return slot == EVS_SLOT_STEP || slot == EVS_SLOT_OUT + EVS_SLOT_STEP ||
+           (slot >= EVS_SLOT_NUMBER && slot < EVS_SLOT_SUMS);
+}
+
+static inline bool evs_has_output(const evs_param_record *record, int slot) {
+    return slot < EVS_SLOT_OUT && record->dtypes[EVS_SLOT_OUT + slot];
+}
+
+static inline bool evs_shares_sums(const evs_param_record *record) {
+    const uint8_t *sums = record->dtypes + EVS_SLOT_SUMS;
+    return sums[EVS_GAP_ROWS] || sums[EVS_GAP_COLUMNS] || sums[EVS_GAP_TENSOR];
+}
+
+/* slots.c. The numbers in a slot from EVS_SLOT_ROWS on. */
+int64_t evs_side_length(const evs_param_record *record, int slot);
+evs_lines evs_lines_in(const evs_param_record *record); /* only how many there are */
 
 /* What a dense slot takes for so many of the weight's elements. A count is one number. */
 static inline size_t evs_slot_bytes(const evs_param_record *record, int slot, int64_t elements) {
     const int64_t numbers = is_elementwise(slot)                   ? elements
+                            : slot >= EVS_SLOT_SIDE                ? evs_side_length(record, slot)
                             : slot % EVS_SLOT_OUT == EVS_SLOT_STEP ? 1
                                                                    : elements / EVS_INT8_GROUP_SIZE;
     return (size_t)numbers * evs_dtype_size((evs_dtype)record->dtypes[slot]);
@@ -77,6 +119,8 @@ evs_status evs_widen_param(const evs_param *given, evs_param *param);
 evs_status evs_read_group(const evs_group *given, bool scheduled, evs_group *group);
 evs_status evs_check_same_state(const evs_group *before, const evs_group *after);
 evs_options evs_other_state(const evs_group *a, const evs_group *b); /* the first cause, or 0 */
+evs_options evs_first_difference(const evs_group *a, const evs_group *b, evs_options among);
+double evs_option_value(const evs_group *group, evs_options one);
 bool evs_is_option_on(const evs_group *group, evs_options one);
 const char *evs_option_name(evs_options one);
 evs_hyper evs_hyper_of(const evs_group *group);
@@ -84,7 +128,16 @@ evs_hyper evs_hyper_of(const evs_group *group);
 /* schema.c. It fills in all that follows from the weight's type, shape and strides. */
 evs_status evs_resolve_param(evs_param_record *record, const evs_param *param,
                              const evs_group *group);
+/* Whether a parameter of its shape has that moment if the options ask for it. */
+bool evs_can_have_moment(const evs_param_record *record, int i);
 void evs_declare_moment(evs_param_record *record, int i, evs_moment_kind kind);
+void evs_declare_average(evs_param_record *record);
+bool evs_starts_as_weight(const evs_param_record *record, int slot);
+evs_options evs_starts_as_option(const evs_param_record *record, int slot); /* or 0 */
+bool evs_may_share(const evs_param_record *record, evs_gap gap);
 evs_schema evs_schema_of(evs_rule rule);
+bool evs_needs_side(evs_rule rule);
+evs_rule evs_reducer_of(evs_rule rule);
+int evs_count_sums(evs_rule rule); /* 0: it has no reduce pass */
 
 #endif

@@ -88,12 +88,11 @@ static evs_status add_region(const evs_optimizer *optimizer, int64_t param, int 
 
 static evs_status add_regions_of(const evs_optimizer *optimizer, int64_t param, evs_region *regions,
                                  int64_t *count) {
-    const uint8_t *dtypes = optimizer->records[param].dtypes;
-    for (int slot = 0; slot < EVS_SLOT_GRAD; slot++) {
-        const bool written = slot >= EVS_SLOT_OUT || !dtypes[EVS_SLOT_OUT + slot];
-        if (dtypes[slot])
-            EVS_TRY(add_region(optimizer, param, slot, written, regions, count));
-    }
+    const evs_param_record *record = &optimizer->records[param];
+    for (int slot = 0; slot < EVS_SLOTS; slot++)
+        if (record->dtypes[slot] && slot != EVS_SLOT_GRAD)
+            EVS_TRY(
+                add_region(optimizer, param, slot, !evs_has_output(record, slot), regions, count));
     return EVS_OK;
 }
 
@@ -101,8 +100,9 @@ static evs_status list_regions(evs_optimizer *optimizer) {
     evs_region *regions = optimizer->regions;
     int64_t *count = &optimizer->num_regions;
     *count = 0;
-    for (int slot = 0; slot < evs_num_totals(&optimizer->loss_scale); slot++)
-        EVS_TRY(add_region(optimizer, EVS_WHOLE_OPTIMIZER, slot, true, regions, count));
+    for (int slot = 0; slot < EVS_TOTALS; slot++)
+        if (optimizer->totals[slot])
+            EVS_TRY(add_region(optimizer, EVS_WHOLE_OPTIMIZER, slot, true, regions, count));
     for (int64_t i = 0; i < optimizer->num_params; i++)
         EVS_TRY(add_regions_of(optimizer, i, regions, count));
     return EVS_OK;
@@ -212,6 +212,14 @@ evs_status evs_check_slot_apart(const evs_optimizer *optimizer, int64_t param, i
                                written};
     return region.extent.begin == region.extent.end ? EVS_OK
                                                     : check_against_map(optimizer, &region, NULL);
+}
+
+evs_status evs_check_input_writable(const evs_optimizer *optimizer, int64_t param, int slot) {
+    if (!evs_has_output(&optimizer->records[param], slot))
+        return EVS_OK;
+    const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
+    EVS_TRY_AT(evs_check_writable(&tensor), "%s: ", evs_slot_name(optimizer, param, slot));
+    return evs_check_slot_apart(optimizer, param, slot, true);
 }
 
 evs_extent evs_gap_around(const evs_optimizer *optimizer, evs_extent extent) {

@@ -9,9 +9,11 @@
 static bool is_laid_out_alike(const evs_param_record *a, const evs_param_record *b) {
     return a->ndim == b->ndim && !memcmp(a->shape, b->shape, sizeof a->shape) &&
            !memcmp(&a->order, &b->order, sizeof a->order) &&
-           !memcmp(a->dtypes, b->dtypes, EVS_SLOT_GRAD) && a->group == b->group &&
-           a->in_norm == b->in_norm && a->offload == b->offload && a->weights == b->weights &&
-           a->moments == b->moments && !a->strided && !b->strided;
+           !memcmp(a->dtypes, b->dtypes, EVS_SLOT_GRAD) &&
+           !memcmp(a->dtypes + EVS_SLOT_SIDE, b->dtypes + EVS_SLOT_SIDE,
+                   EVS_SLOTS - EVS_SLOT_SIDE) &&
+           a->group == b->group && a->in_norm == b->in_norm && a->offload == b->offload &&
+           a->weights == b->weights && a->moments == b->moments && !a->strided && !b->strided;
 }
 
 static evs_status check_all_lent(const evs_optimizer *optimizer, int64_t param) {
@@ -83,7 +85,8 @@ static void go_on(evs_optimizer *optimizer, const evs_optimizer *before, const i
 /* A step that has measured nothing depends on no parameter's tiles. */
 static evs_status check_moment(const evs_optimizer *optimizer) {
     EVS_REQUIRE_POINTER(optimizer);
-    const bool independent = optimizer->open.phase == EVS_DECIDED && !optimizer->open.folded;
+    const bool independent =
+        optimizer->open.phase == EVS_DECIDED && !optimizer->open.folded && !optimizer->gaps_left;
     return independent && !evs_shards_wait(optimizer->matrices)
                ? EVS_OK
                : evs_check_between_steps(optimizer);

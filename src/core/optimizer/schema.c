@@ -9,6 +9,18 @@ evs_schema evs_schema_of(evs_rule rule) {
     return schema_of(rule);
 }
 
+bool evs_needs_side(evs_rule rule) {
+    return count_sums(rule) || schema_of(rule).numbers[0];
+}
+
+evs_rule evs_reducer_of(evs_rule rule) {
+    return reducer_of(rule);
+}
+
+int evs_count_sums(evs_rule rule) {
+    return count_sums(rule);
+}
+
 int32_t evs_rule_count(void) {
 #define ONE(value, name, family) 1,
     return sizeof(char[]){EVS_RULES(ONE)};
@@ -22,7 +34,10 @@ evs_status evs_describe_rule(evs_rule rule, evs_rule_info *info) {
     EVS_REQUIRE_POINTER(info);
     EVS_REQUIRE_SIZE(info, "info.", EVS_RULE_INFO_INIT);
     EVS_REQUIRE(schema_of(rule).title, "rule: %d is an unknown rule", (int)rule);
-    *info = (evs_rule_info){sizeof *info, NAMES[rule], family_of(rule), rule == EVS_MUON};
+    /* Who else borrows a formula keeps other things in its moments. */
+    const bool is_relative = formula_of(rule) == rule || rule == EVS_ADAMW;
+    *info = (evs_rule_info){sizeof *info, NAMES[rule], is_relative ? family_of(rule) : rule,
+                            rule == EVS_MUON};
     return EVS_OK;
 }
 
@@ -58,13 +73,23 @@ static int64_t own_row_length(const evs_param_record *record) {
     return length;
 }
 
-static evs_status choose_moments(evs_param_record *record, const evs_param *param) {
+static evs_status choose_moments(evs_param_record *record, const evs_param *param,
+                                 const evs_group *group) {
     const evs_moment_format asked = param->moment_format;
     EVS_REQUIRE(evs_moment_format_name(asked), "%d is an unknown format", (int)asked);
     EVS_REQUIRE(asked <= EVS_MOMENTS_F32 || param->weight.dtype != EVS_F64,
                 "%s is not for an f64 weight, which takes f32 (stored as f64) or auto",
                 evs_moment_format_name(asked));
-    const bool exact = param->weight.dtype != EVS_BF16 || record->weights == EVS_WEIGHTS_MASTER ||
+    const evs_schema schema = schema_of(group->rule);
+    const bool needs_f32 = schema.needs_f32 && evs_is_option_on(group, schema.needs_f32);
+    EVS_REQUIRE(
+        asked <= EVS_MOMENTS_F32 || !needs_f32,
+        "%s is not for %s with %s, which takes a difference of two moments; take f32 or auto",
+        evs_moment_format_name(asked), schema.title, evs_option_name(schema.needs_f32));
+    EVS_REQUIRE(asked != EVS_MOMENTS_F16 || !schema.needs_range,
+                "f16 is not for %s, whose moments leave its range; take bf16", schema.title);
+    const bool exact = needs_f32 || param->weight.dtype != EVS_BF16 ||
+                       record->weights == EVS_WEIGHTS_MASTER ||
                        record->weights == EVS_WEIGHTS_SPLIT16;
     record->moments = asked != EVS_MOMENTS_AUTO ? asked
                       : exact                   ? EVS_MOMENTS_F32
@@ -88,21 +113,76 @@ static void declare(evs_param_record *record, int slot, evs_dtype dtype) {
     record->owned |= 1U << slot;
 }
 
+static evs_dtype full_dtype(const evs_param_record *record) {
+    return record->dtypes[EVS_SLOT_WEIGHT] == EVS_F64 ? EVS_F64 : EVS_F32;
+}
+
+static bool has_lines(const evs_param_record *record) {
+    return record->ndim >= 2 && schema_of(record->rule).rows;
+}
+
+bool evs_can_have_moment(const evs_param_record *record, int i) {
+    return schema_of(record->rule).moments[i].kind != EVS_NO_MOMENT &&
+           !(i == 0 && has_lines(record));
+}
+
 void evs_declare_moment(evs_param_record *record, int i, evs_moment_kind kind) {
-    const evs_dtype full = record->dtypes[EVS_SLOT_WEIGHT] == EVS_F64 ? EVS_F64 : EVS_F32;
-    const evs_moment_format format = format_for(kind, record->moments);
+    const evs_moment_format format = format_for(kind, record->weights, record->moments);
     declare(record, EVS_SLOT_MOMENT + i,
-            format == EVS_MOMENTS_INT8 ? code_dtype(kind) : moment_dtype(format, full));
+            format == EVS_MOMENTS_INT8 ? code_dtype(kind)
+                                       : moment_dtype(format, full_dtype(record)));
     if (format == EVS_MOMENTS_INT8)
         declare(record, EVS_SLOT_SCALES + i, EVS_I16);
+}
+
+void evs_declare_average(evs_param_record *record) {
+    declare(record, EVS_SLOT_AVERAGE, full_dtype(record));
+}
+
+bool evs_starts_as_weight(const evs_param_record *record, int slot) {
+    if (evs_is_moment(slot))
+        return kind_of(kinds_of(record->family), slot - EVS_SLOT_MOMENT) == EVS_WEIGHT_LIKE;
+    return slot == EVS_SLOT_AVERAGE || slot == EVS_SLOT_ORIGIN ||
+           (slot == EVS_SLOT_EXTRA && record->weights == EVS_WEIGHTS_MASTER);
+}
+
+evs_options evs_starts_as_option(const evs_param_record *record, int slot) {
+    return evs_is_moment(slot) ? schema_of(record->rule).moments[slot - EVS_SLOT_MOMENT].starts_as
+                               : 0;
+}
+
+/* Prodigy's sums are over the whole optimizer. */
+bool evs_may_share(const evs_param_record *record, evs_gap gap) {
+    return gap == EVS_GAP_TENSOR ? count_sums(record->rule) && record->rule != EVS_PRODIGY
+                                 : has_lines(record);
+}
+
+static void declare_side(evs_param_record *record, const evs_schema *schema) {
+    const evs_moment_format like_weight =
+        format_for(EVS_WEIGHT_LIKE, record->weights, record->moments);
+    if (schema->origin)
+        declare(record, EVS_SLOT_ORIGIN, moment_dtype(like_weight, full_dtype(record)));
+    if (has_lines(record)) {
+        declare(record, EVS_SLOT_ROWS, full_dtype(record));
+        declare(record, EVS_SLOT_COLUMNS, full_dtype(record));
+    }
+    for (int i = 0; i < EVS_MAX_NUMBERS && schema->numbers[i]; i++)
+        declare(record, EVS_SLOT_NUMBER + i, EVS_F64);
 }
 
 static void declare_state(evs_param_record *record, const evs_group *group) {
     const evs_schema schema = schema_of(group->rule);
     declare(record, EVS_SLOT_STEP, EVS_I64);
-    for (int i = 0; i < count_moments(schema, true); i++)
-        if (!schema.moments[i].added_by || evs_is_option_on(group, schema.moments[i].added_by))
-            evs_declare_moment(record, record->num_moments++, schema.moments[i].kind);
+    for (int i = 0; i < EVS_MAX_MOMENTS; i++) {
+        const evs_options option = schema.moments[i].added_by;
+        if (evs_can_have_moment(record, i) && (!option || evs_is_option_on(group, option))) {
+            evs_declare_moment(record, i, schema.moments[i].kind);
+            record->kept_moments |= 1U << i;
+        }
+    }
+    declare_side(record, &schema);
+    if (group->ema_decay != 0)
+        evs_declare_average(record);
     if (record->weights == EVS_WEIGHTS_MASTER)
         declare(record, EVS_SLOT_EXTRA, EVS_F32);
     if (record->weights == EVS_WEIGHTS_SPLIT8 || record->weights == EVS_WEIGHTS_SPLIT16)
@@ -125,11 +205,13 @@ evs_status evs_resolve_param(evs_param_record *record, const evs_param *param,
     record->family = family_of(group->rule);
     record->dtypes[EVS_SLOT_WEIGHT] = record->dtypes[EVS_SLOT_GRAD] = (uint8_t)weight->dtype;
 
+    if (has_lines(record))
+        record->order = evs_row_major_order(record->ndim);
     const bool whole_matrices = group->rule == EVS_MUON && !param->direction;
     if (whole_matrices)
         EVS_TRY_AT(evs_admit_matrices(record, group), "weight: ");
     EVS_TRY_AT(choose_weights(record, weight->dtype, param->weight_format), "weight_format: ");
-    EVS_TRY_AT(choose_moments(record, param), "moment_format: ");
+    EVS_TRY_AT(choose_moments(record, param, group), "moment_format: ");
     declare_state(record, group);
     if (whole_matrices && evs_moments_in_use(record) != EVS_NO_MOMENTS)
         EVS_TRY_AT(evs_check_matrix_groups(record, group), "moment_format: ");

@@ -15,10 +15,25 @@ static const struct {
     [EVS_TOTAL_SKIP_STREAK] = {"skip_streak", EVS_I64},
     [EVS_TOTAL_LOSS_SCALE] = {"loss_scale", EVS_F32},
     [EVS_TOTAL_GOOD_STEPS] = {"good_steps", EVS_I64},
+    [EVS_TOTAL_D] = {"d", EVS_F64},
+    [EVS_TOTAL_D_MAX] = {"d_max", EVS_F64},
+    [EVS_TOTAL_D_HAT] = {"d_hat", EVS_F64},
+    [EVS_TOTAL_D_NUMERATOR] = {"d_numerator", EVS_F64},
+    [EVS_TOTAL_K] = {"k", EVS_I64},
+    [EVS_TOTAL_D_SUMS] = {"d_progress", EVS_F64},
+    [EVS_TOTAL_D_SUMS + 1] = {"d_denom", EVS_F64},
 };
 
-int evs_num_totals(const evs_loss_scale *scale) {
-    return scale->struct_size ? EVS_TOTALS : EVS_TOTAL_LOSS_SCALE;
+int64_t evs_find_distance_group(const evs_group *groups, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        if (groups[i].rule == EVS_PRODIGY)
+            return i;
+    return -1;
+}
+
+bool evs_has_total(const evs_loss_scale *scale, int64_t distance_group, int slot) {
+    return slot >= EVS_TOTAL_D ? distance_group >= 0
+                               : slot < EVS_TOTAL_LOSS_SCALE || scale->struct_size;
 }
 
 const char *evs_total_name(int slot) {
@@ -36,18 +51,55 @@ const int64_t *evs_strides_of(const evs_param_record *record, int slot) {
     return NULL;
 }
 
+evs_lines evs_lines_in(const evs_param_record *record) {
+    evs_lines lines = {.matrices = 1,
+                       .rows = record->shape[record->ndim - 2],
+                       .columns = record->shape[record->ndim - 1]};
+    for (int32_t d = 0; d < record->ndim - 2; d++)
+        lines.matrices *= record->shape[d];
+    return lines;
+}
+
+int64_t evs_side_length(const evs_param_record *record, int slot) {
+    if (slot == EVS_SLOT_SUMS + EVS_GAP_TENSOR)
+        return EVS_MAX_SUMS + 1;
+    if (slot >= EVS_SLOT_NUMBER && slot < EVS_SLOT_SUMS)
+        return 1;
+    const evs_lines lines = evs_lines_in(record);
+    if (slot == EVS_SLOT_ROWS || slot == EVS_SLOT_SUMS + EVS_GAP_ROWS)
+        return lines.matrices * lines.rows + (slot != EVS_SLOT_ROWS);
+    return lines.matrices * lines.columns + (slot != EVS_SLOT_COLUMNS ? lines.matrices + 1 : 0);
+}
+
+/* The weight's shape, with the dimension that they are means over left out, or as 1. */
+static evs_tensor lines_tensor(const evs_param_record *record, int slot, evs_tensor tensor) {
+    const int32_t over = record->ndim - (slot == EVS_SLOT_ROWS ? 1 : 2);
+    int64_t shape[EVS_MAX_DIMS];
+    int32_t ndim = 0;
+    for (int32_t d = 0; d < record->ndim; d++)
+        if (d != over || evs_schema_of(record->rule).keeps_dims)
+            shape[ndim++] = d == over ? 1 : record->shape[d];
+    return evs_tensor_view(tensor.device, tensor.data, tensor.dtype, ndim, shape);
+}
+
+static void *address_of(const evs_param_record *record, int slot) {
+    const bool is_kept = slot >= EVS_SLOT_SIDE
+                             ? record->side != NULL
+                             : slot < EVS_SLOT_OUT || (record->outputs && slot != EVS_SLOT_GRAD);
+    return is_kept ? *evs_address_in((evs_param_record *)record, slot) : NULL;
+}
+
 evs_tensor evs_record_tensor(const evs_param_record *record, int slot) {
-    evs_tensor tensor = {0};
-    if (slot < EVS_SLOT_OUT)
-        tensor.data = record->data[slot];
-    else if (record->outputs && slot != EVS_SLOT_GRAD)
-        tensor.data = record->outputs->data[slot - EVS_SLOT_OUT];
-    tensor.dtype = (evs_dtype)record->dtypes[slot];
-    if (slot == EVS_SLOT_STEP || slot == EVS_SLOT_OUT + EVS_SLOT_STEP)
+    evs_tensor tensor = {.data = address_of(record, slot),
+                         .dtype = (evs_dtype)record->dtypes[slot]};
+    if (evs_is_one_number(slot) || (slot > EVS_SLOT_ORIGIN && !tensor.dtype))
         return tensor;
+    if (slot == EVS_SLOT_ROWS || slot == EVS_SLOT_COLUMNS)
+        return lines_tensor(record, slot, tensor);
     if (!is_elementwise(slot)) {
-        const int64_t groups = record->count / EVS_INT8_GROUP_SIZE;
-        return evs_tensor_view(tensor.device, tensor.data, tensor.dtype, 1, &groups);
+        const int64_t length = slot >= EVS_SLOT_SIDE ? evs_side_length(record, slot)
+                                                     : record->count / EVS_INT8_GROUP_SIZE;
+        return evs_tensor_view(tensor.device, tensor.data, tensor.dtype, 1, &length);
     }
     tensor.ndim = record->ndim;
     memcpy(tensor.shape, record->shape, sizeof tensor.shape);
@@ -64,7 +116,7 @@ evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int sl
     if (param != EVS_WHOLE_OPTIMIZER) {
         tensor = evs_record_tensor(&optimizer->records[param], slot);
         tensor.data = slot == EVS_SLOT_GRAD ? optimizer->grads[param] : tensor.data;
-    } else if (slot < evs_num_totals(&optimizer->loss_scale)) {
+    } else if (evs_has_total(&optimizer->loss_scale, optimizer->distance_group, slot)) {
         tensor.data = optimizer->totals[slot];
         tensor.dtype = TOTALS[slot].dtype;
     }
@@ -97,6 +149,8 @@ evs_status evs_check_pinned(const evs_optimizer *optimizer, const evs_tensor *te
 }
 
 void **evs_address_in(evs_param_record *record, int slot) {
+    if (slot >= EVS_SLOT_SIDE)
+        return &record->side->data[slot - EVS_SLOT_SIDE];
     return slot < EVS_SLOT_OUT ? &record->data[slot] : &record->outputs->data[slot - EVS_SLOT_OUT];
 }
 
@@ -114,7 +168,7 @@ evs_status evs_bind_slot(evs_param_record *record, int slot, const evs_tensor *t
         *link = unused->next;
         free(unused);
     }
-    if (slot >= EVS_SLOT_OUT && slot != EVS_SLOT_GRAD && !record->outputs)
+    if (slot >= EVS_SLOT_OUT && slot < EVS_SLOT_GRAD && !record->outputs)
         EVS_HOST_ALLOC(record->outputs, 1);
     if (slot != EVS_SLOT_GRAD)
         *evs_address_in(record, slot) = tensor->data;
@@ -129,10 +183,24 @@ void evs_release_record(evs_param_record *record) {
         free(link);
     }
     free(record->outputs);
+    free(record->side);
     free(record->name);
 }
 
+static const char *side_name(const evs_param_record *record, int slot) {
+    static const char *const SUMS[EVS_GAPS] = {"sums[EVS_GAP_ROWS]", "sums[EVS_GAP_COLUMNS]",
+                                               "sums[EVS_GAP_TENSOR]"};
+    const evs_schema schema = evs_schema_of(record->rule);
+    return slot >= EVS_SLOT_SUMS     ? SUMS[slot - EVS_SLOT_SUMS]
+           : slot >= EVS_SLOT_NUMBER ? schema.numbers[slot - EVS_SLOT_NUMBER]
+           : slot == EVS_SLOT_ORIGIN ? schema.origin
+           : slot == EVS_SLOT_ROWS   ? schema.rows
+                                     : schema.columns;
+}
+
 const char *evs_record_slot_name(const evs_param_record *record, int slot) {
+    if (slot >= EVS_SLOT_SIDE)
+        return side_name(record, slot);
     if (slot >= EVS_SLOT_COPY)
         return slot == EVS_SLOT_COPY ? "half_copy" : slot == EVS_SLOT_GRAD ? "grad" : "direction";
     slot %= EVS_SLOT_OUT;
@@ -140,6 +208,8 @@ const char *evs_record_slot_name(const evs_param_record *record, int slot) {
         return slot == EVS_SLOT_WEIGHT ? "weight" : "step";
     if (slot == EVS_SLOT_EXTRA)
         return record->weights == EVS_WEIGHTS_MASTER ? "master" : "remainder";
+    if (slot == EVS_SLOT_AVERAGE)
+        return "weight_ema";
     const evs_schema schema = evs_schema_of(record->rule);
     if (slot >= EVS_SLOT_SCALES)
         return schema.moments[slot - EVS_SLOT_SCALES].scales;
@@ -173,10 +243,11 @@ evs_slot_path evs_path_of(const evs_optimizer *optimizer, int64_t param, int slo
     char *end = path.text + strlen(path.text);
     const size_t room = sizeof path.text - strlen(path.text);
     const char *name = evs_slot_name(optimizer, param, slot);
-    if (!whole && (slot == EVS_SLOT_WEIGHT || slot >= EVS_SLOT_COPY))
+    const bool is_state =
+        whole || slot < EVS_SLOT_OUT || (slot >= EVS_SLOT_SIDE && slot < EVS_SLOT_SUMS);
+    if (!whole && (slot == EVS_SLOT_WEIGHT || (slot >= EVS_SLOT_COPY && !is_state)))
         snprintf(end, room, ".%s", name);
     else
-        snprintf(end, room, ".%s[\"%s\"]", whole || slot < EVS_SLOT_OUT ? "state" : "outputs",
-                 name);
+        snprintf(end, room, ".%s[\"%s\"]", is_state ? "state" : "outputs", name);
     return path;
 }

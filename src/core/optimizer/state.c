@@ -1,11 +1,11 @@
-/* State by name: lent, allocated and listed. */
+/* State by name: lent and listed. */
 #include <inttypes.h>
 
 #include "core/optimizer/optimizer.h"
 #include "core/storage.h"
 
 static int slot_limit(int64_t param) {
-    return param == EVS_WHOLE_OPTIMIZER ? EVS_TOTALS : EVS_SLOT_OUT;
+    return param == EVS_WHOLE_OPTIMIZER ? EVS_TOTALS : EVS_SLOT_SUMS;
 }
 
 /* The weight has a slot, and can have an output, but isn't state. */
@@ -14,7 +14,9 @@ static int first_state_slot(int64_t param) {
 }
 
 static bool has_slot(const evs_optimizer *optimizer, int64_t param, int slot) {
-    return evs_slot_tensor(optimizer, param, slot).dtype != 0;
+    if (param == EVS_WHOLE_OPTIMIZER)
+        return evs_slot_tensor(optimizer, param, slot).dtype != 0;
+    return optimizer->records[param].dtypes[slot] && (slot < EVS_SLOT_OUT || slot >= EVS_SLOT_SIDE);
 }
 
 static evs_status find_slot(const evs_optimizer *optimizer, int64_t param, int first,
@@ -45,7 +47,9 @@ static evs_status check_lent(const evs_param_record *record, int slot, bool outp
         return check_like(tensor, model, true,
                           EVS_ONLY(model->dtype) |
                               (output ? 0 : EVS_ONLY(EVS_I32) | EVS_ONLY(EVS_F64)));
-    if (slot >= EVS_SLOT_SCALES)
+    if (slot > EVS_SLOT_ORIGIN)
+        return evs_check_flat(model->device, tensor, model->dtype, evs_count(model));
+    if (!is_elementwise(slot))
         return evs_check_scales(model->device, tensor, record->count);
     EVS_TRY(check_like(tensor, model, false, EVS_ONLY(model->dtype)));
     const bool codes = slot != EVS_SLOT_EXTRA && evs_is(model->dtype, EVS_CODES);
@@ -86,76 +90,13 @@ evs_status evs_lend_state(evs_optimizer *optimizer, int64_t param, const evs_nam
         EVS_TRY_AT(
             find_slot(optimizer, param, outputs ? 0 : first_state_slot(param), list[i].name, &slot),
             "%s.%s[%" PRId64 "]: ", evs_path_of(optimizer, param, -1).text, field, i);
+        EVS_REQUIRE(!outputs || slot < EVS_SLOT_OUT,
+                    "%s: is updated in place, and can have no output",
+                    evs_path_of(optimizer, param, slot).text);
         EVS_TRY_AT(seen >> slot & 1 ? EVS_REFUSE("is given twice")
                                     : lend_slot(optimizer, param, slot, outputs, &list[i].tensor),
                    "%s: ", evs_path_of(optimizer, param, slot + (outputs ? EVS_SLOT_OUT : 0)).text);
         seen |= 1U << slot;
-    }
-    return EVS_OK;
-}
-
-/* Large tensors start on a GPU's cache line; small ones would waste too much. */
-static void *place(char *base, size_t *used, const evs_tensor *tensor) {
-    const size_t bytes = evs_bytes(tensor);
-    const size_t alignment = bytes >= 1 << 16 ? 256 : bytes >= 1024 ? 64 : 16;
-    const size_t start = (*used + alignment - 1) / alignment * alignment;
-    *used = start > EVS_MAX_BYTES ? start : start + bytes; /* too much already: never wrap */
-    return base && bytes ? base + start : NULL;
-}
-
-/* Gives each owned slot on the device, or else on the host, its address and returns the bytes of
- * all. With no base it only counts. */
-static size_t place_state(evs_optimizer *optimizer, bool offloaded, char *base) {
-    size_t used = 0;
-    for (int slot = 0; !offloaded && slot < EVS_TOTALS; slot++) {
-        const evs_tensor total = evs_slot_tensor(optimizer, EVS_WHOLE_OPTIMIZER, slot);
-        if (total.dtype && !total.data)
-            optimizer->totals[slot] = place(base, &used, &total);
-    }
-    /* Slot by slot, which keeps the step counts together. */
-    for (int slot = 0; slot < EVS_SLOT_OUT; slot++)
-        for (int64_t i = 0; i < optimizer->num_params; i++) {
-            evs_param_record *record = &optimizer->records[i];
-            if (record->offload == offloaded && record->owned >> slot & 1) {
-                const evs_tensor tensor = evs_slot_tensor(optimizer, i, slot);
-                record->data[slot] = place(base, &used, &tensor);
-            }
-        }
-    return used;
-}
-
-evs_status evs_reset_slot(evs_optimizer *optimizer, int64_t param, int slot) {
-    const evs_storage state = {.values = evs_slot_tensor(optimizer, param, slot)};
-    const evs_storage weight = {.values = evs_slot_tensor(optimizer, param, EVS_SLOT_WEIGHT)};
-    return slot == EVS_SLOT_EXTRA && optimizer->records[param].weights == EVS_WEIGHTS_MASTER
-               ? evs_convert(optimizer->context, &state, &weight)
-               : evs_fill(optimizer->context, &state.values, 0);
-}
-
-evs_status evs_allocate_state(evs_optimizer *optimizer) {
-    evs_context *context = optimizer->context;
-    const bool owns_scale =
-        optimizer->loss_scale.struct_size && !optimizer->totals[EVS_TOTAL_LOSS_SCALE];
-    evs_workspace *pinned = &optimizer->owned_pinned;
-    pinned->bytes = place_state(optimizer, true, NULL);
-    EVS_TRY_AT(evs_alloc_pinned(context, pinned->bytes, &pinned->data), "the offloaded state: ");
-    place_state(optimizer, true, pinned->data);
-    const int64_t bytes = (int64_t)place_state(optimizer, false, NULL);
-    EVS_TRY(evs_alloc(context, (size_t)bytes, &optimizer->owned_state));
-    place_state(optimizer, false, optimizer->owned_state);
-
-    const evs_tensor all =
-        evs_tensor_view(context->device, optimizer->owned_state, EVS_U8, 1, &bytes);
-    EVS_TRY(evs_fill(context, &all, 0));
-    if (owns_scale) {
-        const evs_tensor scale =
-            evs_slot_tensor(optimizer, EVS_WHOLE_OPTIMIZER, EVS_TOTAL_LOSS_SCALE);
-        EVS_TRY(evs_fill(context, &scale, optimizer->loss_scale.initial));
-    }
-    for (int64_t i = 0; i < optimizer->num_params; i++) {
-        const evs_param_record *record = &optimizer->records[i];
-        if (record->weights == EVS_WEIGHTS_MASTER && record->owned >> EVS_SLOT_EXTRA & 1)
-            EVS_TRY(evs_reset_slot(optimizer, i, EVS_SLOT_EXTRA));
     }
     return EVS_OK;
 }
@@ -176,10 +117,9 @@ evs_status evs_optimizer_list_state(const evs_optimizer *optimizer, int64_t para
     EVS_REQUIRE(list || capacity == 0, "list: is NULL");
     *count = 0;
     for (int slot = first_state_slot(param); slot < slot_limit(param); slot++) {
-        const evs_tensor tensor = evs_slot_tensor(optimizer, param, slot);
-        if (tensor.dtype && *count < capacity)
-            list[*count] = (evs_named_tensor){evs_slot_name(optimizer, param, slot), tensor};
-        *count += tensor.dtype != 0;
+        if (has_slot(optimizer, param, slot) && (*count)++ < capacity)
+            list[*count - 1] = (evs_named_tensor){evs_slot_name(optimizer, param, slot),
+                                                  evs_slot_tensor(optimizer, param, slot)};
     }
     return EVS_OK;
 }
@@ -194,10 +134,11 @@ evs_status evs_optimizer_get_state(const evs_optimizer *optimizer, int64_t param
     return EVS_OK;
 }
 
-static evs_storage storage_in(const evs_optimizer *optimizer, int64_t param, int values,
-                              int extra) {
-    return (evs_storage){evs_slot_tensor(optimizer, param, values),
-                         evs_slot_tensor(optimizer, param, extra)};
+evs_storage evs_storage_in(const evs_optimizer *optimizer, int64_t param, int slot) {
+    evs_storage storage = {.values = evs_slot_tensor(optimizer, param, slot)};
+    if (evs_partner_of(slot) >= 0)
+        storage.extra = evs_slot_tensor(optimizer, param, evs_partner_of(slot));
+    return storage;
 }
 
 evs_status evs_optimizer_get_storage(const evs_optimizer *optimizer, int64_t param,
@@ -206,15 +147,18 @@ evs_status evs_optimizer_get_storage(const evs_optimizer *optimizer, int64_t par
     EVS_REQUIRE(param != EVS_WHOLE_OPTIMIZER, "param: the whole optimizer has no weight or moment");
     EVS_REQUIRE_POINTER(name);
     EVS_REQUIRE_POINTER(storage);
-    if (strcmp(name, "weight") == 0) {
-        *storage = storage_in(optimizer, param, EVS_SLOT_WEIGHT, EVS_SLOT_EXTRA);
-        return EVS_OK;
-    }
-    for (int i = 0; i < EVS_MAX_MOMENTS && has_slot(optimizer, param, EVS_SLOT_MOMENT + i); i++)
-        if (strcmp(name, evs_schema_of(optimizer->records[param].rule).moments[i].name) == 0) {
-            *storage = storage_in(optimizer, param, EVS_SLOT_MOMENT + i, EVS_SLOT_SCALES + i);
+    const evs_param_record *record = &optimizer->records[param];
+    const evs_schema schema = evs_schema_of(record->rule);
+    EVS_EACH_INPUT (slot, EVS_SLOT_WEIGHT) {
+        if (!record->dtypes[slot] || !is_elementwise(slot) || slot == EVS_SLOT_EXTRA)
+            continue;
+        const char *own = evs_is_moment(slot) ? schema.moments[slot - EVS_SLOT_MOMENT].name
+                                              : evs_record_slot_name(record, slot);
+        if (strcmp(name, own) == 0) {
+            *storage = evs_storage_in(optimizer, param, slot);
             return EVS_OK;
         }
+    }
     return EVS_REFUSE("name: \"%.100s\" is neither \"weight\" nor a moment of %s", name,
                       evs_path_of(optimizer, param, -1).text);
 }

@@ -2,33 +2,6 @@
 #include <stdlib.h>
 
 #include "core/optimizer/offload/staging.h"
-#include "core/tables.h"
-
-static evs_format record_format(const evs_param_record *record) {
-    evs_format format = {(evs_dtype)record->dtypes[EVS_SLOT_WEIGHT],
-                         (evs_dtype)record->dtypes[EVS_SLOT_GRAD],
-                         record->weights,
-                         evs_moments_in_use(record),
-                         false,
-                         record->strided != NULL};
-    for (int slot = EVS_SLOT_OUT; record->outputs && slot <= EVS_SLOT_COPY; slot++)
-        format.outputs = format.outputs || record->dtypes[slot];
-    return format;
-}
-
-static evs_variant choose_variant(evs_format format) {
-    if (format.weight == EVS_F64)
-        return format.strided ? EVS_VARIANT_STRIDED_F64 : EVS_VARIANT_DENSE_F64;
-    if (format.strided)
-        return EVS_VARIANT_STRIDED;
-#define EVS_CASE(variant, dtype, weight_format, moment_format)                                     \
-    if (format.weight == (dtype) && format.grad == (dtype) && format.weights == (weight_format) && \
-        format.moments == (moment_format) && !format.outputs)                                      \
-        return variant;
-    EVS_TUNED_FORMATS(EVS_CASE)
-#undef EVS_CASE
-    return EVS_VARIANT_DENSE;
-}
 
 /* With no `layouts`, the tables have the parameter's already. */
 static evs_param_desc make_desc(const evs_optimizer *optimizer, int64_t param, evs_layout *layouts,
@@ -38,12 +11,12 @@ static evs_param_desc make_desc(const evs_optimizer *optimizer, int64_t param, e
                            .first_layout = *num_layouts,
                            .id = record->id,
                            .offset = record->offset,
-                           .format = record_format(record),
-                           .variant = choose_variant(record_format(record)),
+                           .format = evs_format_of(record),
+                           .variant = evs_variant_of(record, record->family),
                            .copy_dtype = (evs_dtype)record->dtypes[EVS_SLOT_COPY],
                            .step_dtype = (evs_dtype)record->dtypes[EVS_SLOT_STEP],
                            .group = record->group,
-                           .moments = (uint8_t)record->num_moments};
+                           .moments = record->kept_moments};
     memcpy(desc.data, record->data, sizeof record->data);
     if (record->outputs)
         memcpy(desc.data + EVS_SLOT_OUT, record->outputs->data, sizeof record->outputs->data);
@@ -68,8 +41,7 @@ static evs_param_desc make_desc(const evs_optimizer *optimizer, int64_t param, e
 typedef struct draft {
     const evs_optimizer *optimizer;
     evs_step_tables *result;
-    int64_t *counts;    /* room for a number per parameter */
-    int32_t *kernel_of; /* each parameter's, or -1 */
+    int64_t *counts; /* room for a number per parameter */
     int64_t sum_tile;
 } draft;
 
@@ -116,12 +88,24 @@ static void add_tilings(const draft *d, evs_tables *tables) {
     for (int32_t k = 0; k < d->result->num_kernels; k++) {
         evs_update_kernel *kernel = &d->result->kernels[k];
         for (int64_t i = 0; i < optimizer->num_params; i++)
-            d->counts[i] = d->kernel_of[i] == k ? optimizer->records[i].count : 0;
-        kernel->task.tiling = add_tiling(
-            d, tables,
-            optimizer->context->backend->update_tile(kernel->task.variant, kernel->elements),
-            kernel->first_tiles);
+            d->counts[i] = evs_work_for(optimizer, kernel, i, d->sum_tile);
+        kernel->task.tiling =
+            add_tiling(d, tables, evs_tile_size_of(optimizer, kernel), kernel->first_tiles);
     }
+}
+
+/* Their table comes before any scratch, and is filled in once that has its places. */
+static void fill_sides(const draft *d, evs_tables *tables, evs_table sides) {
+    const evs_optimizer *optimizer = d->optimizer;
+    evs_step_tables *result = d->result;
+    result->params.sides = result->prepare.sides = sides.device;
+    for (int64_t i = 0; i < optimizer->num_params; i++)
+        result->sides[i] = evs_make_side(&optimizer->records[i], tables);
+    if (sides.host)
+        memcpy(sides.host, result->sides, (size_t)optimizer->num_params * sizeof *result->sides);
+    if (optimizer->distance_group >= 0)
+        result->prepare.distance_parts = evs_add_scratch(
+            tables, (EVS_TOTALS - EVS_TOTAL_D_SUMS) * optimizer->num_params, sizeof(double));
 }
 
 static size_t lay_out(void *what, evs_tables *tables) {
@@ -130,6 +114,8 @@ static size_t lay_out(void *what, evs_tables *tables) {
     evs_step_tables *result = d->result;
     add_descs(d, tables);
     add_tilings(d, tables);
+    const evs_table sides =
+        evs_add_table(tables, result->sides ? optimizer->num_params : 0, sizeof(evs_side_desc));
     const size_t fixed = tables->bytes;
     /* They start as zeros: a block copies one whole, with the bytes that no step writes. */
     result->params.steps = result->prepare.steps =
@@ -142,34 +128,16 @@ static size_t lay_out(void *what, evs_tables *tables) {
     result->prepare.decision = evs_add_scratch(tables, 1, sizeof(evs_decision));
     result->live_bytes = tables->bytes - fixed;
     result->sum.tile_sums = evs_add_scratch(tables, result->sum.tiling.tiles, sizeof(double));
+    if (result->sides)
+        fill_sides(d, tables, sides);
     return written;
 }
 
-/* One for each variant and family that is in use, and another for those that are staged. */
-static evs_status find_kernels(const draft *d) {
+static evs_status make_room(const draft *d) {
     const evs_optimizer *optimizer = d->optimizer;
     evs_step_tables *result = d->result;
-    EVS_HOST_ALLOC(result->kernels,
-                   min_i64(optimizer->num_params, (int64_t)2 * EVS_VARIANTS * evs_rule_count()));
-    for (int64_t i = 0; i < optimizer->num_params; i++) {
-        const evs_param_record *record = &optimizer->records[i];
-        d->kernel_of[i] = -1;
-        if (record->count == 0 || record->rule == EVS_MUON)
-            continue;
-        const evs_variant variant = choose_variant(record_format(record));
-        const bool staged = record->offload && evs_stages_state(optimizer, i, d->sum_tile);
-        evs_update_kernel *kernel = result->kernels;
-        while (kernel->elements &&
-               (kernel->task.variant != variant || kernel->task.family != record->family ||
-                kernel->staged != staged))
-            kernel++;
-        result->num_kernels += kernel->elements == 0;
-        kernel->staged = staged;
-        kernel->task.variant = variant;
-        kernel->task.family = record->family;
-        kernel->elements += record->count;
-        d->kernel_of[i] = (int32_t)(kernel - result->kernels);
-    }
+    if (optimizer->needs_sides)
+        EVS_HOST_ALLOC(result->sides, optimizer->num_params);
     const int64_t each = optimizer->num_params + 1;
     EVS_HOST_ALLOC(result->first_sum_tiles, (2 + result->num_kernels) * each);
     result->first_layouts = result->first_sum_tiles + each;
@@ -211,6 +179,7 @@ static void connect_tasks(const evs_optimizer *optimizer, evs_step_tables *table
     prepare->largest_grad = largest_grad(optimizer);
     prepare->squares = keeps_squares(optimizer);
     prepare->loss_scale = optimizer->loss_scale;
+    prepare->distance_group = optimizer->distance_group;
     prepare->tensors = optimizer->num_params;
     memcpy(prepare->totals, optimizer->totals, sizeof prepare->totals);
     for (int32_t k = 0; k < tables->num_kernels; k++)
@@ -233,11 +202,11 @@ static evs_status build(draft *d) {
     const evs_optimizer *optimizer = d->optimizer;
     evs_step_tables *result = d->result;
     EVS_HOST_ALLOC(d->counts, optimizer->num_params);
-    EVS_HOST_ALLOC(d->kernel_of, optimizer->num_params);
     for (int64_t i = 0; i < optimizer->num_params; i++)
         d->counts[i] = optimizer->records[i].count;
     d->sum_tile = evs_sum_tile_size(d->counts, optimizer->num_params);
-    EVS_TRY(find_kernels(d));
+    EVS_TRY(evs_find_kernels(optimizer, d->sum_tile, result));
+    EVS_TRY(make_room(d));
     EVS_TRY(evs_build_tables(optimizer->context, lay_out, d, &result->memory));
     for (int32_t k = 0; k < result->num_kernels; k++) {
         const evs_tiling *tiling = &result->kernels[k].task.tiling;
@@ -252,6 +221,7 @@ static evs_step_tables *free_tables(evs_context *context, evs_step_tables *table
     evs_step_tables *earlier = tables->earlier;
     evs_free(context, tables->memory);
     free(tables->kernels);
+    free(tables->sides);
     free(tables->first_sum_tiles);
     free(tables);
     return earlier;
@@ -262,7 +232,6 @@ static evs_status rebuild(evs_optimizer *optimizer) {
     EVS_HOST_ALLOC(d.result, 1);
     const evs_status status = build(&d);
     free(d.counts);
-    free(d.kernel_of);
     if (status != EVS_OK) {
         free_tables(optimizer->context, d.result);
         return status;
@@ -295,11 +264,25 @@ evs_param_desc evs_desc_in_tables(const evs_optimizer *optimizer, int64_t param)
     return make_desc(optimizer, param, NULL, &(int32_t){optimizer->tables->first_layouts[param]});
 }
 
+static evs_status patch_side(evs_optimizer *optimizer, int64_t param) {
+    evs_side_desc *side = &optimizer->tables->sides[param];
+    const evs_side *now = optimizer->records[param].side;
+    if (memcmp(side->data, now->data, sizeof side->data) == 0)
+        return EVS_OK;
+    EVS_TRY(optimizer->context->backend->send(optimizer->context,
+                                              (void *)optimizer->tables->params.sides[param].data,
+                                              now->data, sizeof side->data));
+    memcpy(side->data, now->data, sizeof side->data);
+    return EVS_OK;
+}
+
 evs_status evs_patch_tables(evs_optimizer *optimizer, const int64_t *params, int64_t count) {
     evs_context *context = optimizer->context;
     evs_param_desc run[64]; /* neighbours share a launch */
     size_t length = 0;
     for (int64_t i = 0; i < count; i++) {
+        if (optimizer->records[params[i]].side)
+            EVS_TRY(patch_side(optimizer, params[i]));
         run[length++] = evs_desc_in_tables(optimizer, params[i]);
         if (i + 1 < count && params[i + 1] == params[i] + 1 && length < sizeof run / sizeof *run)
             continue;

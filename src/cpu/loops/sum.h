@@ -2,18 +2,9 @@
 #ifndef EVS_CPU_LOOPS_SUM_H
 #define EVS_CPU_LOOPS_SUM_H
 
+#include "cpu/loops/fold.h"
 #include "cpu/loops/prefetch.h"
 #include "math/primitives/sum.h"
-
-static double fold_columns(double *columns) {
-    for (int half = EVS_SUM_COLUMNS / 2; half >= LANES; half /= 2)
-        for (int j = 0; j < half; j += LANES)
-            vstore(columns + j, vload(columns + j) + vload(columns + j + half));
-    for (int half = LANES / 2; half >= 1; half /= 2)
-        for (int j = 0; j < half; j++)
-            columns[j] += columns[j + half];
-    return columns[0];
-}
 
 /* A tile on its way to a sum. */
 typedef struct stream {
@@ -110,13 +101,6 @@ static void sum_tile_pair(const void *argument, int64_t n) {
         add_rows(streams, 2, min_i64(plain_rows(&streams[0]), plain_rows(&streams[1])));
     while (count-- > 0)
         finish_tile(task, tiles[count], &streams[count]);
-}
-
-static double fold_sums(const double *sums, int64_t count) {
-    _Alignas(64) double columns[EVS_SUM_COLUMNS] = {0};
-    for (int64_t i = 0; i < count; i++)
-        columns[i % EVS_SUM_COLUMNS] += sums[i];
-    return fold_columns(columns);
 }
 
 static void fold_all(const void *argument, int64_t only_tile) {

@@ -2,23 +2,10 @@
 #ifndef EVS_GPU_KERNELS_SUM_CUH
 #define EVS_GPU_KERNELS_SUM_CUH
 
-#include "gpu/gpu.h"
+#include "gpu/kernels/fold.cuh"
 #include "math/primitives/sum.h"
 
 static_assert(int{EVS_SUM_COLUMNS} == EVS_BLOCK_THREADS * LANES, "a block holds one row");
-
-/* Every thread calls it, having written its columns, and gets the sum. */
-EVS_INLINE double fold_columns(double *columns) {
-    for (int half = EVS_SUM_COLUMNS / 2; half >= 1; half /= 2) {
-        __syncthreads();
-        for (int j = threadIdx.x; j < half; j += blockDim.x)
-            columns[j] += columns[j + half];
-    }
-    __syncthreads();
-    const double sum = columns[0];
-    __syncthreads(); /* the columns are free again */
-    return sum;
-}
 
 /* Whole rows, 64 bytes of loads at a time. Advances `index` past them. */
 template <evs_dtype DTYPE, int ROWS>
@@ -71,18 +58,6 @@ static __global__ void EVS_BLOCKS_IN_FLIGHT(GENERAL ? 4 : 6)
         sum = sum_tile(tile, plane_scale(safe), columns);
     if (threadIdx.x == 0)
         store_scaled_sums(&task, index, safe, sum);
-}
-
-/* Every thread calls it, and gets the sum. */
-EVS_INLINE double fold_sums(const double *sums, int64_t count, double *columns) {
-    for (int column = threadIdx.x; column < EVS_SUM_COLUMNS; column += blockDim.x) {
-        double sum = 0;
-#pragma unroll 8
-        for (int64_t i = column; i < count; i += EVS_SUM_COLUMNS)
-            sum += sums[i];
-        columns[column] = sum;
-    }
-    return fold_columns(columns);
 }
 
 static __global__ void __launch_bounds__(EVS_SUM_COLUMNS)

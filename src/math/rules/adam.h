@@ -17,14 +17,14 @@ EVS_INLINE void adam_prepare_with(const evs_hyper *hyper, int64_t t, bool decoup
     c[ADAM_RSQRT_C2] = 1 / sqrt(bias_correction(hyper->beta2, t));
 }
 
-EVS_INLINE void adam_prepare(const evs_hyper *hyper, int64_t t, double *c) {
-    adam_prepare_with(hyper, t, false, c);
+EVS_INLINE void adam_prepare(const evs_hyper *hyper, const evs_facts *facts, double *c) {
+    adam_prepare_with(hyper, facts->t, false, c);
 }
 
 EVS_INLINE vreal adam_update(const real *c, vreal p, vreal g, evs_moments *moments) {
     advance_moments(c, with_l2(c[ADAM_L2], p, g), moments);
     vreal v = moments->values[ADAM_V];
-    if (moments->count > ADAM_MAX_V)
+    if (keeps(moments, ADAM_MAX_V))
         v = moments->values[ADAM_MAX_V] = vmax(moments->values[ADAM_MAX_V], v);
     const vreal denominator = vfma(vsqrt(v), vsplat(c[ADAM_RSQRT_C2]), vsplat(c[ADAM_EPS]));
     return descend(p, c[ADAM_DECAY], c[ADAM_STEP_SIZE], moments->values[ADAM_M] / denominator);

@@ -21,12 +21,17 @@ enum { ADAM_M, ADAM_V, ADAM_MAX_V };
 
 #define ADAM_OPTIONS (EVS_OPTION(beta1) | EVS_OPTION(beta2) | EVS_OPTION(eps))
 
+EVS_INLINE evs_schema two_moment_schema(const char *title, evs_options options) {
+    evs_schema schema = new_schema(title, ADAM_OPTIONS | options);
+    schema.moments[ADAM_M] = EVS_MOMENT("exp_avg", EVS_SIGNED_MEAN);
+    schema.moments[ADAM_V] = EVS_MOMENT("exp_avg_sq", EVS_MEAN_OF_SQUARES);
+    return schema;
+}
+
 EVS_INLINE evs_schema adam_family_schema(const char *title, evs_options options) {
-    const evs_schema schema = {
-        title,
-        ADAM_OPTIONS | options,
-        {EVS_MOMENT("exp_avg", EVS_SIGNED_MEAN), EVS_MOMENT("exp_avg_sq", EVS_MEAN_OF_SQUARES),
-         EVS_MOMENT_IF(EVS_OPTION(amsgrad), "max_exp_avg_sq", EVS_MEAN_OF_SQUARES)}};
+    evs_schema schema = two_moment_schema(title, options);
+    schema.moments[ADAM_MAX_V] =
+        EVS_MOMENT_IF(EVS_OPTION(amsgrad), "max_exp_avg_sq", EVS_MEAN_OF_SQUARES);
     return schema;
 }
 

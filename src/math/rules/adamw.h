@@ -10,8 +10,8 @@ EVS_INLINE evs_schema adamw_schema(void) {
     return adam_family_schema("AdamW", EVS_OPTION(amsgrad));
 }
 
-EVS_INLINE void adamw_prepare(const evs_hyper *hyper, int64_t t, double *c) {
-    adam_prepare_with(hyper, t, true, c);
+EVS_INLINE void adamw_prepare(const evs_hyper *hyper, const evs_facts *facts, double *c) {
+    adam_prepare_with(hyper, facts->t, true, c);
 }
 
 #endif

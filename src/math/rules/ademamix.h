@@ -17,12 +17,10 @@ enum {
 enum { ADEMAMIX_SLOW = ADAM_V + 1 };
 
 EVS_INLINE evs_schema ademamix_schema(void) {
-    const evs_schema schema = {"AdEMAMix",
-                               ADAM_OPTIONS | EVS_OPTION(beta3) | EVS_OPTION(alpha) |
-                                   EVS_OPTION(t_alpha) | EVS_OPTION(t_beta3),
-                               {EVS_MOMENT("exp_avg", EVS_SIGNED_MEAN),
-                                EVS_MOMENT("exp_avg_sq", EVS_MEAN_OF_SQUARES),
-                                EVS_MOMENT("exp_avg_slow", EVS_SLOW_MEAN)}};
+    evs_schema schema =
+        two_moment_schema("AdEMAMix", EVS_OPTION(beta3) | EVS_OPTION(alpha) | EVS_OPTION(t_alpha) |
+                                          EVS_OPTION(t_beta3));
+    schema.moments[ADEMAMIX_SLOW] = EVS_MOMENT("exp_avg_slow", EVS_SLOW_MEAN);
     return schema;
 }
 
@@ -39,7 +37,8 @@ EVS_INLINE double ademamix_beta3(const evs_hyper *hyper, double t) {
         -1 / ((1 - done) * time_constant(hyper->beta1) + done * time_constant(hyper->beta3)));
 }
 
-EVS_INLINE void ademamix_prepare(const evs_hyper *hyper, int64_t t, double *c) {
+EVS_INLINE void ademamix_prepare(const evs_hyper *hyper, const evs_facts *facts, double *c) {
+    const int64_t t = facts->t;
     const double now = (double)t;
     adam_family_prepare(hyper, true, c);
     c[ADAM_STEP_SIZE] = hyper->lr.value;

@@ -5,11 +5,17 @@
 #include "math/rules/rule.h"
 #include "simd/simd.h"
 
-/* A kernel makes the count constant where it can, so a rule asks it rather than a coefficient. */
 typedef struct evs_moments {
     vreal values[EVS_MAX_MOMENTS];
-    int count;
+    int kept;     /* a bit for each; the others are zeros */
+    vreal origin; /* in a reduce pass, if the schema has one */
+    vreal scale;  /* 1 over the root of the mean of squares, if its row and its column give that */
 } evs_moments;
+
+/* A kernel makes this constant where it can, so a rule asks it rather than a coefficient. */
+EVS_INLINE bool keeps(const evs_moments *moments, int i) {
+    return moments->kept >> i & 1;
+}
 
 /* g + wd p. With no decay the weight is left out, since 0 times an infinite one is NaN. */
 EVS_INLINE vreal with_l2(real weight_decay, vreal p, vreal g) {

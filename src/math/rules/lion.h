@@ -8,13 +8,13 @@
 enum { LION_LR, LION_DECAY, LION_BETA1, LION_ONE_MINUS_BETA1, LION_BETA2, LION_ONE_MINUS_BETA2 };
 
 EVS_INLINE evs_schema lion_schema(void) {
-    const evs_schema schema = {
-        "Lion", EVS_OPTION(beta1) | EVS_OPTION(beta2), {EVS_MOMENT("exp_avg", EVS_SIGNED_MEAN)}};
+    evs_schema schema = new_schema("Lion", EVS_OPTION(beta1) | EVS_OPTION(beta2));
+    schema.moments[0] = EVS_MOMENT("exp_avg", EVS_SIGNED_MEAN);
     return schema;
 }
 
-EVS_INLINE void lion_prepare(const evs_hyper *hyper, int64_t t, double *c) {
-    (void)t;
+EVS_INLINE void lion_prepare(const evs_hyper *hyper, const evs_facts *facts, double *c) {
+    (void)facts;
     c[LION_LR] = hyper->lr.value;
     c[LION_DECAY] = hyper->lr.value * hyper->weight_decay;
     c[LION_BETA1] = hyper->beta1;

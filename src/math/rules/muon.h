@@ -9,17 +9,16 @@
 enum { MUON_LR, MUON_DECAY, MUON_MOMENTUM, MUON_GAIN, MUON_NESTEROV, MUON_ADJUSTMENT };
 
 EVS_INLINE evs_schema muon_schema(void) {
-    const evs_schema schema = {
-        "Muon",
-        EVS_OPTION(momentum) | EVS_OPTION(nesterov) | EVS_OPTION(eps) | EVS_OPTION(flatten) |
-            EVS_OPTION(lr_adjustment) | EVS_OPTION(ns_steps) | EVS_OPTION(ns_a) | EVS_OPTION(ns_b) |
-            EVS_OPTION(ns_c),
-        {EVS_MOMENT_IF(EVS_OPTION(momentum), "momentum_buffer", EVS_SIGNED_MEAN)}};
+    evs_schema schema = new_schema(
+        "Muon", EVS_OPTION(momentum) | EVS_OPTION(nesterov) | EVS_OPTION(eps) |
+                    EVS_OPTION(flatten) | EVS_OPTION(lr_adjustment) | EVS_OPTION(ns_steps) |
+                    EVS_OPTION(ns_a) | EVS_OPTION(ns_b) | EVS_OPTION(ns_c));
+    schema.moments[0] = EVS_MOMENT_IF(EVS_OPTION(momentum), "momentum_buffer", EVS_SIGNED_MEAN);
     return schema;
 }
 
-EVS_INLINE void muon_prepare(const evs_hyper *hyper, int64_t t, double *c) {
-    (void)t;
+EVS_INLINE void muon_prepare(const evs_hyper *hyper, const evs_facts *facts, double *c) {
+    (void)facts;
     c[MUON_LR] = hyper->lr.value;
     c[MUON_DECAY] = hyper->lr.value * hyper->weight_decay;
     c[MUON_MOMENTUM] = hyper->momentum;

@@ -12,7 +12,8 @@ EVS_INLINE evs_schema radam_schema(void) {
     return adam_family_schema("RAdam", EVS_OPTION(decoupled_weight_decay));
 }
 
-EVS_INLINE void radam_prepare(const evs_hyper *hyper, int64_t t, double *c) {
+EVS_INLINE void radam_prepare(const evs_hyper *hyper, const evs_facts *facts, double *c) {
+    const int64_t t = facts->t;
     adam_family_prepare(hyper, hyper->decoupled_weight_decay, c);
     const double c2 = bias_correction(hyper->beta2, t);
     const double limit = 2 / (1 - hyper->beta2) - 1;

@@ -9,14 +9,14 @@
 enum { SGD_LR, SGD_L2, SGD_MOMENTUM, SGD_KEEP, SGD_GAIN, SGD_NESTEROV };
 
 EVS_INLINE evs_schema sgd_schema(void) {
-    const evs_schema schema = {
-        "SGD",
-        EVS_OPTION(momentum) | EVS_OPTION(nesterov) | EVS_OPTION(dampening),
-        {EVS_MOMENT_IF(EVS_OPTION(momentum), "momentum_buffer", EVS_SIGNED_MEAN)}};
+    evs_schema schema =
+        new_schema("SGD", EVS_OPTION(momentum) | EVS_OPTION(nesterov) | EVS_OPTION(dampening));
+    schema.moments[0] = EVS_MOMENT_IF(EVS_OPTION(momentum), "momentum_buffer", EVS_SIGNED_MEAN);
     return schema;
 }
 
-EVS_INLINE void sgd_prepare(const evs_hyper *hyper, int64_t t, double *c) {
+EVS_INLINE void sgd_prepare(const evs_hyper *hyper, const evs_facts *facts, double *c) {
+    const int64_t t = facts->t;
     c[SGD_LR] = hyper->lr.value;
     c[SGD_L2] = hyper->weight_decay;
     c[SGD_MOMENTUM] = hyper->momentum;
@@ -28,7 +28,7 @@ EVS_INLINE void sgd_prepare(const evs_hyper *hyper, int64_t t, double *c) {
 EVS_INLINE vreal sgd_update(const real *c, vreal p, vreal g, evs_moments *moments) {
     vreal *buffer = moments->values;
     g = with_l2(c[SGD_L2], p, g);
-    if (moments->count > 0) {
+    if (keeps(moments, 0)) {
         *buffer = vfma(vsplat(c[SGD_KEEP]), *buffer, c[SGD_GAIN] * g);
         g = c[SGD_NESTEROV] != 0 ? vfma(vsplat(c[SGD_MOMENTUM]), *buffer, g) : *buffer;
     }

@@ -11,7 +11,9 @@ EVS_INLINE evs_schema transformers_adamw_schema(void) {
                               EVS_OPTION(correct_bias) | EVS_OPTION(step_size));
 }
 
-EVS_INLINE void transformers_adamw_prepare(const evs_hyper *hyper, int64_t t, double *c) {
+EVS_INLINE void transformers_adamw_prepare(const evs_hyper *hyper, const evs_facts *facts,
+                                           double *c) {
+    const int64_t t = facts->t;
     adam_family_prepare(hyper, true, c);
     if (hyper->step_size >= 0)
         c[ADAM_STEP_SIZE] = hyper->step_size;

@@ -26,9 +26,22 @@ EVS_INLINE bool skips_tensor(const evs_prepare_task *task, int64_t param) {
     return !is_finite(norm) || could_overflow(task, norm, 1);
 }
 
+EVS_INLINE evs_distance read_distance(void *const *totals) {
+    evs_distance distance = {0, 0, 0, 0, 0};
+    if (totals[EVS_TOTAL_D]) {
+        distance.d = *(const double *)totals[EVS_TOTAL_D];
+        distance.d_max = *(const double *)totals[EVS_TOTAL_D_MAX];
+        distance.d_hat = *(const double *)totals[EVS_TOTAL_D_HAT];
+        distance.numerator = *(const double *)totals[EVS_TOTAL_D_NUMERATOR];
+        distance.k = *(const int64_t *)totals[EVS_TOTAL_K];
+    }
+    return distance;
+}
+
 /* Reads nothing that a prepare task writes, so each thread can work it out for itself. */
 EVS_INLINE evs_decision decide_step(const evs_prepare_task *task, bool bad_lr) {
-    evs_decision decision = {NAN, 1, bad_lr || read_scalar(task->found_inf) != 0};
+    evs_decision decision = {NAN, 1, bad_lr || read_scalar(task->found_inf) != 0,
+                             read_distance(task->totals)};
     if (!task->measured)
         return decision;
     const double scale = read_scalar(task->grad_scale);

@@ -74,7 +74,7 @@ EVS_INLINE void apply_vector(const evs_matrix_task *task, evs_matrix_tile tile, 
                         tile.piece->lr_factors[(int)c[MUON_ADJUSTMENT]];
     const vreal step = factor * direction;
     /* A shard's direction may be the other zero than the whole's. Adding 0 makes them one. */
-    store_copy(view, at, store_weight(view, at, muon_finish(c, weight, step), step + (real)0));
+    finish_weight(view, at, muon_finish(c, weight, step), step + (real)0);
 }
 
 /* Returns how many elements it took. */

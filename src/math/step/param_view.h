@@ -10,13 +10,15 @@
 /* It travels by value. A kernel makes constant what it can of the format and what follows it. */
 typedef struct evs_param_view {
     const evs_param_desc *desc;
+    const evs_side_desc *side; /* if its rule needs that */
     const evs_param_step *step;
     const evs_layout *layouts;
     evs_noise_key noise; /* the step's, where no store can seem to change it */
     evs_format format;
     evs_rule family, formula;
     evs_moment_kinds kinds;
-    int moments;
+    int moments;      /* a bit for each */
+    bool plain_lines; /* as math/step/lines.h has them, if that is known */
 } evs_param_view;
 
 /* The parameter's format, with all that the variant implies made constant. */
@@ -38,10 +40,11 @@ EVS_INLINE evs_format variant_format(evs_variant variant, const evs_param_desc *
     return format;
 }
 
-EVS_INLINE evs_param_view make_view(const evs_param_desc *desc, const evs_param_step *step,
-                                    const evs_layout *layouts, evs_variant variant,
-                                    evs_rule family) {
+EVS_INLINE evs_param_view make_view(const evs_param_desc *desc, const evs_side_desc *side,
+                                    const evs_param_step *step, const evs_layout *layouts,
+                                    evs_variant variant, evs_rule family) {
     const evs_param_view view = {desc,
+                                 side,
                                  step,
                                  layouts,
                                  step->noise_key,
@@ -49,22 +52,23 @@ EVS_INLINE evs_param_view make_view(const evs_param_desc *desc, const evs_param_
                                  family,
                                  step->formula,
                                  kinds_of(family),
-                                 variant == EVS_VARIANT_F32_BARE ? 0 : desc->moments};
+                                 variant == EVS_VARIANT_F32_BARE ? 0 : desc->moments,
+                                 false};
     return view;
 }
 
 EVS_INLINE evs_param_view view_of(const evs_param_tables *tables, int64_t param,
                                   evs_variant variant, evs_rule family) {
-    return make_view(&tables->descs[param], &tables->steps[param], tables->layouts, variant,
-                     family);
+    return make_view(&tables->descs[param], tables->sides ? &tables->sides[param] : NULL,
+                     &tables->steps[param], tables->layouts, variant, family);
 }
 
 EVS_INLINE bool has_moment(evs_param_view view, int i) {
-    return kind_of(view.kinds, i) != EVS_NO_MOMENT && i < view.moments;
+    return kind_of(view.kinds, i) != EVS_NO_MOMENT && (view.moments >> i & 1);
 }
 
 EVS_INLINE evs_moment_format moment_format(evs_param_view view, int i) {
-    return format_for(kind_of(view.kinds, i), view.format.moments);
+    return format_for(kind_of(view.kinds, i), view.format.weights, view.format.moments);
 }
 
 EVS_INLINE evs_operand slot_operand(evs_param_view view, int slot, const void *data,
@@ -86,12 +90,26 @@ EVS_INLINE evs_operand gradient(evs_param_view view) {
     return slot_operand(view, EVS_SLOT_GRAD, view.step->grad, view.format.grad);
 }
 
+EVS_INLINE evs_operand origin_of(evs_param_view view) {
+    const evs_moment_format format =
+        format_for(EVS_WEIGHT_LIKE, view.format.weights, view.format.moments);
+    return slot_operand(view, EVS_SLOT_ORIGIN, side_data(view.side, EVS_SLOT_ORIGIN),
+                        moment_dtype(format, REAL_DTYPE));
+}
+
 EVS_INLINE const real *coefficients(evs_param_view view) {
 #if EVS_REAL_BITS == 32
     return view.step->coefficients.f32;
 #else
     return view.step->coefficients.f64;
 #endif
+}
+
+/* Unscaled and clipped. */
+EVS_INLINE vreal load_grad(evs_param_view view, evs_place at) {
+    const real *c = coefficients(view);
+    const vreal grad = load(gradient(view), at);
+    return (at.plain ? grad : grad * c[EVS_GRAD_SHIFT]) * c[EVS_GRAD_FACTOR];
 }
 
 /* What lies below it is stored as 0. math/storage/underflow.h says why. */
@@ -124,9 +142,9 @@ EVS_INLINE vreal store_weight(evs_param_view view, evs_place at, vreal p, vreal 
 }
 
 EVS_INLINE evs_noise_use moment_noise(evs_moment_kind kind) {
-    return kind == EVS_SIGNED_MEAN ? NOISE_MEAN
-           : kind == EVS_SLOW_MEAN ? NOISE_SLOW
-                                   : NOISE_SQUARES;
+    return kind == EVS_SIGNED_MEAN       ? NOISE_MEAN
+           : kind == EVS_MEAN_OF_SQUARES ? NOISE_SQUARES
+                                         : NOISE_SLOW;
 }
 
 /* These two take as many vectors as update_vectors. */

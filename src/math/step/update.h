@@ -3,7 +3,7 @@
 #define EVS_MATH_STEP_UPDATE_H
 
 #include "math/rules/list.h"
-#include "math/step/param_view.h"
+#include "math/step/lines.h"
 
 EVS_INLINE void store_copy(evs_param_view view, evs_place at, vreal p) {
     /* The choice tells the compiler that a copy is always a half type. */
@@ -12,18 +12,22 @@ EVS_INLINE void store_copy(evs_param_view view, evs_place at, vreal p) {
               p);
 }
 
+/* The new weight, and what follows it: its copy and its average. g only varies the noise. */
+EVS_INLINE void finish_weight(evs_param_view view, evs_place at, vreal p, vreal g) {
+    const vreal kept = store_weight(view, at, p, g);
+    store_copy(view, at, kept);
+    if (!view.desc->data[EVS_SLOT_AVERAGE])
+        return;
+    const vreal average = load(input(view, EVS_SLOT_AVERAGE, REAL_DTYPE), at);
+    store(output(view, EVS_SLOT_AVERAGE, REAL_DTYPE), at,
+          vfma(vsplat(coefficients(view)[EVS_AVERAGE_GAIN]), kept - average, average));
+}
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): i is being declared */
 #define EVS_EACH_MOMENT(i)                                                                         \
     EVS_UNROLL                                                                                     \
     for (int i = 0; (i) < EVS_MAX_MOMENTS; (i)++)
 /* NOLINTEND(bugprone-macro-parentheses) */
-
-/* Unscaled and clipped. */
-EVS_INLINE vreal load_grad(evs_param_view view, evs_place at) {
-    const real *c = coefficients(view);
-    const vreal grad = load(gradient(view), at);
-    return (at.plain ? grad : grad * c[EVS_GRAD_SHIFT]) * c[EVS_GRAD_FACTOR];
-}
 
 /* One that the parameter lacks is zeros. */
 EVS_INLINE void fetch_moment(evs_param_view view, int i, evs_place first, int vectors, vreal *x) {
@@ -40,6 +44,18 @@ EVS_INLINE void zero_grad_if_asked(evs_param_view view, evs_place first, int vec
             store(gradient(view), place_in_group(first, k), vsplat(0));
 }
 
+/* The k-th vector's, as a rule takes them. */
+EVS_INLINE evs_moments moments_at(evs_param_view view, vreal (*moments)[GROUP_VECTORS],
+                                  evs_place first, int k) {
+    evs_moments own;
+    own.kept = view.moments;
+    EVS_EACH_MOMENT (i)
+        own.values[i] = moments[i][k];
+    own.origin = vsplat(0);
+    own.scale = has_lines(view) ? load_line_scales(view, place_in_group(first, k)) : vsplat(0);
+    return own;
+}
+
 /* Neighbouring vectors, up to GROUP_VECTORS; with 8-bit moments, exactly this thread's part of a
  * group. They go through each phase together: one vector's whole chain of operations is too long
  * for a CPU to overlap with the next. The weight's update sees the moments unrounded. */
@@ -54,10 +70,7 @@ EVS_INLINE void update_vectors(evs_param_view view, evs_place first, int vectors
         p[k] = load_weight(view, place_in_group(first, k));
     }
     EVS_EACH_VECTOR (k, vectors) {
-        evs_moments own;
-        own.count = view.moments;
-        EVS_EACH_MOMENT (i)
-            own.values[i] = moments[i][k];
+        evs_moments own = moments_at(view, moments, first, k);
         p[k] = rule_update(view.family, view.formula, coefficients(view), p[k], g[k], &own);
         EVS_EACH_MOMENT (i)
             moments[i][k] = own.values[i];
@@ -66,10 +79,8 @@ EVS_INLINE void update_vectors(evs_param_view view, evs_place first, int vectors
         if (has_moment(view, i))
             store_moment(view, i, first, vectors, moments[i], g);
     }
-    EVS_EACH_VECTOR (k, vectors) {
-        const evs_place at = place_in_group(first, k);
-        store_copy(view, at, store_weight(view, at, p[k], g[k]));
-    }
+    EVS_EACH_VECTOR (k, vectors)
+        finish_weight(view, place_in_group(first, k), p[k], g[k]);
     zero_grad_if_asked(view, first, vectors);
 }
 

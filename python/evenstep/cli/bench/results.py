@@ -31,6 +31,7 @@ class Cell:
     evenstep: Timing | None = None
     pytorch: Timing | None = None
     skipped: str | None = None
+    limit_ms: float | None = None  # for the bytes that the step must move
 
     def __post_init__(self) -> None:
         if bool(self.evenstep and self.pytorch) == bool(self.skipped):

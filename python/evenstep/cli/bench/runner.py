@@ -14,11 +14,13 @@ from tqdm import tqdm
 import evenstep
 from evenstep.cli.bench.jobs import Job
 from evenstep.cli.bench.results import Cell, Results, Timing
-from evenstep.cli.bench.steps import evenstep_step, make_parameters, pytorch_step
+from evenstep.cli.bench.steps import evenstep_step, make_parameters, pytorch_step, why_no_reference
 from evenstep.cli.bench.timing import time_rivals
 from evenstep.cli.bench.workloads import Workload
 from evenstep.cli.errors import CommandError
 from evenstep.cli.machine import describe, list_devices
+
+_BANDWIDTH_BYTES = (2**30, 2**28)  # on a GPU and a CPU: far beyond their caches
 
 
 def choose_device(name: str | None, threads: int | None) -> evenstep.DeviceInfo:
@@ -48,6 +50,15 @@ def _memory_bytes(device: str) -> int:
     return free
 
 
+def _bandwidth(device: str, seconds: float) -> float:
+    """Bytes a second, of a large copy. On a CPU `a += b` may be better."""
+    size = min(_BANDWIDTH_BYTES[device == "cpu"], _memory_bytes(device) // 8)
+    a, b = (torch.ones(size // 4, device=device) for _ in range(2))
+    wait = (lambda: None) if device == "cpu" else torch.cuda.current_stream().synchronize
+    copy, add = time_rivals([lambda: a.copy_(b), lambda: a.add_(b)], wait, seconds / 4, seconds / 4)
+    return 1e3 * size * max(2 / copy.series_ms, 3 / add.series_ms * (device == "cpu"))
+
+
 def _time_both(device: str, workload: Workload, job: Job, seconds: float) -> list[Timing]:
     parameters = make_parameters(workload, job, device)
     steps = [evenstep_step(job, parameters), pytorch_step(job, parameters)]
@@ -65,11 +76,13 @@ def _time_both(device: str, workload: Workload, job: Job, seconds: float) -> lis
     return timings
 
 
-def _measure_cell(device: str, workload: Workload, job: Job, seconds: float) -> Cell:
+def _measure_cell(
+    device: str, workload: Workload, job: Job, seconds: float, bandwidth: float
+) -> Cell:
     gc.collect()  # the last cell's optimizers may sit in reference cycles
     names = (job.name, job.title, workload.name)
-    if not hasattr(torch.optim, job.optimizer):
-        return Cell(*names, skipped=f"this PyTorch has no {job.optimizer}")
+    if cause := why_no_reference(job, device):
+        return Cell(*names, skipped=cause)
     if job.matrices_only:
         if not workload.layer_matrices:
             return Cell(*names, skipped="timed on the GPT-2 workloads only")
@@ -81,17 +94,18 @@ def _measure_cell(device: str, workload: Workload, job: Job, seconds: float) -> 
         ours, theirs = _time_both(device, workload, job, seconds)
     except (torch.cuda.OutOfMemoryError, MemoryError):
         return Cell(*names, skipped="ran out of memory")
-    return Cell(*names, evenstep=ours, pytorch=theirs)
+    limit_ms = job.moved_bytes and 1e3 * job.moved_bytes * workload.parameters / bandwidth
+    return Cell(*names, evenstep=ours, pytorch=theirs, limit_ms=limit_ms)
 
 
 def measure_all(
     device: evenstep.DeviceInfo, workloads: Sequence[Workload], jobs: Sequence[Job], seconds: float
 ) -> Results:
-    cells = []
+    cells, bandwidth = [], _bandwidth(device.device, seconds)
     pairs = list(itertools.product(jobs, workloads))
     # With disable=None, the bar shows only on a terminal.
     with tqdm(pairs, unit="row", leave=False, disable=None) as progress:
         for job, workload in progress:
             progress.set_description(f"{job.name} on {workload.name}")
-            cells.append(_measure_cell(device.device, workload, job, seconds))
+            cells.append(_measure_cell(device.device, workload, job, seconds, bandwidth))
     return Results(device.device, describe(device), evenstep.__version__, torch.__version__, cells)

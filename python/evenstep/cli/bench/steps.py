@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 import evenstep
 import evenstep.torch
@@ -49,10 +51,30 @@ def _start_scaler(scaler_class: Callable[..., Any], device: torch.device) -> Any
     return scaler
 
 
+def _ready(optimizer: Any) -> Any:
+    if hasattr(optimizer, "train"):
+        optimizer.train()
+    return optimizer
+
+
+def _reference_of(job: Job) -> Any:
+    return pkgutil.resolve_name(f"{job.reference}:{job.reference_class or job.optimizer}")
+
+
+def why_no_reference(job: Job, device: str) -> str | None:
+    """It may be missing, or not run on this device."""
+    try:
+        pytorch_step(job, make_parameters(Workload("trial", [(2, 2)]), job, device)).run()
+    except AttributeError:
+        return f"{job.reference} has no {job.reference_class or job.optimizer}"
+    except (ImportError, RuntimeError) as error:
+        return f"{job.reference} fails: {str(error).splitlines()[0]}"
+    return None
+
+
 def evenstep_step(job: Job, parameters: list[torch.Tensor]) -> Step:
-    optimizer = getattr(evenstep.torch, job.optimizer)(
-        parameters, max_grad_norm=MAX_GRAD_NORM if job.clip else None, **job.evenstep_options
-    )
+    options = {"max_grad_norm": MAX_GRAD_NORM if job.clip else None, **job.evenstep_options}
+    optimizer = _ready(getattr(evenstep.torch, job.optimizer)(parameters, **options))
 
     def was_ever_skipped() -> bool:
         return bool(optimizer.skipped_steps)
@@ -86,12 +108,16 @@ def _through_masters(job: Job, parameters: list[torch.Tensor]) -> Step:
 
 
 def _plain_pytorch_step(job: Job, parameters: list[torch.Tensor]) -> Step:
-    optimizer = getattr(torch.optim, job.optimizer)(parameters, **job.pytorch_options)
+    optimizer = _ready(_reference_of(job)(parameters, **job.pytorch_options))
+    decay: Any = job.evenstep_options.get("ema_decay")
+    averages = [parameter.detach().clone() for parameter in parameters if decay]
 
     def step() -> None:
         if job.clip:
             torch.nn.utils.clip_grad_norm_(parameters, MAX_GRAD_NORM)
         optimizer.step()
+        if averages:
+            get_ema_multi_avg_fn(decay)(averages, parameters, None)  # type: ignore[no-untyped-call]
 
     if not job.loss_scaling:
         return Step(step, lambda: False)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from evenstep.torch import _schema
 from evenstep.torch._backward.host_grads import HostGrads
-from evenstep.torch._distributed import shards
+from evenstep.torch._distributed import shards, sums
 from evenstep.torch._distributed.whole_matrices import is_cut
 from evenstep.torch._step.device import DeviceOptimizer
 from evenstep.torch._step.enlisting import Enlisted
@@ -130,6 +130,9 @@ class BucketOptimizer(DeviceOptimizer):
     def _apply(self, places: list[int]) -> None:
         matrices = any(self._hypers[self.listed[place].group].takes_matrices for place in places)
         self._optimizer.apply_bucket(places, self._new_workspace() if matrices else None)
+        for gap in sums.GAPS if self.shares_sums else ():
+            self.sums.add_up(gap, set(places))
+            self.resume()
         for place in places:
             self._optimizer.set_grad(place, None)
             self._bound.discard(place)

@@ -116,14 +116,18 @@ class BucketStepper(Stepper):
             part.apply_bucket(bucket)
         torch.autograd.graph.increment_version(list(grads))
 
-    def cut_matrices(self) -> list[Tensor]:
-        return [param for each in self._cut_matrices for param in each.params]
+    def awaited(self) -> list[Tensor]:
+        """Those whose update needs all ranks."""
+        matrices = [param for each in self._cut_matrices for param in each.params]
+        return matrices + [param for part in self._parts for param in part.sums.params]
 
-    def end(self, inputs: Inputs, cut: Grads) -> None:
-        """Matrices that are cut across ranks come last, since all ranks must take part."""
+    def end(self, inputs: Inputs, awaited: Grads) -> None:
+        """They come last, where all ranks meet."""
         if self._cut_matrices:
-            self.apply(cut | self._zeros_for_cut_matrices(inputs))
+            self.apply(awaited | self._zeros_for_cut_matrices(inputs))
             self._finish_cut_matrices(inputs.hypers)
+        elif self._sharing:
+            self.apply({param: awaited.get(param) for param in self.awaited()})
         self.close()
 
     def close(self) -> None:

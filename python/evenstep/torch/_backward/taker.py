@@ -14,8 +14,7 @@ from evenstep.torch._backward.hooks import Hooks
 from evenstep.torch._backward.host_grads import HostGrads
 from evenstep.torch._backward.queue import Queue
 from evenstep.torch._backward.stepper import BucketStepper, Grads
-from evenstep.torch._distributed import ranks, shards
-from evenstep.torch._distributed.whole_matrices import is_cut
+from evenstep.torch._distributed import ranks, shards, sums
 from evenstep.torch._groups import all_params, named_params
 from evenstep.torch._interrupts import uninterrupted
 from evenstep.torch._options import warn_once
@@ -115,11 +114,11 @@ class Taker:
             self._queue.add(param, grad, steps, self._handle)
 
     def _can_step(self, param: Tensor) -> bool:
-        """A matrix that is cut across ranks waits for step(), where all ranks meet."""
+        """One whose update needs the other ranks waits for step(), where all ranks meet."""
         if not self._settings.step_in_backward or not shards.is_sharded(param):
             return self._settings.step_in_backward
         group, _ = self._optimizer._finder.find(self._inputs.groups, param)
-        return not is_cut(param, self._optimizer._hyper(group))
+        return not sums.needs_all_ranks(param, self._optimizer._hyper(group))
 
     def _take(self, param: Tensor) -> Tensor:
         [grad] = shards.local_grads([param])
@@ -216,12 +215,12 @@ class Taker:
         if held := [param for param in self.on_host.held if self._can_step(param)]:
             self._step(dict.fromkeys(held))
         stepper = self._stepper_for(())
-        matrices = stepper.cut_matrices()
-        if matrices or stepper.is_open or not self._has_updated:  # else a new build has ended it
-            stepper = self._opened_for(matrices)
+        awaited = stepper.awaited()
+        if awaited or stepper.is_open or not self._has_updated:  # else a new build has ended it
+            stepper = self._opened_for(awaited)
             cut: Grads = {
                 param: None if param.grad is None else self._take(param)
-                for param in filter(self._inputs.has_grad, matrices)
+                for param in filter(self._inputs.has_grad, awaited)
             }
             stepper.end(self._inputs, cut)
         try:

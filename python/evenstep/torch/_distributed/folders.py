@@ -15,14 +15,15 @@ from torch import Tensor
 
 from evenstep.torch import _foreign
 from evenstep.torch._distributed import shards
-from evenstep.torch._schema import EXTRA_KEYS, MOMENT_NAMES
+from evenstep.torch._schema import AVERAGE, EXTRA_KEYS, MOMENT_NAMES
 
 _OUR_MARK = ".evenstep.format_version"
 # Of a group: those that some optimizer or release of torch's lacks.
 _OPTIONAL = re.compile(
     r".*\.(weights|moments|seed|evenstep\.\w+|param_names|decoupled_weight_decay|maximize|rule"
-    r"|flatten)"
+    r"|flatten|ema_decay|d_hat|d_denom|max_lr_snapshot)"
 )
+_IN_OTHERS_GROUPS = ("step", "lr_max", "weight_sum")
 
 _exporters: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
@@ -33,6 +34,7 @@ class _Fit:
     def __init__(self, planner: Any, prefix: str) -> None:
         self._planner, self._prefix = planner, prefix
         self._wanted, self._saved = planner.state_dict, planner.metadata.state_dict_metadata
+        self._groups_count = False  # the folder's do, not its parameters
 
     def _holder(self, key: str) -> Any:
         """The dict that has this entry. Paths spell its integers as text."""
@@ -54,8 +56,9 @@ class _Fit:
             return
         _foreign.check_keys(
             saved_options | self._names(self._saved, "state."),
-            self._names(self._wanted, "param_groups."),
+            self._names(self._wanted, "param_groups.") | self._names(self._wanted, "state."),
         )
+        self._groups_count = not saved_options.isdisjoint({"step", "k"})
         lacking = [key for key in self._wanted if key.startswith(self._prefix)]
         lacking = [key for key in lacking if key not in self._saved]
         if lacking and (version := f"{self._prefix}evenstep.format_version") in self._wanted:
@@ -80,11 +83,15 @@ class _Fit:
         if name.endswith("_codes") and has(name.removesuffix("_codes")):
             self._take_floats(base, name.removesuffix("_codes"))
         elif (name == "step" and has("momentum_buffer")) or (
-            name in EXTRA_KEYS and has(*MOMENT_NAMES, "step") and not has(*EXTRA_KEYS)
+            name in _IN_OTHERS_GROUPS and self._groups_count and has(*MOMENT_NAMES)
         ):
             del self._wanted[key]
-            if name != "step" and not self._is_flattened(key):
-                del self._holder(key)[name]  # the load makes it anew, from the weight
+        elif has(*MOMENT_NAMES, "step") and (
+            name == AVERAGE or (name in EXTRA_KEYS and not has(*EXTRA_KEYS))
+        ):
+            del self._wanted[key]
+            if not self._is_flattened(key):
+                del self._holder(key)[name]  # it is made anew, from the weight
 
     @functools.cached_property
     def _owners(self) -> dict[int, Any]:

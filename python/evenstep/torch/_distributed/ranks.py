@@ -69,12 +69,14 @@ class Ranks:
         if any(map(is_flattened, params)):
             self._refusal = (
                 "FullyShardedDataParallel doesn't tell which gradients other ranks hold too, so "
-                "the step can't clip or skip; use the model's clip_grad_norm_, or FSDP2"
+                "the step can't clip or skip, nor Prodigy find its d; use the model's "
+                "clip_grad_norm_, or FSDP2"
             )
         elif settings.opaque_wrapper and norm_process_group is None:
             self._refusal = (
                 f"{settings.opaque_wrapper} doesn't tell which ranks hold the other parameters, so "
-                "the step can't clip or skip; give them as norm_process_group"
+                "the step can't clip or skip, nor Prodigy find its d; give them as "
+                "norm_process_group"
             )
         if not sharded:
             return
@@ -106,15 +108,18 @@ class Ranks:
         )
         return self._first in self._ranks[param.device_mesh] and not any(replicas)
 
-    def add_up(self, sum_squares: Tensor) -> None:
+    def check_known(self) -> None:
         if self._refusal:
             raise ValueError(self._refusal)
+
+    def add_up(self, own: Tensor) -> None:
+        self.check_known()
         if self._group is None:
             return
-        total = sum_squares.to(transport(self._group, sum_squares.device))
+        total = own.to(transport(self._group, own.device))
         dist.all_reduce(total, group=self._group)
-        if total is not sum_squares:
-            sum_squares.copy_(total)
+        if total is not own:
+            own.copy_(total)
 
 
 def check_unreplicated(params: Iterable[tuple[int, Tensor, str]], settings: Settings) -> None:

@@ -174,6 +174,27 @@ def wrap(part: Tensor, param: Any, shape: Sequence[int]) -> Tensor:
     return with_same_placements(kind, part, param, torch.Size(shape), strides)
 
 
+def _moved(placement: Any, dim: int) -> Any:
+    if hasattr(placement, "split_factor"):
+        return type(placement)(dim, split_factor=placement.split_factor)
+    return type(placement)(dim)
+
+
+def means_of(param: Any, over: int, shape: Sequence[int]) -> Tensor:
+    """Without data: a tensor of means over one dimension, which that shape has as 1 or lacks. The
+    ranks that share that dimension each hold all of them."""
+    from torch.distributed.tensor import DTensor, Replicate
+
+    placements = list(param.placements)
+    for mesh_dim, dim in cuts(param):
+        after = dim - (dim > over and len(shape) < param.ndim)
+        placements[mesh_dim] = Replicate() if dim == over else _moved(placements[mesh_dim], after)
+    whole = torch.empty(shape, device="meta")
+    return DTensor.from_local(
+        whole, param.device_mesh, placements, shape=whole.shape, stride=whole.stride()
+    )
+
+
 def local_grads(params: Sequence[Any]) -> list[Tensor | None]:
     """Tensor parallelism leaves some gradients as partial sums. They are completed here."""
     grads: list[Any] = [param.grad for param in params]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from evenstep.torch import _foreign
+from evenstep.torch import _foreign, _schema
 from evenstep.torch._private import ZERO_MODULE, ZERO_RUNNING_A_CLOSURE
 from evenstep.torch._state import bitsandbytes
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Settings
@@ -32,7 +32,9 @@ def _follow(wrapper: Any, settings: Settings) -> None:
 
     def look_at_checkpoint(zero: Any, saved: dict[str, Any]) -> None:
         """ZeRO loads by itself, past our load_state_dict."""
-        _foreign.check_algorithm(saved["param_groups"], saved["state"], zero.param_groups)
+        own = zero.optim
+        names = _schema.state_names([own._hyper(group) for group in own.param_groups])
+        _foreign.check_algorithm(saved["param_groups"], saved["state"], zero.param_groups, names)
         if any(map(bitsandbytes.wrote, saved["state"].values())):
             raise ValueError("state_dict: is of bitsandbytes, whose state ZeRO can't convert")
         first = saved["param_groups"][0]

@@ -38,8 +38,12 @@ class _File:
         owner = f"params.{source}"
         order = json.loads(self.metadata[f"{owner}.order"])
         state: State = {name: self.tensor(f"{owner}.{name}") for name in self._names[owner]}
+        used = each.storage.used if each.storage else ()
+        flat = {moment.name: moment.shape for moment in used if moment.per != "element"}
         for name in self._names[owner]:
-            if name.endswith("_scales"):
+            if name in flat:
+                state[name] = state[name].reshape(flat[name])
+            elif name.endswith("_scales"):
                 state["code_order"] = tuple(order)
             elif name != "step":
                 tensor = state[name].permute([order.index(d) for d in range(len(order))])
@@ -156,7 +160,9 @@ def load(optimizer: "Optimizer", path: _files.FilePath, with_weights: bool, scal
                     each.param.copy_(weight)
                 else:
                     optimizer.set_full_weight(each.param, convert.read_full_weight(extra, weight))
+            optimizer._take_totals()
             for name, total in optimizer._totals.main.items():
                 total.copy_(file.tensor(name))
+            optimizer._show_totals()
             if scaling:
                 scaler.load_state_dict(scaling)

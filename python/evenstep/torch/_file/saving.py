@@ -30,7 +30,7 @@ def _conformed(each: Outlined, state: State, host: HostMemory | None) -> State:
 def _own_numbers(groups: list[Group], defaults: Group) -> dict[str, str]:
     notes = {}
     for index, group in enumerate(groups):
-        for key in group.keys() - {*defaults, *WHOLE_OPTIMIZER_OPTIONS}:
+        for key in group.keys() - {*defaults, "ema_decay", *WHOLE_OPTIMIZER_OPTIONS}:
             is_single = isinstance(group[key], Tensor) and group[key].numel() == 1
             value = group[key].item() if is_single else plain(group[key])
             if isinstance(key, str) and type(value) in (int, float):
@@ -69,6 +69,7 @@ def save(optimizer: "Optimizer", path: _files.FilePath, with_weights: bool, scal
         )
     for device in {desc.weight.device for desc in descs if desc.weight.is_cuda}:
         torch.cuda.synchronize(device)
+    optimizer._take_totals()
     lent = (hypers, descs, *_with_loss_scale(optimizer._totals.main, scaler))
     with _files.saving(path, _own_numbers(groups, optimizer.defaults)) as lay_out:
         _core.save_lent(lent, with_weights, lay_out)

@@ -47,7 +47,7 @@ def _complete(live: State, hyper: Hyper, name: str) -> None:
         return
     if not (isinstance(live["step"], Tensor) and live["step"].dtype == torch.float64):
         param_state.check_count(live["step"], f"{name}: its step")
-        moments = (value for key, value in live.items() if str(key).startswith(MOMENT_NAMES))
+        moments = (live.get(key + ending) for key in MOMENT_NAMES for ending in MOMENT_ENDINGS)
         device = next((each.device for each in moments if isinstance(each, Tensor)), "cpu")
         live["step"] = convert.new_count(live["step"], device)
     state = param_state.without_replaced_codes(live)

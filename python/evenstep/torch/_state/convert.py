@@ -95,6 +95,24 @@ def decode(state: State, key: str, dtype: torch.dtype) -> Tensor:
     return values
 
 
+def _first_values(state: State, moment: Moment, param: Tensor, dtype: torch.dtype) -> Tensor:
+    if moment.starts_as_weight:
+        return read_full_weight(state, param).to(dtype)
+    first = float(moment.first)
+    return torch.full_like(param, complex(first, first) if dtype.is_complex else first, dtype=dtype)
+
+
+def to_flat(state: State, moment: Moment, param: Tensor, may_share: MayShare) -> Tensor:
+    """Of one that doesn't have the weight's shape."""
+    shape, value = moment.shape_for(param), state.get(moment.name)
+    if not isinstance(value, Tensor):
+        return torch.full(shape, value or 0, dtype=moment.dtype, device=param.device)
+    fits = (value.shape, value.dtype, value.device) == (shape, moment.dtype, param.device)
+    if fits and value.is_contiguous() and may_share(value):
+        return value
+    return torch.empty(shape, dtype=moment.dtype, device=param.device).copy_(value.reshape(shape))
+
+
 def to_floats(state: State, moment: Moment, param: Tensor, may_share: MayShare) -> Tensor:
     key, dtype = moment.name, moment.dtype
     if f"{key}_codes" in state:
@@ -102,7 +120,7 @@ def to_floats(state: State, moment: Moment, param: Tensor, may_share: MayShare) 
         return _like(values, param, dtype, lambda each: each.stride() == param.stride())
     if state.get(key) is not None:
         return _like(state[key], param, dtype, may_share)
-    return torch.zeros_like(param, dtype=dtype)
+    return _first_values(state, moment, param, dtype)
 
 
 def _scales_shape(moment: Moment, part: Tensor, order: Order) -> tuple[int, ...]:
@@ -122,6 +140,8 @@ def to_codes(
         shape = _scales_shape(moment, param, order)
         return codes, scales if scales.shape == shape else scales.view(shape)
     source = decode(state, key, torch.bfloat16) if coded else state.get(key)
+    if source is None and moment.first:
+        source = _first_values(state, moment, param, torch.float32)
     device = param.device if source is None else source.device
     codes = torch.empty_permuted(param.shape, order, dtype=dtype, device=device)
     scales = torch.zeros(_scales_shape(moment, param, order), dtype=torch.int16, device=device)

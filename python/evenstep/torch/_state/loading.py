@@ -30,7 +30,7 @@ def _merge_group(saved: Group, current: Group, options: list[str]) -> Group:
     """Options that the saver didn't know stay, and so do the formats: the state is converted."""
     taken = {key: plain(value) for key, value in saved.items() if key not in _NOT_LOADED}
     return (
-        {key: current[key] for key in (*options, "param_names") if key in current}
+        {key: current[key] for key in (*options, "param_names", "ema_decay") if key in current}
         | copy.deepcopy(taken)
         | {key: current[key] for key in ("weights", "moments", "params")}
     )
@@ -59,7 +59,9 @@ def _check_contents(state: State, listed: list[str], name: str) -> None:
 
 def _moments_in(state: State) -> list[str]:
     return [
-        key for key in _schema.MOMENT_NAMES if state.get(key) is not None or f"{key}_codes" in state
+        key
+        for key in _schema.TELLING_MOMENTS
+        if state.get(key) is not None or f"{key}_codes" in state
     ]
 
 
@@ -94,7 +96,7 @@ def _check_state(
         raise ValueError(f"state_dict: is of another algorithm: {name} has {foreign}")
     # Momentum was switched on after the last step. The dict names its rule, so the other keys are
     # a wrapper's, not another algorithm's.
-    if named and not any(str(key).startswith(_schema.MOMENT_NAMES) for key in state):
+    if named and not any(str(key).startswith(_schema.TELLING_MOMENTS) for key in state):
         storage = param_state.at_rest(state, storage)
     param_state.check(state, param, storage, f"state_dict: {name}", loading=True)
 
@@ -122,7 +124,7 @@ def _read_groups(
         migration.from_version_1(groups)
     try:
         hypers = [hyper_of(group) for group in groups]
-    except ValueError:  # another rule's options may make no sense to this one
+    except (TypeError, ValueError):  # another rule's options may make no sense to this one
         for each in headers:
             header.check_rules(each, [hyper_of(group) for group in optimizer.param_groups])
         raise
@@ -150,14 +152,22 @@ def read(
         saved_groups = {key: group for group in saved["param_groups"] for key in group["params"]}
         if any(map(bitsandbytes.wrote, remaining.values())):
             lined_up = list(map(bitsandbytes.read_group, lined_up, current))
-        _foreign.check_algorithm(lined_up, remaining, current)
+        names = _schema.state_names([hyper_of(group) for group in current])
+        _foreign.check_algorithm(lined_up, remaining, current, names)
     except (LookupError, TypeError) as error:
         raise ValueError(f"state_dict: is not an optimizer's state dict: {error!r}") from error
     groups, hypers = _read_groups(lined_up, headers, optimizer, hyper_of, options)
-    keys = (key for group in lined_up for key in group["params"])
+    keys = [key for group in lined_up for key in group["params"]]
+    listed = list(named_params(current))
+    taken = [
+        dict(_take_state(remaining, key, each[2])) for key, each in zip(keys, listed, strict=True)
+    ]
+    own = iter(taken)
+    for group in groups:
+        optimizer._read_saved(group, [next(own) for _ in group["params"]])
     states, weight_losses, moment_losses = {}, {}, {}
-    for key, (index, param, name) in zip(keys, named_params(current), strict=True):
-        if not (state := _take_state(remaining, key, name)):
+    for key, state, (index, param, name) in zip(keys, taken, listed, strict=True):
+        if not state:
             continue
         storage = param_state.storage_if_known(param, groups[index], hypers[index], name)
         if bitsandbytes.wrote(state):

@@ -32,7 +32,9 @@ def _is_pinned(tensor: Tensor) -> bool:
 
 
 def _twin(weight: Tensor, state: State, storage: Storage) -> Tensor:
-    """Only a new or converted master or remainder needs its values, and so a download."""
+    """Only what is new or converted and comes from the weight needs its values, and a download."""
+    if any(each.starts_as_weight and state.get(each.name) is None for each in storage.used):
+        return weight.cpu()
     if storage.extra:
         key = convert.extra_key(state, weight)
         if key is None or state[key].dtype != storage.extra[1]:
@@ -51,24 +53,30 @@ def conform(
     """`conform_to` gives the state for a twin of the weight. Where none has begun, only its shapes
     are worked out: new pinned memory is zeros already."""
     meta = torch.empty_like(weight, device="meta")
-    result = conform_to(meta if state is None else _twin(weight, state, storage))
+    from_weight = {"master", *(each.name for each in storage.used if each.starts_as_weight)}
+    is_plain = state is None and all(
+        each.name in from_weight for each in storage.used if each.first
+    )
+    result = conform_to(meta if is_plain else _twin(weight, state or {}, storage))
+    flat = {"step", *(each.name for each in storage.used if each.per != "element")}
+    counts = {"step", *(each.name for each in storage.used if each.per == "tensor")}
     tensors = {key: value for key, value in result.items() if isinstance(value, Tensor)}
     kept = {key for key, value in tensors.items() if _is_pinned(value) and may_share(value)}
     # One that stayed would keep the others' old memory alive.
-    together = not kept >= tensors.keys() - {"step"}
+    together = not kept >= tensors.keys() - counts
     moving = {
         key: value
         for key, value in tensors.items()
-        if key not in kept or (together and key != "step")
+        if key not in kept or (together and key not in counts)
     }
     models = [
         value
-        if key == "step" or key.endswith(("_codes", "_scales"))
+        if key in flat or key.endswith(("_codes", "_scales"))
         else torch.empty_like(meta, dtype=value.dtype)
         for key, value in moving.items()
     ]
     for (key, value), pinned in zip(moving.items(), host.take(weight.device, models), strict=True):
-        if not value.is_meta or key == "master":
+        if not value.is_meta or key in from_weight:
             pinned.copy_(weight.cpu() if value.is_meta else value)
         if key in kept:
             value.data = pinned  # a state dict may hold it

@@ -14,7 +14,7 @@ from evenstep.torch import _schema
 from evenstep.torch._distributed import shards, zero
 from evenstep.torch._groups import named_params
 from evenstep.torch._host import HostMemory
-from evenstep.torch._schema import EXTRA_KEYS, MOMENT_ENDINGS, Moment, Storage
+from evenstep.torch._schema import AVERAGE, EXTRA_KEYS, MOMENT_ENDINGS, Moment, Storage
 from evenstep.torch._state import convert, offload
 from evenstep.torch._state.convert import MayShare
 from evenstep.torch._types import Group, Hyper, Settings, State
@@ -143,10 +143,16 @@ def lacks_buffer(state: State, storage: Storage) -> bool:
 
 
 def at_rest(state: State, storage: Storage) -> Storage:
-    """A missing buffer is idle until a gradient comes. Made earlier, it would bring a count of 0,
-    at which SGD discards a buffer that the user has set meanwhile."""
-    idle = storage._replace(used=(), idle=storage.used)
-    return idle if lacks_buffer(state, storage) else storage
+    """What only a step may begin is idle until a gradient comes. A buffer that was made earlier
+    would bring a count of 0, at which SGD discards one that the user has set meanwhile. And the
+    weight may still be loaded."""
+    waiting = tuple(
+        each
+        for each in storage.used
+        if (each is storage.buffer or each.starts_as_weight) and not _has(state, each.name)
+    )
+    used = tuple(each for each in storage.used if each not in waiting)
+    return storage._replace(used=used, idle=waiting + storage.idle)
 
 
 def used_keys(state: State, storage: Storage) -> set[str]:
@@ -171,16 +177,19 @@ def _check_unambiguous(state: State, storage: Storage, name: str) -> None:
 
 
 def _check_complete(state: State, storage: Storage, name: str, loading: bool) -> None:
-    """A rule with a mean of squares corrects its bias, and must have a count. A moment may be
-    missing if an option has just asked for it."""
-    names = [each.name for each in storage.used]
-    needed = ["step"] * ("exp_avg_sq" in names) + names
+    """A rule with more than a plain mean must have a count. A moment may be missing if an option
+    has just asked for it, and what starts as the weight if no step has been taken."""
+    names = [each.name for each in storage.used if each.name != AVERAGE]
+    needed = ["step"] * bool({*names} - {"momentum_buffer", "exp_avg"}) + names
     missing = [key for key in needed if not _has(state, key)]
+    if missing and "step" in state and not (loading and float(shards.local(state["step"]))):
+        fresh = [each.name for each in storage.used if each.starts_as_weight]
+        missing = [key for key in missing if key not in fresh]
     if not loading or not has_begun(state, storage):
         begun = "step" in state or len(missing) < len(needed)
         added = [each.name for each in storage.used if each.option]
         missing = [key for key in missing if begun and key not in added]
-    elif storage.buffer and set(state) <= {"step", storage.buffer.name, *EXTRA_KEYS}:
+    elif storage.buffer and set(state) <= {"step", storage.buffer.name, AVERAGE, *EXTRA_KEYS}:
         missing = []
     if missing:
         raise ValueError(f"{name}: its state lacks {missing}; it has {list(state)}")
@@ -188,9 +197,17 @@ def _check_complete(state: State, storage: Storage, name: str, loading: bool) ->
 
 def _steps_done(state: State, storage: Storage) -> object:
     """torch's SGD and Muon save no count. SGD's first step is the one that makes the buffer."""
-    if _has(state, (storage.used + storage.idle)[0].name):
-        return state.get("step", 1)
-    return 0 if storage.used else state.get("step", 0)
+    if lacks_buffer(state, storage):
+        return 0
+    moments = (each.name for each in storage.used + storage.idle if each.name != AVERAGE)
+    return state.get("step", int(any(_has(state, key) for key in moments)))
+
+
+def _check_moment(value: object, moment: Moment, param: Tensor, name: str) -> None:
+    if moment.per != "tensor":
+        check_tensor(value, moment.shape, param.dtype, name)
+    elif not (value.numel() == 1 if isinstance(value, Tensor) else isinstance(value, numbers.Real)):
+        raise ValueError(f"{name} is {value!r}, but must be one number")
 
 
 def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: bool) -> None:
@@ -199,18 +216,18 @@ def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: 
     if not loading:
         _check_unambiguous(state, storage, name)
     state = without_replaced_codes(state)
-    _check_complete(state, storage, name, loading)
     if not shards.is_sharded(param) and any(map(shards.is_sharded, state.values())):
         raise ValueError(f"{name}: is a plain tensor, but its state has DTensors")
     step = state.get("step", 0)
     check_memory(shards.local(step), f"{name}: its step")
     if loading or not convert.is_live_count(step, param):  # reading it would wait for the GPU
         check_count(step, f"{name}: its step")
-    for key, *_ in _kept_moments(state, storage):
-        if f"{key}_codes" in state:
-            _check_codes(state, key, param, storage, name)
-        elif _has(state, key):
-            check_tensor(state[key], param.shape, param.dtype, f"{name}: its {key}")
+    _check_complete(state, storage, name, loading)
+    for moment in _kept_moments(state, storage):
+        if f"{moment.name}_codes" in state:
+            _check_codes(state, moment.name, param, storage, name)
+        elif _has(state, moment.name):
+            _check_moment(state[moment.name], moment, param, f"{name}: its {moment.name}")
     for key, *_ in storage.idle if loading else ():  # an option may yet ask for them
         if isinstance(state.get(key), Tensor):
             check_tensor(state[key], param.shape, param.dtype, f"{name}: its {key}")
@@ -223,7 +240,9 @@ def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: 
 def _conform_local(state: State, param: Tensor, storage: Storage, may_share: MayShare) -> State:
     result: State = {"step": convert.count(_steps_done(state, storage), param, may_share)}
     for moment in _kept_moments(state, storage):
-        if moment.scales_shape is None:
+        if moment.per != "element":
+            result[moment.name] = convert.to_flat(state, moment, param, may_share)
+        elif moment.scales_shape is None:
             result[moment.name] = convert.to_floats(state, moment, param, may_share)
         else:
             codes = convert.to_codes(state, moment, storage.order, param, may_share)
@@ -237,14 +256,25 @@ def _conform_local(state: State, param: Tensor, storage: Storage, may_share: May
     return result
 
 
-def _as_part_of(param: Tensor, key: str, part: Any, before: Any, storage: Storage) -> Any:
-    """A DTensor like the parameter; the one that was there, if it holds the same."""
-    if key in ("step", "code_order") or not shards.is_sharded(param):
+def _models(param: Tensor, storage: Storage) -> dict[str, Tensor | None]:
+    """For what isn't cut like the parameter, a tensor that it is cut like; None if it is whole."""
+    models: dict[str, Tensor | None] = dict.fromkeys(("step", "code_order"))
+    for each in storage.used:
+        if each.per in ("row", "column") and shards.is_sharded(param):
+            models[each.name] = shards.means_of(param, each.mean_over(param), each.shape)
+        elif each.per != "element":
+            models[each.name] = None
+    return models
+
+
+def _as_part_of(model: Tensor | None, key: str, part: Any, before: Any, storage: Storage) -> Any:
+    """A DTensor like the model; the one that was there, if it holds the same."""
+    if model is None or not shards.is_sharded(model):
         return part
     if shards.is_sharded(before) and shards.local(before) is part:
         return before
     scales = {f"{each.name}_scales": each.scales_shape for each in storage.used + storage.idle}
-    return shards.wrap(part, param, scales.get(key) or param.shape)
+    return shards.wrap(part, model, scales.get(key) or model.shape)
 
 
 def _may_be_i16(key: object) -> bool:
@@ -279,7 +309,10 @@ def conform(
     state = without_replaced_codes(state)
     ours = used_keys(state, storage) - {"step"}
     weight = shards.local(param)
-    parts = local_state(state, param, ours)
+    models = _models(param, storage)
+    parts = local_state(state, param, ours - models.keys())
+    for key, model in models.items():
+        parts = parts if model is None else local_state(parts, model, [key])
     if host and weight.is_cuda:
         result = offload.conform(
             parts if has_begun(parts, storage) else None,
@@ -293,7 +326,8 @@ def conform(
         result = _conform_local(parts, weight, storage, may_share)
     others = {key: value for key, value in state.items() if key not in (*ours, "code_order")}
     return others | {
-        key: _as_part_of(param, key, part, state.get(key), storage) for key, part in result.items()
+        key: _as_part_of(models.get(key, param), key, part, state.get(key), storage)
+        for key, part in result.items()
     }
 
 

@@ -68,7 +68,11 @@ def moment_loss(state: State, param: Tensor, storage: Storage, saved: Group) -> 
             "has no momentum_buffer, so that starts afresh. If it was saved with one, load it with "
             f"moments={saved['moments']!r}, and then change that"
         )
-    if any(_is_rounded(state.get(each.name), each, saved) for each in storage.used):
+    if any(
+        _is_rounded(state.get(each.name), each, saved)
+        for each in storage.used
+        if each.per != "tensor"
+    ):
         return (
             f"loses precision: its moments are rounded to moments={storage.moments!r} for "
             f"{param.dtype}. To keep them, choose the format and type that they were saved in"

@@ -7,6 +7,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from evenstep import _blas, _core
 from evenstep.torch import _devices, _private
 from evenstep.torch._distributed import shards
+from evenstep.torch._distributed.sums import SharedSums
 from evenstep.torch._step.enlisting import Enlisted, Listed
 from evenstep.torch._types import Hyper, Settings, State, StepOptions
 
@@ -60,6 +61,11 @@ class DeviceOptimizer:
         except MemoryError:
             torch.cuda.empty_cache()  # the library allocates beside torch, whose cache may hold all
             self._optimizer = _core.Optimizer(*arguments)
+        self.sums = SharedSums(
+            (place, self._params[place], desc) for place, desc in enumerate(descs) if desc
+        )
+        self.shares_sums = False
+        self.resume = self._optimizer.resume
         self.measure = self._optimizer.measure
         self.finish = self._optimizer.finish
         self.wait = self._optimizer.synchronize
@@ -81,6 +87,10 @@ class DeviceOptimizer:
             self._stream(), hypers, options, self._params, grads, self._present, updated
         )
         return updated
+
+    def share_sums(self) -> None:
+        self.shares_sums = True
+        self._optimizer.share_sums()
 
     def _new_workspace(self) -> Tensor | None:
         size = self._optimizer.workspace_bytes()

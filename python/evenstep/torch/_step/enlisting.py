@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from evenstep.torch import _schema
-from evenstep.torch._distributed import shards, whole_matrices
+from evenstep.torch._distributed import shards, sums, whole_matrices
 from evenstep.torch._distributed.ranks import Ranks
 from evenstep.torch._host import HostMemory
 from evenstep.torch._state import param_state, precision
@@ -60,9 +60,8 @@ def enlist(
     """None unless the parameter has a gradient or sound state. Nothing is changed."""
     index, param, name = listed
     old, hyper = inputs.state.get(param, {}), inputs.hypers[index]
-    # The other ranks wait for this one's part of a cut matrix, even without a gradient.
-    is_cut = whole_matrices.is_cut(param, hyper)
-    is_needed = inputs.has_grad(param) or (is_cut and (param.requires_grad or "step" in old))
+    is_awaited = sums.needs_all_ranks(param, hyper) and (param.requires_grad or "step" in old)
+    is_needed = inputs.has_grad(param) or is_awaited
     if not is_needed and "step" not in old:
         return None
     try:
@@ -74,7 +73,7 @@ def enlist(
     if not is_needed and param_state.lacks_buffer(old, storage):
         return None
     new = param_state.conform(old, param, storage, host=host)
-    weight = shards.local(param)
+    weight, is_cut = shards.local(param), whole_matrices.is_cut(param, hyper)
     desc = ParamDesc(
         weight,
         name,
@@ -86,5 +85,6 @@ def enlist(
         shards.offset(param) * (2 if param.is_complex() else 1),
         ranks.counts(param),
         torch.empty_like(weight, dtype=torch.float32) if is_cut else None,
+        sums.new_sums(param, hyper),
     )
     return Enlisted(new, desc, precision.weight_loss(old, param, storage, None))

@@ -1,7 +1,8 @@
 """A step over all of an optimizer's devices, which follows what users change between two steps."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,9 +10,9 @@ from torch import Tensor
 
 from evenstep import _core
 from evenstep.torch import _schema
-from evenstep.torch._distributed import shards
+from evenstep.torch._distributed import shards, sums
 from evenstep.torch._distributed.ranks import Ranks
-from evenstep.torch._distributed.whole_matrices import WholeMatrices, is_cut
+from evenstep.torch._distributed.whole_matrices import WholeMatrices
 from evenstep.torch._groups import check_number_of_params, named_params
 from evenstep.torch._interrupts import uninterrupted
 from evenstep.torch._state import param_state, precision
@@ -87,6 +88,11 @@ class Stepper:
         changes = self._build_parts(inputs.hypers, pairs, sets)
         self._parts = list(changes)
         self._cut_matrices = _cut_matrices(inputs.hypers, pairs, settings)
+        self._shares_distance = "d" in totals.main and (len(sets) > 1 or self._ranks.are_several)
+        for part in self._parts:
+            if self._shares_distance or part.sums.params:
+                part.share_sums()
+        self._sharing = [part for part in self._parts if part.shares_sums]
         self.on_gpu = self._parts[0].device.type == "cuda"
         self._copies_run = False
         self.captured = False  # then a graph replays the library's tables, which must stay
@@ -157,11 +163,15 @@ class Stepper:
         if (updated := self._begin(inputs, options, measures)) is None:
             return False
         if measures:
-            self._share_sum()
+            self._add_up("sum_squares")
+        if self._shares_distance:
+            self._ranks.check_known()
         if zeros := self._zeros_for_cut_matrices(inputs):
             updated = self._bind(inputs.hypers, options, zeros)
         for part in self._parts:
             part.apply(measures)
+        if self._sharing:
+            self._share_sums()
         if self._cut_matrices:
             self._finish_cut_matrices(inputs.hypers)
         torch.autograd.graph.increment_version(updated)
@@ -236,7 +246,7 @@ class Stepper:
         """Replaces just those parameters, and binds again. If it can't, a new build says why."""
         capturing = self.on_gpu and torch.cuda.is_current_stream_capturing()
         listed = [part.listed[place] for part, places in changed.items() for place in places]
-        cuts = any(is_cut(each.param, inputs.hypers[each.group]) for each in listed)
+        cuts = any(sums.needs_all_ranks(each.param, inputs.hypers[each.group]) for each in listed)
         if self.captured or capturing or cuts:
             return None
         self.wait()
@@ -270,20 +280,35 @@ class Stepper:
         for part in self._parts:
             part.measure()
 
-    def _share_sum(self) -> None:
-        first, *others = (part.totals["sum_squares"] for part in self._parts)
+    def _add_up(self, total: str) -> None:
+        first, *others = (part.totals[total] for part in self._parts)
         for other in others:
             first.add_(other.to(first.device))
         self._ranks.add_up(first)
         for other in others:
             other.copy_(first)
 
-    def _finish_cut_matrices(self, hypers: list[Hyper]) -> None:
+    @contextlib.contextmanager
+    def _among_ranks(self) -> Iterator[None]:
         try:
-            for matrices in self._cut_matrices:
-                matrices.orthogonalise(hypers)
+            yield
         except BaseException:
             self._layout = []  # the library would wait forever for the rest of the step
             raise
+
+    def _share_sums(self) -> None:
+        with self._among_ranks():
+            for gap in sums.GAPS:
+                if self._shares_distance and gap == sums.GAPS[-1]:
+                    self._add_up("d_progress")
+                    self._add_up("d_denom")
+                for part in self._sharing:
+                    part.sums.add_up(gap, None)
+                    part.resume()
+
+    def _finish_cut_matrices(self, hypers: list[Hyper]) -> None:
+        with self._among_ranks():
+            for matrices in self._cut_matrices:
+                matrices.orthogonalise(hypers)
         for part in self._parts:
             part.finish()

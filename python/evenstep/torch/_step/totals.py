@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -24,6 +25,8 @@ class Totals:
             "skipped_steps": torch.full((), skipped_steps, dtype=torch.int64, device="cpu"),
             "skip_streak": torch.zeros((), dtype=torch.int64, device="cpu"),
         }
+        # What Prodigy last put into the groups, and by which marks it knows that again.
+        self.shown: tuple[list[Any], list[object]] | None = None
         self._steps = 0
         self._seen: dict[str, Tensor] = {}
         self._warn_at = _WORRYING_STREAK
@@ -46,6 +49,15 @@ class Totals:
             pinned = torch.zeros(len(names), dtype=torch.int64, device="cpu", pin_memory=True)
             self._seen = dict(zip(names, pinned, strict=True))
             release_after(self, pinned)
+
+    def put(self, name: str, value: float | Tensor, dtype: torch.dtype) -> None:
+        """One that only some rules have. A new name must come before the sets are spread."""
+        for own in self._sets.values() or [self.main]:
+            if name not in own:
+                own[name] = torch.zeros((), dtype=dtype, device="cpu")
+            own[name].fill_(
+                value.to(own[name].device).reshape(()) if isinstance(value, Tensor) else value
+            )
 
     def recent(self, name: str) -> int:
         """A count. On a GPU it is the copy that an earlier call queued, so that nothing waits."""

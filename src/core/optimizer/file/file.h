@@ -23,7 +23,7 @@ typedef struct evs_outline {
 typedef struct evs_saved {
     evs_outline outline;
     struct evs_saved_param {
-        const evs_file_tensor *slots[EVS_SLOT_OUT]; /* NULL where there is none */
+        const evs_file_tensor *slots[EVS_SLOT_SUMS]; /* NULL where there is none */
         int64_t count;
     } * params;
     const evs_file_tensor *totals[EVS_TOTALS];
@@ -32,6 +32,8 @@ typedef struct evs_saved {
 /* outline.c. The first shares the optimizer's memory; the second is to be freed in any case. */
 evs_outline evs_outline_of(const evs_optimizer *optimizer);
 evs_status evs_outline_lent(const evs_optimizer_options *lent, evs_outline *outline);
+/* Whether it has each of the totals. */
+void evs_find_totals(const evs_outline *outline, bool *has);
 void evs_free_outline(evs_outline *outline);
 /* A slot's tensor with its dimensions as the file has them: from the outermost in memory. */
 evs_tensor evs_in_file_order(evs_tensor tensor, int slot, evs_order order);

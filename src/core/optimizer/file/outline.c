@@ -35,6 +35,12 @@ evs_status evs_outline_lent(const evs_optimizer_options *lent, evs_outline *outl
     return EVS_OK;
 }
 
+void evs_find_totals(const evs_outline *outline, bool *has) {
+    const int64_t distance_group = evs_find_distance_group(outline->groups, outline->num_groups);
+    for (int slot = 0; slot < EVS_TOTALS; slot++)
+        has[slot] = evs_has_total(&outline->loss_scale, distance_group, slot);
+}
+
 void evs_free_outline(evs_outline *outline) {
     free(outline->groups);
     free(outline->records);
@@ -43,7 +49,7 @@ void evs_free_outline(evs_outline *outline) {
 evs_tensor evs_in_file_order(evs_tensor tensor, int slot, evs_order order) {
     if (!is_elementwise(slot)) {
         const int64_t count = evs_count(&tensor);
-        return evs_tensor_view(tensor.device, tensor.data, tensor.dtype, slot != EVS_SLOT_STEP,
+        return evs_tensor_view(tensor.device, tensor.data, tensor.dtype, !evs_is_one_number(slot),
                                &count);
     }
     const evs_tensor own = tensor;

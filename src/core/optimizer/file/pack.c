@@ -69,7 +69,8 @@ static evs_status add_group(const packing *p, int64_t index) {
     EVS_TRY(add_text(p, "groups", index, "rule", rule.name));
     evs_field field;
     for (int32_t option = 0; option < EVS_NUM_OPTIONS; option++)
-        if (evs_option_field(group.rule, option, &field))
+        if (evs_option_field(group.rule, option, &field) &&
+            (option != EVS_OPTION_ema_decay || group.ema_decay != 0))
             EVS_TRY(add_field(p, "groups", index, &group, field));
     return EVS_OK;
 }
@@ -91,7 +92,7 @@ static evs_status add_state(const packing *p, int64_t param) {
     const evs_param_record *record = &p->outline.records[param];
     EVS_TRY(add_text(p, "params", param, "weights", evs_weight_format_name(record->weights)));
     EVS_TRY(add_text(p, "params", param, "moments", evs_moment_format_name(record->moments)));
-    for (int slot = EVS_SLOT_STEP; slot < EVS_SLOT_OUT; slot++)
+    EVS_EACH_INPUT (slot, EVS_SLOT_STEP)
         if (record->dtypes[slot])
             EVS_TRY(add_slot(p, param, slot));
     return EVS_OK;
@@ -121,7 +122,11 @@ static evs_status add_totals(const packing *p) {
     const evs_loss_scale *scale = &p->outline.loss_scale;
     for (size_t i = 0; scale->struct_size && i < EVS_NUM_LOSS_SCALE_FIELDS; i++)
         EVS_TRY(add_field(p, "loss_scale", -1, scale, EVS_LOSS_SCALE_FIELDS[i]));
-    for (int slot = 0; slot < evs_num_totals(scale); slot++) {
+    bool has[EVS_TOTALS];
+    evs_find_totals(&p->outline, has);
+    for (int slot = 0; slot < EVS_TOTALS; slot++) {
+        if (!has[slot])
+            continue;
         const evs_tensor total = source_of(p, EVS_WHOLE_OPTIMIZER, slot);
         EVS_REQUIRE(total.dtype == evs_total_dtype(slot), "%s: is missing", evs_total_name(slot));
         EVS_TRY(evs_add_file_tensor(p->header, evs_total_name(slot), total.dtype, &total, 0));

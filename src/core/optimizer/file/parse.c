@@ -77,9 +77,13 @@ static evs_status read_group(evs_header *header, int64_t index, evs_group *group
     EVS_TRY(read_choice(header, evs_key_of("groups", index, "rule").text, rule_name, &rule));
     evs_group read = EVS_GROUP_INIT((evs_rule)rule);
     evs_field field;
-    for (int32_t option = 0; option < EVS_NUM_OPTIONS; option++)
-        if (evs_option_field(read.rule, option, &field))
-            EVS_TRY(read_field(header, evs_key_of("groups", index, field.name).text, &read, field));
+    for (int32_t option = 0; option < EVS_NUM_OPTIONS; option++) {
+        if (!evs_option_field(read.rule, option, &field))
+            continue;
+        const evs_key key = evs_key_of("groups", index, field.name);
+        if (option != EVS_OPTION_ema_decay || evs_find_metadata(header, key.text))
+            EVS_TRY(read_field(header, key.text, &read, field));
+    }
     EVS_TRY_AT(evs_read_group(&read, true, group), "groups.%" PRId64 ".", index);
     return EVS_OK;
 }
@@ -169,7 +173,7 @@ static evs_status read_param(evs_header *header, int file, const evs_saved *save
     EVS_TRY(read_record(header, &saved->outline, index, has_state));
     const evs_param_record *record = &saved->outline.records[index];
     struct evs_saved_param *param = &saved->params[index];
-    for (int slot = 0; slot < EVS_SLOT_OUT; slot++) {
+    EVS_EACH_INPUT (slot, EVS_SLOT_WEIGHT) {
         if (!record->dtypes[slot] || !(slot == EVS_SLOT_WEIGHT ? has_weight : has_state))
             continue;
         const evs_tensor model =
@@ -240,8 +244,11 @@ evs_status evs_parse_saved(evs_header *header, int file, evs_saved *saved) {
     for (int64_t i = 0; i < outline->num_params; i++)
         EVS_TRY(read_param(header, file, saved, i));
     EVS_TRY(read_loss_scale(header, &outline->loss_scale));
-    for (int slot = 0; slot < evs_num_totals(&outline->loss_scale); slot++)
-        EVS_TRY(read_total(header, file, slot, &saved->totals[slot]));
+    bool has[EVS_TOTALS];
+    evs_find_totals(outline, has);
+    for (int slot = 0; slot < EVS_TOTALS; slot++)
+        if (has[slot])
+            EVS_TRY(read_total(header, file, slot, &saved->totals[slot]));
     return check_all_used(header);
 }
 

@@ -25,7 +25,7 @@ static const evs_param_record *saved_record(const restoring *r) {
 }
 
 static const evs_file_tensor *saved_slot(const restoring *r, int slot) {
-    return r->saved.params[r->sources[r->param]].slots[slot];
+    return slot < 0 ? NULL : r->saved.params[r->sources[r->param]].slots[slot];
 }
 
 static evs_dtype saved_dtype(const restoring *r, int slot) {
@@ -75,16 +75,17 @@ static evs_status convert(const restoring *r, const evs_storage *to, const evs_s
     return r->writes ? evs_convert(r->optimizer->context, to, from) : EVS_OK;
 }
 
-/* A weight with its master or remainder, or a moment with its scales. */
-static evs_status restore_pair(restoring *r, int values, int extra) {
-    const evs_storage to = {own_slot(r, values), own_slot(r, extra)};
+/* A weight with its master or remainder, a moment with its scales, or a tensor by itself. */
+static evs_status restore_pair(restoring *r, int values) {
+    const int extra = evs_partner_of(values);
+    const evs_storage to = evs_storage_in(r->optimizer, r->param, values);
     const bool regroups = evs_is(to.values.dtype, EVS_CODES) &&
                           evs_is(saved_dtype(r, values), EVS_CODES) &&
                           !evs_is_dense(&to.values, saved_record(r)->order);
     if (!regroups && to.values.dtype == saved_dtype(r, values) &&
         to.extra.dtype == saved_dtype(r, extra)) {
         EVS_TRY(copy_slot(r, values));
-        return copy_slot(r, extra);
+        return extra < 0 ? EVS_OK : copy_slot(r, extra);
     }
     r->used = 0;
     evs_storage from = {0};
@@ -99,7 +100,7 @@ static evs_status restore_pair(restoring *r, int values, int extra) {
 }
 
 static evs_status restore_weight(restoring *r) {
-    EVS_TRY(restore_pair(r, EVS_SLOT_WEIGHT, EVS_SLOT_EXTRA));
+    EVS_TRY(restore_pair(r, EVS_SLOT_WEIGHT));
     const evs_storage copy = {.values = own_slot(r, EVS_SLOT_COPY)};
     const evs_storage weight = {own_slot(r, EVS_SLOT_WEIGHT), own_slot(r, EVS_SLOT_EXTRA)};
     return copy.values.dtype ? convert(r, &copy, &weight) : EVS_OK;
@@ -119,13 +120,6 @@ static evs_status restore_extra(restoring *r) {
     return convert(r, &to, &from);
 }
 
-static evs_status restore_moment(restoring *r, int i) {
-    if (saved_slot(r, EVS_SLOT_MOMENT + i))
-        return restore_pair(r, EVS_SLOT_MOMENT + i, EVS_SLOT_SCALES + i);
-    EVS_TRY(reset_slot(r, EVS_SLOT_MOMENT + i));
-    return reset_slot(r, EVS_SLOT_SCALES + i);
-}
-
 static evs_status restore_count(const restoring *r) {
     const evs_tensor to = own_slot(r, EVS_SLOT_STEP);
     const int64_t count = r->saved.params[r->sources[r->param]].count;
@@ -137,28 +131,19 @@ static evs_status restore_count(const restoring *r) {
     return r->writes ? evs_write_count(r->optimizer->context, &to, count) : EVS_OK;
 }
 
-/* A step never writes an input that has an output, so nothing has checked those. */
-static evs_status check_writable(const restoring *r) {
-    for (int slot = !r->with_weights; slot < EVS_SLOT_OUT; slot++) {
-        const evs_tensor tensor = own_slot(r, slot);
-        if (tensor.dtype && own_slot(r, EVS_SLOT_OUT + slot).dtype) {
-            EVS_TRY_AT(evs_check_writable(&tensor),
-                       "%s: ", evs_slot_name(r->optimizer, r->param, slot));
-            EVS_TRY(evs_check_slot_apart(r->optimizer, r->param, slot, true));
-        }
-    }
-    return EVS_OK;
-}
-
 static evs_status restore_param(restoring *r) {
-    if (!r->writes)
-        EVS_TRY(check_writable(r));
+    const evs_param_record *record = &r->optimizer->records[r->param];
+    for (int slot = !r->with_weights; !r->writes && slot < EVS_SLOT_OUT; slot++)
+        EVS_TRY(evs_check_input_writable(r->optimizer, r->param, slot));
     EVS_TRY(restore_count(r));
-    if (r->optimizer->records[r->param].count == 0)
-        return EVS_OK;
-    EVS_TRY(r->with_weights ? restore_weight(r) : restore_extra(r));
-    for (int i = 0; i < r->optimizer->records[r->param].num_moments; i++)
-        EVS_TRY(restore_moment(r, i));
+    if (record->count)
+        EVS_TRY(r->with_weights ? restore_weight(r) : restore_extra(r));
+    EVS_EACH_INPUT (slot, EVS_SLOT_MOMENT) {
+        const bool is_whole =
+            evs_is_moment(slot) || slot == EVS_SLOT_AVERAGE || slot >= EVS_SLOT_SIDE;
+        if (is_whole && record->dtypes[slot] && evs_slot_bytes(record, slot, record->count))
+            EVS_TRY(saved_slot(r, slot) ? restore_pair(r, slot) : reset_slot(r, slot));
+    }
     return EVS_OK;
 }
 

@@ -81,7 +81,8 @@ static evs_status read_real(const char *text, double *number) {
     const conventions own = enter_plain();
     *number = strtod(text, &end);
     leave_plain(own);
-    EVS_REQUIRE(end != text && !*end && !text[strspn(text, "0123456789.eE+-")],
+    EVS_REQUIRE(end != text && !*end &&
+                    (!text[strspn(text, "0123456789.eE+-")] || strcmp(text, "inf") == 0),
                 "is \"%.40s\", not a number", text);
     return EVS_OK;
 }

@@ -8,22 +8,26 @@ enum {
     /* Each chunk costs the stream some 10 us, and one of this size keeps the bus busy for 2 ms. */
     LARGEST_CHUNK = 1 << 26,
     CHUNKS_IN_FLIGHT = 8,
-    PART_ALIGNMENT = 256,
-    /* Three moments and a gradient in f64, and room to align them. */
-    MOST_BYTES_AN_ELEMENT = 33
+    PART_ALIGNMENT = 256
 };
+
+/* Three moments, any average and a gradient in f64, and room to align them. */
+static size_t most_bytes(const evs_param_record *record, int64_t elements) {
+    return (size_t)elements * (record->dtypes[EVS_SLOT_AVERAGE] ? 41 : 33);
+}
 
 bool evs_is_large(const evs_param_record *record) {
     return record->count >= LEAST_STAGED_ELEMENTS;
 }
 
 size_t evs_most_staged_bytes(const evs_param_record *record) {
-    return (size_t)record->count * MOST_BYTES_AN_ELEMENT;
+    return most_bytes(record, record->count);
 }
 
 bool evs_stages_grad(const evs_optimizer *optimizer, int64_t param, int64_t sum_tile) {
     return optimizer->staging && evs_is_large(&optimizer->records[param]) &&
-           (size_t)sum_tile * MOST_BYTES_AN_ELEMENT <= optimizer->staging->ring.memory.bytes;
+           most_bytes(&optimizer->records[param], sum_tile) <=
+               optimizer->staging->ring.memory.bytes;
 }
 
 /* Muon's batches need their matrices whole. */

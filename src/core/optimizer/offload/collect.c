@@ -4,6 +4,7 @@
 
 static evs_status check_call(const evs_optimizer *optimizer, int64_t param) {
     EVS_TRY(evs_check_param_index(optimizer, param));
+    EVS_REQUIRE(!optimizer->gaps_left, EVS_WAITS_FOR_SUMS);
     EVS_REQUIRE(!evs_step_has_measured(optimizer),
                 "optimizer: its open step has measured the gradients, so none can change");
     EVS_REQUIRE(!optimizer->context->backend->capturing(optimizer->context),

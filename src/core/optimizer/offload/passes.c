@@ -19,6 +19,21 @@ evs_status evs_await_collected(evs_optimizer *optimizer, bool for_sum) {
     return EVS_OK;
 }
 
+evs_status evs_reach_host_state(evs_optimizer *optimizer) {
+    evs_staging *staging = optimizer->staging;
+    if (!staging)
+        return EVS_OK;
+    EVS_EACH_PARAM (param, &optimizer->bucket) {
+        if (!optimizer->grads[param] || !evs_count_sums(optimizer->records[param].rule))
+            continue;
+        if (staging->params[param].written_by > staging->ring.preceded)
+            EVS_TRY(evs_ring_precede_stream(&staging->ring));
+        if (is_staged(optimizer, param)) /* its description still points at its last chunk */
+            EVS_TRY(evs_patch_tables(optimizer, &param, 1));
+    }
+    return EVS_OK;
+}
+
 static evs_status update_chunk(evs_optimizer *optimizer, const evs_chunk *chunk, char *place,
                                const void *its_kernel) {
     evs_context *context = optimizer->context;

@@ -99,5 +99,8 @@ evs_status evs_ring_follow_stream(evs_ring *ring) {
 }
 
 evs_status evs_ring_precede_stream(evs_ring *ring) {
-    return ring->used ? await_event(ring, EVS_QUEUE_WORK, left(ring->used - 1)) : EVS_OK;
+    if (ring->used)
+        EVS_TRY(await_event(ring, EVS_QUEUE_WORK, left(ring->used - 1)));
+    ring->preceded = ring->used;
+    return EVS_OK;
 }

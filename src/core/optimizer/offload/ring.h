@@ -22,7 +22,8 @@ typedef struct evs_ring {
     evs_queues *queues;
     evs_workspace memory;
     uint64_t oldest, used, fetched;
-    uint64_t head; /* as a start: the end of the last one fetched */
+    uint64_t preceded; /* the stream has waited for the copies out of those below it */
+    uint64_t head;     /* as a start: the end of the last one fetched */
     evs_transfer transfers[EVS_TRANSFERS];
 } evs_ring;
 

@@ -47,6 +47,7 @@ evs_status evs_pass_chunks(evs_optimizer *optimizer, int64_t param, evs_pass pas
 /* passes.c, for the optimizer's bucket. The first is for kernels that read gradients on the host
  * themselves: those of a sum, or else of an update. */
 evs_status evs_await_collected(evs_optimizer *optimizer, bool for_sum);
+evs_status evs_reach_host_state(evs_optimizer *optimizer); /* as a reduce pass does, by itself */
 evs_status evs_update_staged(evs_optimizer *optimizer);
 
 #endif
