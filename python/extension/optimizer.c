@@ -42,11 +42,31 @@ bool set_groups(optimizer *self, PyObject *hypers, evs_device scalars) {
 /* Where the gradients are: in a list, or else in the parameters. */
 typedef struct sources {
     PyObject *params, *grads;
+    PyTypeObject *usual_type; /* of the first parameter, if its `grad` is written in C */
+    PyObject *descriptor;     /* of that attribute, so that it is looked up only once */
+    descrgetfunc get;
 } sources;
 
+static void find_descriptor(sources *from) {
+    if (from->grads != Py_None || !PyTuple_Size(from->params))
+        return;
+    PyTypeObject *type = Py_TYPE(PyTuple_GetItem(from->params, 0));
+    from->descriptor = PyObject_GetAttr((PyObject *)type, grad_name);
+    if (!from->descriptor) {
+        PyErr_Clear();
+    } else if (Py_TYPE(from->descriptor) == &PyGetSetDescr_Type &&
+               PyType_GetSlot(type, Py_tp_getattro) == (void *)PyObject_GenericGetAttr) {
+        from->usual_type = type;
+        from->get = (descrgetfunc)PyType_GetSlot(&PyGetSetDescr_Type, Py_tp_descr_get);
+    }
+}
+
 static PyObject *get_grad(sources from, Py_ssize_t index) {
-    return from.grads == Py_None ? PyObject_GetAttr(PyTuple_GetItem(from.params, index), grad_name)
-                                 : PySequence_GetItem(from.grads, index);
+    if (from.grads != Py_None)
+        return PySequence_GetItem(from.grads, index);
+    PyObject *param = PyTuple_GetItem(from.params, index);
+    return Py_TYPE(param) == from.usual_type ? from.get(from.descriptor, param, NULL)
+                                             : PyObject_GetAttr(param, grad_name);
 }
 
 static int put_grad(sources from, Py_ssize_t index, PyObject *grad) {
@@ -69,12 +89,31 @@ static bool resolve(sources from, Py_ssize_t index, PyObject *grad, array *resul
     return fine;
 }
 
+/* Python's way to a method takes half as long again as this method itself. */
+static PyObject *ask_is_neg(const optimizer *self, PyObject *grad) {
+    return Py_TYPE(grad) == self->plain_type
+               ? self->plain_is_neg(grad, NULL)
+               : PyObject_CallFunctionObjArgs(self->is_neg, grad, NULL);
+}
+
+/* Finds the C function behind the method, if it is one that takes no arguments. */
+static void find_plain_is_neg(optimizer *self, PyObject *sample) {
+    descrgetfunc get = (descrgetfunc)PyType_GetSlot(Py_TYPE(self->is_neg), Py_tp_descr_get);
+    PyObject *bound = get ? get(self->is_neg, sample, (PyObject *)Py_TYPE(sample)) : NULL;
+    if (bound && PyCFunction_Check(bound) && PyCFunction_GetFlags(bound) == METH_NOARGS) {
+        self->plain_is_neg = PyCFunction_GetFunction(bound);
+        self->plain_type = (PyTypeObject *)Py_NewRef((PyObject *)Py_TYPE(sample));
+    }
+    Py_XDECREF(bound);
+    PyErr_Clear();
+}
+
 static bool bind_grad(optimizer *self, sources from, Py_ssize_t index, PyObject *grad) {
     if (grad == Py_None)
         return succeeded(evs_optimizer_set_grad(self->optimizer, index, NULL));
     array result;
     bool fine = borrow_array(grad, "grad", false, &result);
-    PyObject *negated = fine ? PyObject_CallFunctionObjArgs(self->is_neg, grad, NULL) : NULL;
+    PyObject *negated = fine ? ask_is_neg(self, grad) : NULL;
     fine = negated != NULL;
     Py_XDECREF(negated);
     if (fine && (negated == Py_True || result.tensor.dtype == EVS_COMPLEX64 ||
@@ -85,19 +124,20 @@ static bool bind_grad(optimizer *self, sources from, Py_ssize_t index, PyObject 
 }
 
 static bool bind_grads(optimizer *self, sources from, char *present, PyObject *updated) {
-    for (Py_ssize_t i = 0, size = PyTuple_Size(from.params); i < size; i++) {
+    find_descriptor(&from);
+    bool fine = true;
+    for (Py_ssize_t i = 0, size = PyTuple_Size(from.params); fine && i < size; i++) {
         PyObject *grad = get_grad(from, i);
         present[i] = (char)(grad != Py_None);
-        const bool fine =
+        fine =
             grad &&
             (i >= self->places || !self->filled[i] ||
              (bind_grad(self, from, i, grad) &&
               (grad == Py_None || PyList_Append(updated, PyTuple_GetItem(from.params, i)) == 0)));
         Py_XDECREF(grad);
-        if (!fine)
-            return false;
     }
-    return true;
+    Py_XDECREF(from.descriptor);
+    return fine;
 }
 
 bool set_options(optimizer *self, PyObject *tuple) {
@@ -119,7 +159,7 @@ bool set_options(optimizer *self, PyObject *tuple) {
 static PyObject *bind(PyObject *object, PyObject *args) {
     optimizer *self = (optimizer *)object;
     PyObject *stream = NULL, *hypers = NULL, *options = NULL, *present = NULL, *updated = NULL;
-    sources from = {NULL, NULL};
+    sources from = {0};
     const bool fine = PyArg_ParseTuple(args, "OO!O!O!OYO!", &stream, &PyList_Type, &hypers,
                                        &PyTuple_Type, &options, &PyTuple_Type, &from.params,
                                        &from.grads, &present, &PyList_Type, &updated) &&
@@ -234,6 +274,9 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
         return NULL;
     self->device = options.device;
     self->is_neg = Py_NewRef(is_neg);
+    PyObject *sample = NULL;
+    if (PyDict_Next(totals, &(Py_ssize_t){0}, NULL, &sample))
+        find_plain_is_neg(self, sample);
     self->staging = Py_NewRef(staging);
     self->places = PyList_Size(descs);
     self->filled = allocate(self->places, sizeof *self->filled);
@@ -255,6 +298,7 @@ static void destroy(PyObject *object) {
     evs_context_destroy(self->context);
     PyMem_Free(self->filled);
     Py_XDECREF(self->is_neg);
+    Py_XDECREF((PyObject *)self->plain_type);
     Py_XDECREF(self->staging);
     free_instance(object);
 }

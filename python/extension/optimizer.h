@@ -11,7 +11,9 @@ typedef struct optimizer {
     evs_context *context;
     evs_optimizer *optimizer;
     evs_step_options options;
-    PyObject *is_neg;  /* Tensor.is_neg */
+    PyObject *is_neg;         /* Tensor.is_neg */
+    PyTypeObject *plain_type; /* Tensor, if plain_is_neg is known */
+    PyCFunction plain_is_neg;
     PyObject *staging; /* the one tensor that it keeps alive: copies use it until the end */
     bool *filled;      /* for each place, whether a parameter is there */
     Py_ssize_t places;

@@ -127,7 +127,8 @@ static void prefetch_place(const place *p) {
         __builtin_prefetch((const char *)p + offset);
 }
 
-static bool differs(const snapshot *self, place *p, bool with_tensors) {
+/* Flattened, so that the trace stays in registers and the code for recording falls away. */
+__attribute__((flatten)) static bool differs(const snapshot *self, place *p, bool with_tensors) {
     trace t = {.words = (uint64_t *)(p->tensors + p->num_tensors), .capacity = p->state_words};
     if (p->state)
         note_container(&t, p->state);

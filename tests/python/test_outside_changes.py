@@ -228,6 +228,18 @@ def test_a_model_moved_to_another_device():
     assert_same_training(moved, staying)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_subclass_may_keep_its_gradient_elsewhere(device, order):
+    class Redirected(torch.nn.Parameter):
+        grad = property(lambda self: self.main_grad)
+
+    plain = torch.nn.Parameter(torch.ones(3, device=device))
+    redirected = Redirected(torch.ones(3, device=device))
+    plain.grad = redirected.main_grad = torch.ones(3, device=device)
+    AdamW([plain, redirected][::order]).step()
+    assert plain.tolist() == redirected.tolist() != [1, 1, 1]
+
+
 def test_dropped_state_is_freed_at_once(device):
     param = torch.nn.Parameter(torch.ones(3, device=device))
     param.grad = torch.ones_like(param)

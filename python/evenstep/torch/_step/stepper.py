@@ -166,7 +166,7 @@ class Stepper:
             self._add_up("sum_squares")
         if self._shares_distance:
             self._ranks.check_known()
-        if zeros := self._zeros_for_cut_matrices(inputs):
+        if self._cut_matrices and (zeros := self._zeros_for_cut_matrices(inputs)):
             updated = self._bind(inputs.hypers, options, zeros)
         for part in self._parts:
             part.apply(measures)
@@ -281,7 +281,7 @@ class Stepper:
             part.measure()
 
     def _add_up(self, total: str) -> None:
-        first, *others = (part.totals[total] for part in self._parts)
+        first, *others = [part.totals[total] for part in self._parts]
         for other in others:
             first.add_(other.to(first.device))
         self._ranks.add_up(first)
