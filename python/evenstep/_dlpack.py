@@ -73,6 +73,22 @@ def is_lazy_zeros(tensor: Any) -> bool:
     return not tensor.data_ptr() >> 40 and _storage_bytes(tensor) is None and not tensor.any()
 
 
+def _is_ordinary(array: Any) -> bool:
+    """A contiguous tensor of PyTorch's whose memory holds its values. Most are, and this tells it
+    sooner than the checks that can name a fault."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(array) not in (torch.Tensor, torch.nn.Parameter):
+        return False
+    try:
+        if array.is_nested or array.is_neg() or array.is_conj() or not array.is_contiguous():
+            return False
+        storage = array.untyped_storage()
+        needed = array.storage_offset() * array.itemsize + array.nbytes
+        return bool(storage.data_ptr() and storage.nbytes() >= needed)
+    except RuntimeError:
+        return False
+
+
 def check_memory(array: Any, name: str) -> None:
     """PyTorch gives an address even for a tensor that has no memory there."""
     if not is_torch(array) or array.is_meta or "strided" not in str(array.layout):
@@ -103,6 +119,8 @@ def _refuse_mask(array: object, name: str) -> None:
 
 def readable(array: Any, name: str) -> object:
     """Works out PyTorch's lazy conjugation, negation and zeros, which DLPack would drop."""
+    if _is_ordinary(array):
+        return array
     _refuse_mask(array, name)
     if not is_torch(array):
         return np.asarray(array) if isinstance(array, np.generic) else array
@@ -113,6 +131,8 @@ def readable(array: Any, name: str) -> object:
 
 
 def check_writable(array: Any, name: str) -> None:
+    if _is_ordinary(array):
+        return
     _refuse_mask(array, name)
     if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
         raise ValueError(f"{name}: is read-only, as every JAX array is")

@@ -28,12 +28,12 @@ def norm(
     rounded once, and nothing waits for it.
     """
     check_flags(per_tensor=per_tensor)
-    several = isinstance(arrays, Iterable) and not hasattr(arrays, "__dlpack__")
-    inputs = tuple(readable(each, "arrays") for each in (arrays if several else [arrays]))  # type: ignore[union-attr]
+    if not hasattr(arrays, "__dlpack__") and isinstance(arrays, Iterable):
+        inputs = tuple(readable(each, "arrays") for each in arrays)
+    else:
+        inputs = (readable(arrays, "arrays"),)
     if out is None:
-        result = np.zeros(len(inputs) if per_tensor else ())
-        _core.norm(inputs, result, per_tensor)
-        return list(map(float, result)) if per_tensor else float(result)
+        return _core.norm(inputs, None, per_tensor)  # type: ignore[no-any-return]
     if per_tensor:
         raise ValueError("out: takes one norm, but per_tensor asks for several")
     with writing(out, "out"):

@@ -237,25 +237,46 @@ static evs_status run_norm(evs_context *context, const array *arrays, void *argu
     return evs_norm(context, n->tensors, n->count, &n->outputs);
 }
 
-/* `arrays` has room for the inputs and, after them, the output. With `per_tensor` that is ours. */
-static bool find_norms(PyObject *inputs, PyObject *out, bool per_tensor, norms *n, array *arrays) {
+static bool read_inputs(PyObject *inputs, norms *n, array *arrays) {
     for (Py_ssize_t i = 0; i < n->count; i++) {
         if (!read_array(PyTuple_GetItem(inputs, i), "arrays", false, &arrays[i]))
             return false;
         n->tensors[i] = arrays[i].tensor;
         view_as_real(&n->tensors[i]);
     }
+    return true;
+}
+
+static PyObject *return_norm(norms *n, const array *arrays) {
+    double value = 0;
+    n->outputs.norm = &value;
+    const bool fine = call(run_norm, arrays, n->count, n);
+    n->outputs.norm = NULL;
+    return fine ? PyFloat_FromDouble(value) : NULL;
+}
+
+static PyObject *return_each_norm(norms *n, const array *arrays) {
+    double *values = n->outputs.per_tensor = allocate(n->count, sizeof *values);
+    PyObject *list = values && call(run_norm, arrays, n->count, n) ? PyList_New(0) : NULL;
+    for (Py_ssize_t i = 0; list && i < n->count; i++)
+        append(&list, PyFloat_FromDouble(values[i]));
+    PyMem_Free(values);
+    return list;
+}
+
+/* `arrays` has room for the output, after the inputs. */
+static PyObject *write_norm(PyObject *out, norms *n, array *arrays) {
     const evs_tensor *result = &arrays[n->count].tensor;
     if (!read_array(out, "out", true, &arrays[n->count]))
-        return false;
+        return NULL;
     n->outputs.on_device = result->device.type != EVS_CPU;
     const bool in_reach = !n->outputs.on_device ||
                           memcmp(&result->device, &arrays->tensor.device, sizeof(evs_device)) == 0;
-    if (in_reach && result->dtype == EVS_F64 && (per_tensor || result->ndim == 0))
-        *(per_tensor ? &n->outputs.per_tensor : &n->outputs.norm) = result->data;
+    if (in_reach && result->dtype == EVS_F64 && result->ndim == 0)
+        n->outputs.norm = result->data;
     else
         n->outputs.rounded = result;
-    return call(run_norm, arrays, n->count + 1, n);
+    return call(run_norm, arrays, n->count + 1, n) ? Py_NewRef(out) : NULL;
 }
 
 static PyObject *norm(PyObject *module, PyObject *args) {
@@ -268,11 +289,14 @@ static PyObject *norm(PyObject *module, PyObject *args) {
     norms n = {.count = PyTuple_Size(inputs), .outputs = EVS_NORM_OUTPUTS_INIT};
     n.tensors = allocate(n.count, sizeof *n.tensors);
     array *arrays = n.tensors ? allocate(n.count + 1, sizeof *arrays) : NULL;
-    const bool fine = arrays && find_norms(inputs, out, per_tensor, &n, arrays);
+    PyObject *result = NULL;
+    if (arrays && read_inputs(inputs, &n, arrays))
+        result = out != Py_None ? write_norm(out, &n, arrays)
+                                : (per_tensor ? return_each_norm : return_norm)(&n, arrays);
     release_arrays(arrays, arrays ? n.count + 1 : 0);
     PyMem_Free(arrays);
     PyMem_Free(n.tensors);
-    return fine ? Py_NewRef(Py_None) : NULL;
+    return result;
 }
 
 PyMethodDef primitive_functions[] = {

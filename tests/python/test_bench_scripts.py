@@ -98,6 +98,12 @@ def test_the_cost_of_changes_is_tabulated():
     assert all(float(row[1]) > 0 and float(row[3]) > 0 for row in rows)
 
 
+def test_the_norm_is_timed(device):
+    rows = table_of(run_script("norm.py", "--device", device, "--elements", "1", "99"))
+    assert [row[0] for row in rows] == ["1", "99"]
+    assert all(float(time) > 0 for row in rows for time in row[1:4])
+
+
 def test_files_are_timed(device):
     flags = ["--device", device, "--workload", "lora-r8", "--calls", "1"]
     rows = table_of(run_script("files.py", *flags))
