@@ -221,6 +221,9 @@ typedef enum evs_lr_adjustment {
     EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED = 2 /* sqrt(r / c) */
 } evs_lr_adjustment;
 
+#define EVS_MAX_NS_SCHEDULE 16
+#define EVS_MAX_SPLIT 64
+
 /* A rule and its hyperparameters. An option that the rule lacks must keep its default;
  * docs/c-guide.md has a table of which has which. */
 typedef struct evs_group {
@@ -269,6 +272,15 @@ typedef struct evs_group {
     bool safeguard_warmup; /* Prodigy */
     bool train_mode;       /* AdamWScheduleFree: see evs_optimizer_set_train_mode */
     bool grad_averaging, trust_clip, always_adapt, caution; /* Lamb */
+
+    bool cautious_decay; /* AdamW, Lion, Muon: only where the update also moves toward zero */
+    /* Muon's recipes follow. The next two each replace ns_coefficients. */
+    bool polar_express;
+    double ns_schedule[EVS_MAX_NS_SCHEDULE][3]; /* a, b and c of each of ns_steps; then zeros */
+    double normuon_beta2; /* in [0, 1). If not 0, rows are evened out as in NorMuon */
+    /* The rows of separate matrices that each of a weight's consists of; then zeros. */
+    int32_t split[EVS_MAX_SPLIT];
+    bool stack; /* the last two dimensions are the matrices, however many come before */
 } evs_group;
 
 /* The defaults of the class that each rule follows, which docs/arithmetic.md names. */
@@ -301,7 +313,9 @@ typedef struct evs_group {
     /* warmup_steps, r, weight_lr_power, max_lr */ 0.0, 0.0, 2.0, 0.0,                             \
     /* centered, scale_parameter, relative_step, warmup_init */ false, true, true, false,          \
     /* safeguard_warmup, train_mode */ false, true,                                                \
-    /* grad_averaging, trust_clip, always_adapt, caution */ true, false, false, false}
+    /* grad_averaging, trust_clip, always_adapt, caution */ true, false, false, false,             \
+    /* cautious_decay, polar_express, ns_schedule */ false, false, {{0.0}},                        \
+    /* normuon_beta2, split, stack */ 0.0, {0}, false}
 /* clang-format on */
 
 /* Refuses what evs_optimizer_create would; if `scheduled`, what evs_optimizer_set_group would. */
@@ -328,7 +342,8 @@ typedef enum evs_moment_format {
     EVS_MOMENTS_INT8 = 3, /* BF16 for a vector, and where rows aren't whole groups */
     /* Only to match other kernels: squares of gradients below 0.005 vanish, which can ruin a
      * weight (docs/porting.md). Rounded to nearest, and held within +-65504. */
-    EVS_MOMENTS_F16 = 4
+    EVS_MOMENTS_F16 = 4,
+    EVS_MOMENTS_LINEAR8 = 5 /* for Muon, with even steps. For any other rule it means INT8 */
 } evs_moment_format;
 
 typedef struct evs_named_tensor {
@@ -359,11 +374,12 @@ typedef enum evs_gap { EVS_GAP_ROWS = 0, EVS_GAP_COLUMNS = 1, EVS_GAP_TENSOR = 2
  * With EVS_MOMENTS_INT8, two tensors stand for each of the others:
  *   NAME "_codes"     u8 for a mean of squares, else i8; dense, in the weight's order
  *   NAME "_scales"    i16, one for each group; contiguous, of any shape
- * These have no outputs:
- *   "p0"              Prodigy's first weight, stored as "z" is
+ * With EVS_MOMENTS_LINEAR8 they are "momentum_buffer_linear_codes" (i8) and "_linear_scales"
+ * (bf16). These have no outputs: "p0"              Prodigy's first weight, stored as "z" is
  *   "row_var", "col_var"  Adafactor's, in the place of "variance" from two dimensions on: a number
  *                     for each row and column of the last two; f32 or f64, contiguous, of any shape
  *   "exp_avg_sq_row", "exp_avg_sq_col"  the same of TransformersAdafactor
+ *   "second_momentum_buffer"  NorMuon's: an f32 for each row of its matrices; contiguous
  *   "RMS"             one f64, of TransformersAdafactor: the weight's size in the last step
  *   "lr_max", "weight_sum"  one f64 each, of AdamWScheduleFree
  * What is lent is used as it stands. The library allocates the rest, in the weight's memory order.
@@ -472,9 +488,9 @@ EVS_API evs_status evs_optimizer_create(evs_context *context, const evs_optimize
 EVS_API void evs_optimizer_destroy(evs_optimizer *optimizer);
 
 /* Changes a group from the next step on. What decides the state must stay: the rule, amsgrad,
- * flatten, centered, and whether an option that adds a tensor is 0. train_mode is not taken. A
- * schedule may overshoot zero here: lr may be negative, and weight_decay, beta1, momentum and
- * dampening above -0.01. */
+ * flatten, stack, split, centered, and whether an option that adds a tensor is 0. train_mode is not
+ * taken. A schedule may overshoot zero here: lr may be negative, and weight_decay, beta1, momentum
+ * and dampening above -0.01. */
 EVS_API evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
                                            const evs_group *group);
 
@@ -597,10 +613,11 @@ typedef struct evs_option_info {
     evs_dtype dtype;   /* EVS_F64, EVS_BOOL, EVS_I32 or EVS_U64; 0 for an evs_scalar */
     /* The rules for which it decides the state, so that whether it is 0 can't change. */
     uint64_t decides_state;
+    int32_t count; /* above 1 for an array, whose unused numbers are 0 */
 } evs_option_info;
 
 #define EVS_OPTION_INFO_INIT                                                                       \
-    { sizeof(evs_option_info), NULL, NULL, 0, 0, EVS_F64, 0 }
+    { sizeof(evs_option_info), NULL, NULL, 0, 0, EVS_F64, 0, 1 }
 
 EVS_API int32_t evs_option_count(void);
 EVS_API evs_status evs_describe_option(int32_t index, evs_option_info *info);
@@ -626,7 +643,7 @@ typedef struct evs_param_info {
     evs_moment_format moment_format;
     int32_t order[EVS_MAX_DIMS]; /* of the state's dimensions in memory, from the outermost */
     bool reordered;      /* that isn't the weight's own, in which the rule would find no matrices */
-    int64_t matrices[3]; /* how many Muon finds in it, their rows and their columns; else zeros */
+    int64_t matrices[3]; /* Muon's, before any split: their number, rows and columns; else zeros */
     int64_t sums[EVS_GAPS]; /* the elements of each of those that a shard of this shape may lend */
     int32_t num_state;
     evs_state_info state[EVS_MAX_STATE_TENSORS];
@@ -650,7 +667,8 @@ EVS_API evs_status evs_describe_param(const evs_group *group, const evs_param *p
  *   floating        none (dtype 0)
  *   f16, bf16       f32: a master
  *   bf16            i8 or i16: a remainder
- *   i8, u8: codes   i16: their scales. Groups follow the codes' memory order */
+ *   i8, u8: codes   i16: their scales. Groups follow the codes' memory order
+ *   i8: codes       bf16: their scales, which multiply them */
 typedef struct evs_storage {
     evs_tensor values, extra;
 } evs_storage;
@@ -882,6 +900,12 @@ EVS_API evs_status evs_blas_name(evs_context *context, const char **name);
 EVS_API evs_status evs_orthogonalize(evs_context *context, const evs_tensor *out,
                                      const evs_tensor *in, const evs_group *group,
                                      evs_workspace workspace);
+
+/* The same for a group with a normuon_beta2. It advances `row_means`, the matrices' state
+ * "second_momentum_buffer". Neither call takes a group with a split: give each part by itself. */
+EVS_API evs_status evs_orthogonalize_rows(evs_context *context, const evs_tensor *out,
+                                          const evs_tensor *in, const evs_tensor *row_means,
+                                          const evs_group *group, evs_workspace workspace);
 
 /* The workspace for each matrix of this shape. */
 EVS_API evs_status evs_orthogonalize_bytes(const evs_context *context, int64_t rows,

@@ -17,7 +17,8 @@ set(optimizer_sources
   step_tables.c train_mode.c
   file/header.c file/match.c file/outline.c file/pack.c file/parse.c file/paths.c file/restore.c
   file/text.c file/transfer.c
-  muon/batches.c muon/newton_schulz.c muon/orthogonalize.c muon/sets.c muon/shapes.c muon/step.c
+  muon/batches.c muon/newton_schulz.c muon/orthogonalize.c muon/polynomials.c muon/sets.c
+  muon/shapes.c muon/step.c
   offload/chunks.c offload/collect.c offload/passes.c offload/ring.c offload/staging.c)
 list(TRANSFORM optimizer_sources PREPEND core/optimizer/)
 add_library(evs_objects OBJECT
@@ -91,8 +92,17 @@ elseif(EVS_HAVE_CUDA)
   target_compile_definitions(evs_objects PRIVATE
     EVS_HAVE_CUDA $<$<BOOL:${EVS_HIP_LIMITS}>:EVS_HIP_LIMITS>)
   # No C++ runtime is needed, so C programs and old systems load the library.
-  target_compile_options(evs_objects PRIVATE
-    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-exceptions,-fno-threadsafe-statics>")
+  set(no_runtime "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fno-exceptions,-fno-threadsafe-statics>")
+  target_compile_options(evs_objects PRIVATE ${no_runtime})
+  # Its instructions exist on sm_90 alone, under a name that older CMakes don't know.
+  if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)(90|all|native)" AND NOT EVS_HIP_LIMITS AND
+     CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.3)
+    add_library(evs_hopper OBJECT gpu/hopper/product.cu)
+    set_target_properties(evs_hopper PROPERTIES CUDA_ARCHITECTURES OFF)
+    target_compile_options(evs_hopper PRIVATE ${no_runtime} -gencode=arch=compute_90a,code=sm_90a)
+    target_compile_definitions(evs_objects PRIVATE EVS_HAVE_HOPPER)
+    list(APPEND objects $<TARGET_OBJECTS:evs_hopper>)
+  endif()
   list(APPEND system_libraries CUDA::cudart_static)
 endif()
 

@@ -27,6 +27,7 @@ set(suites
     optimizer/layouts.c
     optimizer/long_runs.c
     optimizer/muon_options.c
+    optimizer/muon_recipes.c
     optimizer/muon_shapes.c
     optimizer/muon_shards.c
     optimizer/muon_steps.c

@@ -27,7 +27,7 @@ def draw(results: Results, path: Path) -> None:
             for each in comparisons:
                 steps, _, own = np.mean(each.curves, axis=0).T
                 _, _, baseline = np.mean(each.baseline, axis=0).T
-                style = {"color": COLORS[ARMS.index(each.arm)], "linewidth": 1.2}
+                style = {"color": COLORS[ARMS.index(each.arm) % len(COLORS)], "linewidth": 1.2}
                 (lines[each.arm],) = losses.plot(steps, own, **style)
                 gaps.plot(steps, 100 * (own / baseline - 1), **style)
             losses.set_title(name, loc="left", weight="bold")

@@ -20,7 +20,8 @@ SIZES = {
 }
 
 BASELINE = "torch"  # torch.optim on f32 weights. The others are evenstep's, named WEIGHTS-MOMENTS
-F32_ARMS = (BASELINE, "f32")
+RECIPES = ("polar-express", "split", "normuon", "cautious")  # on f32 weights
+F32_ARMS = (BASELINE, "f32", *RECIPES)
 ADAMW_ARMS = (
     BASELINE,
     "split16-f32",
@@ -29,7 +30,7 @@ ADAMW_ARMS = (
     "stochastic-int8",
     "nearest-bf16",
 )
-MUON_ARMS = (*F32_ARMS, "stochastic-bf16", "stochastic-int8")
+MUON_ARMS = (*F32_ARMS, "stochastic-bf16", "stochastic-int8", "stochastic-linear8")
 ARMS = tuple(dict.fromkeys(ADAMW_ARMS + MUON_ARMS))
 
 
@@ -44,7 +45,7 @@ class Setting:
 
 
 SETTINGS = {
-    "b2-0.95": Setting(lr=1e-3, beta2=0.95),
+    "b2-0.95": Setting(lr=1e-3, beta2=0.95, arms=(*ADAMW_ARMS, "cautious")),
     "b2-0.999": Setting(lr=1e-3, beta2=0.999),
     # Half the gap between bf16 numbers near a typical weight, 0.02, is 6e-5.
     "low-lr": Setting(lr=5e-5, beta2=0.95),

@@ -14,6 +14,11 @@ MAX_GRAD_NORM = 1.0
 WEIGHT_DECAY = 0.1
 # Scaled like AdamW's update, so that one learning rate serves both.
 MUON_OPTIONS: dict[str, Any] = {"weight_decay": WEIGHT_DECAY, "adjust_lr_fn": "match_rms_adamw"}
+RECIPE_OPTIONS: dict[str, dict[str, Any]] = {
+    "polar-express": {"ns_coefficients": "polar_express"},
+    "normuon": {"normuon_beta2": 0.95},
+    "cautious": {"cautious_decay": True},
+}
 
 Group = dict[str, Any]
 
@@ -56,16 +61,23 @@ def _torch_update(model: GPT, setting: Setting, lr: torch.Tensor) -> Update:
     return Update(clip_and_step, step_muon)
 
 
+def _muon_groups(matrices: list[torch.Tensor], splits: bool) -> list[Group]:
+    fused = [p for p in matrices if splits and p.shape[0] == 3 * p.shape[1]]
+    whole = {"params": [p for p in matrices if not any(p is each for each in fused)]}
+    return [whole, {"params": fused, "split": [fused[0].shape[1]] * 3}] if fused else [whole]
+
+
 def make_update(model: GPT, setting: Setting, arm: str, lr: torch.Tensor, seed: int) -> Update:
     if arm == BASELINE:
         return _torch_update(model, setting, lr)
     options: dict[str, Any] = {"lr": lr, "max_grad_norm": MAX_GRAD_NORM, "seed": seed}
+    options |= RECIPE_OPTIONS.get(arm, {})
     if arm not in F32_ARMS:
         options["weights"], options["moments"] = arm.split("-")
     groups = _groups(model, setting)
     if setting.muon:
         rest = [{**group, "rule": "adamw", "lr": lr} for group in groups[1:]]
-        groups = [{"params": groups[0]["params"]}, *rest]
+        groups = [*_muon_groups(groups[0]["params"], arm == "split"), *rest]
         options |= MUON_OPTIONS
     optimizer = getattr(evenstep.torch, "Muon" if setting.muon else "AdamW")(groups, **options)
     return Update(optimizer.step)

@@ -9,6 +9,7 @@ from evenstep import _blas, _core, _files
 from evenstep._dlpack import Array, check_writable, mark_written, on_gpu, readable
 from evenstep._files import FilePath
 from evenstep._flags import check_flags, check_max_grad_norm, check_u64, uphill_warning
+from evenstep._recipes import polynomial_options, split_option
 
 Arrays = Iterable[Array] | Mapping[str, Array]
 Group = dict[str, Any]
@@ -30,17 +31,20 @@ def _as_groups(params: Any) -> list[Group]:
 
 
 def _spelled_out(options: Group) -> Group:
-    """Under the library's names, which have no tuples."""
-    options = dict(options)
-    for key, name in (("betas", "beta{1}"), ("ns_coefficients", "ns_coefficients[{0}]")):
-        if key not in options:
-            continue
-        if not isinstance(values := options.pop(key), Sized) or len(values) < 2 + (key != "betas"):
-            raise ValueError(f"{key}: must be all of the rule's, not {values!r}")
-        for i, value in enumerate(cast(Iterable[float], values)):
-            if (single := name.format(i, i + 1)) in options:
-                raise ValueError(f"{key}: is given, but so is {single}")
-            options[single] = value
+    """Under the library's names."""
+    options, spelled = dict(options), {}
+    if "betas" in options:
+        if not isinstance(betas := options.pop("betas"), Sized) or len(betas) < 2:
+            raise ValueError(f"betas: must be all of the rule's, not {betas!r}")
+        spelled["betas"] = {f"beta{i}": x for i, x in enumerate(cast(Iterable[float], betas), 1)}
+    if "ns_coefficients" in options:
+        spelled["ns_coefficients"] = polynomial_options(options.pop("ns_coefficients"))
+    for key, singles in spelled.items():
+        for single in singles.keys() & options.keys():
+            raise ValueError(f"{key}: is given, but so is {single}")
+        options |= singles
+    if "split" in options:
+        options["split"] = split_option(options["split"])
     return options
 
 

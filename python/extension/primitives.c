@@ -108,19 +108,23 @@ static PyObject *move_to_mode(PyObject *module, PyObject *args) {
 
 static evs_status run_orthogonalize(evs_context *context, const array *arrays, void *group) {
     const evs_tensor *room = &arrays[1].tensor;
-    return evs_orthogonalize(context, &arrays->tensor, &arrays->tensor, group,
-                             (evs_workspace){room->data, (size_t)room->shape[0]});
+    const bool has_means = ((const evs_group *)group)->normuon_beta2 != 0;
+    return evs_orthogonalize_rows(context, &arrays->tensor, &arrays->tensor,
+                                  has_means ? &arrays[2].tensor : NULL, group,
+                                  (evs_workspace){room->data, (size_t)room->shape[0]});
 }
 
 static PyObject *orthogonalize(PyObject *module, PyObject *args) {
     (void)module;
-    PyObject *objects[2], *hyper = NULL;
+    PyObject *objects[3], *hyper = NULL;
     evs_tensor stack;
     evs_group group;
     const bool fine =
-        PyArg_ParseTuple(args, "OOO!", &objects[0], &objects[1], &PyTuple_Type, &hyper) &&
+        PyArg_ParseTuple(args, "OOOO!", &objects[0], &objects[1], &objects[2], &PyTuple_Type,
+                         &hyper) &&
         read_tensor(objects[0], "stack", &stack) && read_group(hyper, stack.device, &group) &&
-        call_on(run_orthogonalize, objects, (const char *[]){"stack", "workspace"}, 0, 2, &group);
+        call_on(run_orthogonalize, objects, (const char *[]){"stack", "workspace", "row_means"}, 0,
+                group.normuon_beta2 != 0 ? 3 : 2, &group);
     return fine ? Py_NewRef(Py_None) : NULL;
 }
 

@@ -40,6 +40,20 @@ static bool read_option(PyObject *value, const evs_option_info *option, evs_devi
     }
 }
 
+/* An array comes as a tuple, without its unused numbers. */
+static bool read_numbers(PyObject *value, const evs_option_info *option, evs_device device,
+                         char *to) {
+    if (option->count == 1)
+        return read_option(value, option, device, to);
+    if (!PyTuple_Check(value) || PyTuple_Size(value) > option->count)
+        return PyErr_Format(PyExc_ValueError, "%s: must be a tuple of up to %d numbers, not %R",
+                            option->name, option->count, value);
+    for (Py_ssize_t i = 0; i < PyTuple_Size(value); i++, to += evs_dtype_size(option->dtype))
+        if (!read_option(PyTuple_GetItem(value, i), option, device, to))
+            return false;
+    return true;
+}
+
 bool read_group(PyObject *hyper, evs_device device, evs_group *group) {
     long number = 0;
     if (!find(rule_numbers, PyTuple_GetItem(hyper, 0), &number))
@@ -48,14 +62,13 @@ bool read_group(PyObject *hyper, evs_device device, evs_group *group) {
     PyObject *given = PyTuple_GetItem(hyper, 1), *name = NULL, *value = NULL;
     for (Py_ssize_t place = 0; given && PyDict_Next(given, &place, &name, &value);)
         if (!find(option_numbers, name, &number) ||
-            !read_option(value, &options[number], device, (char *)group + options[number].offset))
+            !read_numbers(value, &options[number], device, (char *)group + options[number].offset))
             return false;
     return given != NULL;
 }
 
-static PyObject *option_object(const evs_group *group, const evs_option_info *option) {
-    const void *at = (const char *)group + option->offset;
-    switch (option->dtype) {
+static PyObject *number_object(const void *at, evs_dtype dtype) {
+    switch (dtype) {
     case EVS_F64:
         return PyFloat_FromDouble(*(const double *)at);
     case EVS_BOOL:
@@ -67,6 +80,22 @@ static PyObject *option_object(const evs_group *group, const evs_option_info *op
     default:
         return PyFloat_FromDouble(((const evs_scalar *)at)->value);
     }
+}
+
+static PyObject *option_object(const evs_group *group, const evs_option_info *option) {
+    const char *first = (const char *)group + option->offset;
+    if (option->count == 1)
+        return number_object(first, option->dtype);
+    const size_t size = evs_dtype_size(option->dtype);
+    size_t used = (size_t)option->count * size;
+    while (used && !first[used - 1])
+        used--;
+    PyObject *list = PyList_New(0);
+    for (size_t at = 0; at < used; at += size)
+        append(&list, number_object(first + at, option->dtype));
+    PyObject *tuple = list ? PyList_AsTuple(list) : NULL;
+    Py_XDECREF(list);
+    return tuple;
 }
 
 PyObject *list_group(const evs_group *group) {
@@ -90,7 +119,7 @@ bool read_bare_group(PyObject *hyper, evs_device device, evs_group *group) {
         if (o->dtype == EVS_F64)
             *(double *)to = *(const double *)from != 0 ? 0.5 : 0;
         else
-            memcpy(to, from, evs_dtype_size(o->dtype));
+            memcpy(to, from, (size_t)o->count * evs_dtype_size(o->dtype));
     }
     return true;
 }

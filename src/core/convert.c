@@ -13,7 +13,8 @@ static evs_status check_extra(evs_device device, const evs_storage *storage) {
     const evs_tensor *extra = &storage->extra;
     if (holds_codes(storage)) {
         EVS_REQUIRE(extra->dtype, "is absent, but codes need their scales");
-        return evs_check_scales(device, extra, evs_count(values));
+        const evs_dtypes linear = values->dtype == EVS_I8 ? EVS_ONLY(EVS_BF16) : 0;
+        return evs_check_scales(device, extra, EVS_ONLY(EVS_I16) | linear, evs_count(values));
     }
     if (!extra->dtype)
         return EVS_OK;
@@ -52,7 +53,7 @@ static evs_status check_apart(const evs_storage *to, const evs_storage *from, bo
 static evs_storage_view make_view(const evs_storage *storage, evs_order order) {
     const evs_dtype extra = storage->extra.dtype;
     evs_storage_view view = {evs_make_view(&storage->values, order),
-                             {.data = storage->extra.data},
+                             {.data = storage->extra.data, .dtype = extra},
                              extra == EVS_F32   ? EVS_WEIGHTS_MASTER
                              : extra == EVS_I16 ? EVS_WEIGHTS_SPLIT16
                              : extra == EVS_I8  ? EVS_WEIGHTS_SPLIT8

@@ -38,8 +38,8 @@ static inline evs_status evs_check_flat(evs_device device, const evs_tensor *ten
 }
 
 static inline evs_status evs_check_scales(evs_device device, const evs_tensor *scales,
-                                          int64_t codes) {
-    EVS_TRY(evs_check_tensor(device, scales, EVS_ONLY(EVS_I16)));
+                                          evs_dtypes allowed, int64_t codes) {
+    EVS_TRY(evs_check_tensor(device, scales, allowed));
     EVS_REQUIRE(evs_count(scales) == codes / EVS_INT8_GROUP_SIZE,
                 "shape is %s, but %" PRId64 " codes have %" PRId64 " scales",
                 evs_format_shape(scales->ndim, scales->shape).text, codes,

@@ -140,6 +140,12 @@ static evs_status rescale(evs_context *context, const evs_rescale_task *task) {
     return EVS_OK;
 }
 
+static evs_status normalise_rows(evs_context *context, const evs_rows_task *task) {
+    evs_cpu_run(context, isa_of(context)->f32->normalise_rows, task, task->matrices,
+                task->matrices * task->rows * task->columns);
+    return EVS_OK;
+}
+
 static evs_status norm(evs_context *context, const evs_norm_task *task) {
     evs_cpu_run(context, isa_of(context)->f64->norm, task, 1 + task->tensors,
                 task->tensors * EVS_SUM_COLUMNS);
@@ -196,6 +202,7 @@ const evs_backend *evs_cpu_backend(void) {
         .conclude = conclude,
         .matrix_stage = matrix_stage,
         .rescale = rescale,
+        .normalise_rows = normalise_rows,
         .norm = norm,
         .compare = compare,
         .fill = fill,

@@ -43,6 +43,7 @@ evs_status evs_cpu_load_blas(evs_context *context) {
     EVS_TRY(open_library(&name, &library));
     find_symbol(library, "cblas_sgemm", &cpu->sgemm);
     find_symbol(library, "cblas_dgemm", &cpu->dgemm);
+    find_symbol(library, "cblas_ssyrk", &cpu->ssyrk);
     if (!cpu->sgemm || !cpu->dgemm)
         return EVS_FAIL(EVS_UNAVAILABLE,
                         "%s has no cblas_sgemm and cblas_dgemm; install OpenBLAS, or name a CBLAS "

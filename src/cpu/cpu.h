@@ -18,12 +18,15 @@ typedef void evs_sgemm_fn(int order, int trans_a, int trans_b, int m, int n, int
 typedef void evs_dgemm_fn(int order, int trans_a, int trans_b, int m, int n, int k, double alpha,
                           const double *a, int lda, const double *b, int ldb, double beta,
                           double *c, int ldc);
+typedef void evs_ssyrk_fn(int order, int triangle, int trans, int n, int k, float alpha,
+                          const float *a, int lda, float beta, float *c, int ldc);
 
 typedef struct evs_cpu {
     const evs_isa *isa;
     int32_t threads; /* 0: as many as OpenMP would use */
     evs_sgemm_fn *sgemm;
     evs_dgemm_fn *dgemm;
+    evs_ssyrk_fn *ssyrk; /* may be NULL */
 } evs_cpu;
 
 /* isa.c. With no name: $EVENSTEP_ISA, else the best that the processor has. */

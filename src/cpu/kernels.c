@@ -22,6 +22,7 @@ const evs_f32_kernels EVS_KERNELS = {.update = update_tile,
                                      .fill = fill_tile,
                                      .convert = convert_tile,
                                      .rescale = rescale_tile,
+                                     .normalise_rows = normalise_rows,
                                      .cast = cast_range};
 
 #else

@@ -13,7 +13,8 @@ enum { EVS_CPU_TILE = 1 << 14 };
 typedef void evs_tile_fn(const void *task, int64_t tile);
 
 typedef struct evs_f32_kernels {
-    evs_tile_fn *update, *reduce, *blend, *add, *matrix_stage, *random, *fill, *convert, *rescale;
+    evs_tile_fn *update, *reduce, *blend, *add, *matrix_stage, *random, *fill, *convert, *rescale,
+        *normalise_rows;
     void (*cast)(evs_operand to, evs_operand from, int64_t begin, int64_t end);
 } evs_f32_kernels;
 

@@ -3,7 +3,7 @@
 #include "base/floats.h"
 #include "cpu/cpu.h"
 
-enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111, TRANSPOSE = 112 }; /* CBLAS's numbers */
+enum { ROW_MAJOR = 101, NO_TRANSPOSE = 111, TRANSPOSE = 112, LOWER = 122 }; /* CBLAS's numbers */
 
 /* Three panels of at most 4 MB each, whatever the matrices' sizes. */
 enum { PANEL = 1024 };
@@ -22,6 +22,58 @@ static void multiply(const evs_cpu *cpu, const evs_matmul_task *t) {
         cpu->sgemm(ROW_MAJOR, cblas_transpose(t->a), cblas_transpose(t->b), (int)t->m, (int)t->n,
                    (int)t->k, (float)t->alpha, t->a.data, (int)t->a.row_stride, t->b.data,
                    (int)t->b.row_stride, (float)t->beta, t->c.data, (int)t->c.row_stride);
+}
+
+/* From this side on, halving a symmetric product pays. */
+enum { LEAST_HALVED_SIDE = 128, MIRRORED_SIDE = 16 };
+
+/* op(matrix) from this row and column on, in f32. */
+static evs_matrix from_corner(evs_matrix matrix, int64_t row, int64_t column) {
+    matrix.data = (float *)matrix.data + (matrix.transposed ? column * matrix.row_stride + row
+                                                            : row * matrix.row_stride + column);
+    return matrix;
+}
+
+static evs_matmul_task part_of(evs_matmul_task t, int64_t row, int64_t rows, int64_t column,
+                               int64_t columns) {
+    t.a = from_corner(t.a, row, 0);
+    t.b = from_corner(t.b, 0, column);
+    t.c = from_corner(t.c, row, column);
+    t.m = rows;
+    t.n = columns;
+    return t;
+}
+
+/* A triangle is a square and two smaller triangles. */
+/* NOLINTNEXTLINE(misc-no-recursion): each level halves the side */
+static void multiply_lower(const evs_cpu *cpu, evs_matmul_task t) {
+    if (t.m < LEAST_HALVED_SIDE) {
+        multiply(cpu, &t);
+        return;
+    }
+    const int64_t half = t.m / 32 * 16;
+    const evs_matmul_task square = part_of(t, half, t.m - half, 0, half);
+    multiply_lower(cpu, part_of(t, 0, half, 0, half));
+    multiply(cpu, &square);
+    multiply_lower(cpu, part_of(t, half, t.m - half, half, t.m - half));
+}
+
+static void mirror_lower(float *c, int64_t side, int64_t stride) {
+    for (int64_t top = 0; top < side; top += MIRRORED_SIDE)
+        for (int64_t column = 0; column < min_i64(top + MIRRORED_SIDE, side); column++)
+            for (int64_t row = column < top ? top : column + 1;
+                 row < min_i64(top + MIRRORED_SIDE, side); row++)
+                c[column * stride + row] = c[row * stride + column];
+}
+
+static void multiply_symmetric(const evs_cpu *cpu, const evs_matmul_task *t) {
+    if (cpu->ssyrk && t->a.data == t->b.data && t->a.transposed != t->b.transposed)
+        cpu->ssyrk(ROW_MAJOR, LOWER, cblas_transpose(t->a), (int)t->m, (int)t->k, (float)t->alpha,
+                   t->a.data, (int)t->a.row_stride, (float)t->beta, t->c.data,
+                   (int)t->c.row_stride);
+    else
+        multiply_lower(cpu, *t);
+    mirror_lower(t->c.data, t->m, t->c.row_stride);
 }
 
 /* A rectangle of op(matrix). */
@@ -101,6 +153,8 @@ evs_status evs_cpu_matmul(evs_context *context, const evs_matmul_task *task) {
         one.c = member(task->c, i, task->c_dtype);
         if (half)
             multiply_halves(context->state, &one, &panels);
+        else if (task->symmetric && task->dtype == EVS_F32 && task->m >= LEAST_HALVED_SIDE)
+            multiply_symmetric(context->state, &one);
         else
             multiply(context->state, &one);
     }

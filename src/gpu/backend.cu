@@ -33,7 +33,22 @@ static evs_status open_gpu(evs_context *context, const evs_context_options *) {
     if (!context->state)
         return EVS_OUT_OF_MEMORY;
     gpu_of(context)->can = can;
+    gpu_of(context)->multiprocessors = properties.multiProcessorCount;
     return EVS_OK;
+}
+
+static evs_status load_products(evs_context *context) {
+#ifdef EVS_HAVE_HOPPER
+    const device_scope scope(context);
+    const relaxed_capture allowed;
+    gpu_of(context)->has_product = strcmp(context->isa, "sm_90") == 0 && evs_hopper_load();
+#endif
+    return evs_gpu_load_blas(context);
+}
+
+/* Its copies take rows of whole 16 bytes. */
+static bool has_product(const evs_context *context, int64_t side, int64_t other_side) {
+    return gpu_of(context)->has_product && side % 8 == 0 && other_side % 8 == 0;
 }
 
 static void close_gpu(evs_context *context) {
@@ -143,14 +158,21 @@ const evs_backend *evs_gpu_backend(void) {
         .conclude = evs_gpu_conclude,
         .matrix_stage = matrix_stage,
         .rescale = evs_gpu_rescale,
+        .normalise_rows = evs_gpu_normalise_rows,
         .norm = evs_gpu_norm,
         .compare = evs_gpu_compare,
         .fill = evs_gpu_fill,
         .convert = evs_gpu_convert,
         .blend = blend,
         .random = generate,
-        .load_blas = evs_gpu_load_blas,
+        .load_blas = load_products,
         .matmul = evs_gpu_matmul,
+        .has_product = has_product,
+#ifdef EVS_HAVE_HOPPER
+        .product = evs_hopper_product,
+#else
+        .product = nullptr,
+#endif
     };
     return &backend;
 }

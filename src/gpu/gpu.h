@@ -18,6 +18,8 @@ struct evs_gpu_blas;
 
 struct evs_gpu {
     evs_gpu_abilities can;
+    int multiprocessors;
+    bool has_product;   /* it is loaded with the BLAS */
     evs_gpu_blas *blas; /* NULL until it is loaded */
 };
 
@@ -69,6 +71,7 @@ struct launch_shape {
     int64_t blocks;
     int threads = EVS_BLOCK_THREADS;
     bool chained = false; /* it follows a kernel of ours, and calls wait_for_previous() */
+    int shared_bytes = 0;
 };
 
 template <typename Task>
@@ -81,7 +84,8 @@ evs_status launch(evs_context *context, void (*kernel)(Task), launch_shape shape
     const device_scope scope(context);
     void *arguments[] = {const_cast<Task *>(&task)};
     return evs_gpu_status(launch_kernel(reinterpret_cast<const void *>(kernel), shape.blocks,
-                                        shape.threads, arguments, stream_of(context),
+                                        shape.threads, shape.shared_bytes, arguments,
+                                        stream_of(context),
                                         shape.chained && gpu_of(context)->can.chained_launches),
                           "launching a kernel");
 }
@@ -100,6 +104,7 @@ evs_status evs_gpu_random_f32(evs_context *context, const evs_random_task *task)
 evs_status evs_gpu_fill(evs_context *context, const evs_fill_task *task);
 evs_status evs_gpu_convert(evs_context *context, const evs_convert_task *task);
 evs_status evs_gpu_rescale(evs_context *context, const evs_rescale_task *task);
+evs_status evs_gpu_normalise_rows(evs_context *context, const evs_rows_task *task);
 evs_status evs_gpu_send(evs_context *context, void *to, const void *from_host, size_t bytes);
 
 /* kernels_update.cu.in */
@@ -128,5 +133,9 @@ extern evs_bus evs_gpu_bus; /* not const, or hipcc would want it on the device t
 evs_status evs_gpu_load_blas(evs_context *context);
 evs_status evs_gpu_matmul(evs_context *context, const evs_matmul_task *task);
 void evs_gpu_close_blas(evs_context *context);
+
+/* hopper/product.cu, if the build has EVS_HAVE_HOPPER. The first is for the current device. */
+bool evs_hopper_load();
+evs_status evs_hopper_product(evs_context *context, const evs_product_task *task);
 
 #endif

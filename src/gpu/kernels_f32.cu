@@ -10,6 +10,7 @@
 #include "gpu/kernels/matrices.cuh"
 #include "gpu/kernels/random.cuh"
 #include "gpu/kernels/rescale.cuh"
+#include "gpu/kernels/row_norms.cuh"
 #include "gpu/kernels/send.cuh"
 
 evs_status evs_gpu_check_kernels(const evs_context *context, evs_gpu_abilities *can) {

@@ -28,7 +28,15 @@ typedef struct evs_matmul_task {
     evs_dtype dtype, c_dtype; /* the first is that of a and b */
     double alpha, beta;
     bool allow_tf32;
+    bool symmetric; /* the result is, so one triangle may stand for the other. Not with k = 0 */
 } evs_matmul_task;
+
+/* In f16, with beta 0 and at most one transpose. Multiples of a and b as they lie, if those have
+ * c's shape, are added before c is rounded. */
+typedef struct evs_product_task {
+    evs_matmul_task matmul;
+    double of_a, of_b;
+} evs_product_task;
 
 typedef struct evs_backend {
     evs_status (*count_devices)(int32_t *count);
@@ -58,6 +66,7 @@ typedef struct evs_backend {
     evs_status (*conclude)(evs_context *context, const evs_prepare_task *task);
     evs_status (*matrix_stage)(evs_context *context, const evs_matrix_task *task);
     evs_status (*rescale)(evs_context *context, const evs_rescale_task *task);
+    evs_status (*normalise_rows)(evs_context *context, const evs_rows_task *task);
 
     evs_status (*norm)(evs_context *context, const evs_norm_task *task);
     evs_status (*compare)(evs_context *context, const evs_compare_task *task);
@@ -68,6 +77,9 @@ typedef struct evs_backend {
 
     evs_status (*load_blas)(evs_context *context);
     evs_status (*matmul)(evs_context *context, const evs_matmul_task *task);
+    /* If not NULL: whether `product` takes matrices with sides of these two lengths. */
+    bool (*has_product)(const evs_context *context, int64_t side, int64_t other_side);
+    evs_status (*product)(evs_context *context, const evs_product_task *task);
 } evs_backend;
 
 struct evs_context {

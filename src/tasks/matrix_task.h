@@ -9,6 +9,7 @@ enum { EVS_LR_ADJUSTMENTS = EVS_LR_ADJUSTMENT_SPECTRAL_UNCLAMPED + 1 };
 /* One matrix: a range of a parameter's elements. */
 typedef struct evs_piece {
     int64_t param, begin, end;
+    int32_t next; /* of its parameter, or -1 */
     float lr_factors[EVS_LR_ADJUSTMENTS];
 } evs_piece;
 
@@ -52,5 +53,15 @@ typedef struct evs_rescale_task {
     float *undo;
     const float *factors; /* if not NULL, `factor` is multiplied by each matrix's own, in f32 */
 } evs_rescale_task;
+
+/* Evens out the rows of orthogonalised matrices, in place. */
+typedef struct evs_rows_task {
+    evs_batch x;
+    int64_t matrices, rows, columns;
+    float *factors;      /* what each matrix is to be multiplied by, before and afterwards */
+    float *const *means; /* each matrix's state */
+    float *numbers;      /* room for one a row */
+    double beta2;
+} evs_rows_task;
 
 #endif

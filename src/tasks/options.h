@@ -10,7 +10,8 @@ enum {
     EVS_DECIDES_STATE = 2,   /* by being 0 or not, as does any that adds a moment to a rule */
     EVS_MAY_OVERSHOOT = 4,   /* a schedule may leave it just below 0 */
     EVS_MAY_BE_NEGATIVE = 8, /* a schedule may leave it anywhere below 0 */
-    EVS_UNSET_IF_NEGATIVE = 16
+    EVS_UNSET_IF_NEGATIVE = 16,
+    EVS_OMITTED_IF_ZERO = 32 /* in files, since earlier ones lack it */
 };
 
 /* X(name, field of evs_group, type, range, flags). core/optimizer/options.c has the ranges. */
@@ -28,7 +29,8 @@ enum {
     X(alpha, alpha, double, AMOUNT, EVS_MAY_OVERSHOOT)                                             \
     X(t_alpha, t_alpha, double, AMOUNT, 0)                                                         \
     X(t_beta3, t_beta3, double, AMOUNT, 0)                                                         \
-    X(ema_decay, ema_decay, double, FRACTION, EVS_IN_EVERY_RULE | EVS_DECIDES_STATE)               \
+    X(ema_decay, ema_decay, double, FRACTION,                                                      \
+      EVS_IN_EVERY_RULE | EVS_DECIDES_STATE | EVS_OMITTED_IF_ZERO)                                 \
     X(lr_decay, lr_decay, double, AMOUNT, 0)                                                       \
     X(beta2_decay, beta2_decay, double, NOT_POSITIVE, 0)                                           \
     X(eps1, eps1, double, FINITE, EVS_UNSET_IF_NEGATIVE)                                           \
@@ -53,15 +55,21 @@ enum {
     X(trust_clip, trust_clip, bool, ANY, 0)                                                        \
     X(always_adapt, always_adapt, bool, ANY, 0)                                                    \
     X(caution, caution, bool, ANY, 0)                                                              \
+    X(cautious_decay, cautious_decay, bool, ANY, EVS_OMITTED_IF_ZERO)                              \
     X(nesterov, nesterov, bool, ANY, 0)
 
-/* No kernel reads these. */
+/* No kernel reads these. An array has the type of its numbers. */
 #define EVS_HOST_OPTIONS(X)                                                                        \
     X(amsgrad, amsgrad, bool, ANY, 0)                                                              \
     X(centered, centered, bool, ANY, 0)                                                            \
     X(train_mode, train_mode, bool, ANY, 0)                                                        \
     X(initial_accumulator_value, initial_accumulator_value, double, AMOUNT, 0)                     \
     X(flatten, flatten, bool, ANY, EVS_DECIDES_STATE)                                              \
+    X(stack, stack, bool, ANY, EVS_DECIDES_STATE | EVS_OMITTED_IF_ZERO)                            \
+    X(split, split, int32_t, AMOUNT, EVS_DECIDES_STATE | EVS_OMITTED_IF_ZERO)                      \
+    X(normuon_beta2, normuon_beta2, double, BELOW_ONE, EVS_DECIDES_STATE | EVS_OMITTED_IF_ZERO)    \
+    X(polar_express, polar_express, bool, ANY, EVS_OMITTED_IF_ZERO)                                \
+    X(ns_schedule, ns_schedule, double, COEFFICIENT, EVS_OMITTED_IF_ZERO)                          \
     X(ns_steps, ns_steps, int32_t, ITERATIONS, 0)                                                  \
     X(ns_a, ns_coefficients[0], double, COEFFICIENT, 0)                                            \
     X(ns_b, ns_coefficients[1], double, COEFFICIENT, 0)                                            \

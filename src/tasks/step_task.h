@@ -60,6 +60,8 @@ typedef struct evs_format {
     X(EVS_VARIANT_F32_INT8, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_INT8)                        \
     X(EVS_VARIANT_BF16_MASTER, EVS_BF16, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32)                      \
     X(EVS_VARIANT_F16_MASTER, EVS_F16, EVS_WEIGHTS_MASTER, EVS_MOMENTS_F32)                        \
+    X(EVS_VARIANT_BF16_F32, EVS_BF16, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_F32)                        \
+    X(EVS_VARIANT_F32_MIXED, EVS_F32, EVS_WEIGHTS_NEAREST, EVS_MOMENTS_F32)                        \
     X(EVS_VARIANT_SPLIT16, EVS_BF16, EVS_WEIGHTS_SPLIT16, EVS_MOMENTS_F32)
 #define EVS_NARROW_FORMATS(X)                                                                      \
     X(EVS_VARIANT_STOCHASTIC_BF16, EVS_BF16, EVS_WEIGHTS_STOCHASTIC, EVS_MOMENTS_BF16)             \
@@ -72,23 +74,46 @@ typedef enum evs_variant {
 #define EVS_ENUMERATOR(variant, dtype, weights, moments) variant,
     EVS_TUNED_FORMATS(EVS_ENUMERATOR)
 #undef EVS_ENUMERATOR
-        EVS_VARIANT_DENSE,
+        EVS_VARIANT_F32_CROSSED, /* the gradient is a transposed matrix, and all else is dense */
+    EVS_VARIANT_DENSE,
     EVS_VARIANT_STRIDED,
     EVS_VARIANT_DENSE_F64,
     EVS_VARIANT_STRIDED_F64,
     EVS_VARIANTS
 } evs_variant;
 
+/* Of a variant below EVS_VARIANT_DENSE. The mixed one has f16 gradients, and may have outputs. */
+EVS_INLINE evs_format tuned_format(evs_variant variant) {
+    const bool mixed = variant == EVS_VARIANT_F32_MIXED;
+#define EVS_CASE(tuned, dtype, weights, moments)                                                   \
+    if (variant == (tuned)) {                                                                      \
+        const evs_format format = {dtype, mixed ? EVS_F16 : (dtype), weights, moments, mixed,      \
+                                   false};                                                         \
+        return format;                                                                             \
+    }
+    EVS_TUNED_FORMATS(EVS_CASE)
+#undef EVS_CASE
+    const evs_format crossed = {EVS_F32,         EVS_F32, EVS_WEIGHTS_NEAREST,
+                                EVS_MOMENTS_F32, false,   true};
+    return crossed;
+}
+
 /* Each loop costs seconds of every install. So the families of rules that came after AdEMAMix, and
- * the reduce pass, have only those of the usual formats. Few rules can be without a moment. */
+ * the reduce pass, have only those of the usual formats, and only Adam's has those in which the
+ * kernels that we replace are called. Few rules can be without a moment. */
 #define EVS_HAS_ALL_LOOPS(family) ((family) <= EVS_ADEMAMIX)
 #define EVS_HAS_LOOP(family, variant)                                                              \
     ((variant) == EVS_VARIANT_F32_BARE                                                             \
          ? (family) == EVS_SGD || (family) == EVS_MUON || (family) == EVS_ADAFACTOR                \
+     : (variant) == EVS_VARIANT_BF16_F32 || (variant) == EVS_VARIANT_F32_MIXED ||                  \
+             (variant) == EVS_VARIANT_F32_CROSSED                                                  \
+         ? (family) == EVS_ADAM                                                                    \
          : EVS_HAS_ALL_LOOPS(family) || (variant) == EVS_VARIANT_F32 ||                            \
                (variant) == EVS_VARIANT_STOCHASTIC_BF16 ||                                         \
                (variant) == EVS_VARIANT_STOCHASTIC_INT8 ||                                         \
                ((variant) >= EVS_VARIANT_DENSE && (variant) != EVS_VARIANT_DENSE_F64))
+
+enum { EVS_CROSSED_SIDE = 32 }; /* of the squares in which a GPU takes a transposed gradient */
 
 /* What stays the same for a parameter from step to step. */
 typedef struct __attribute__((aligned(16))) evs_param_desc {
@@ -101,7 +126,9 @@ typedef struct __attribute__((aligned(16))) evs_param_desc {
     evs_variant variant;
     evs_dtype copy_dtype, step_dtype;
     int32_t group;
-    uint8_t moments; /* a bit for each that it has */
+    uint8_t moments;              /* a bit for each that it has */
+    bool linear;                  /* its codes */
+    uint32_t grad_pitch, columns; /* of a transposed gradient */
 } evs_param_desc;
 
 /* More of that, for the rules that need it. */

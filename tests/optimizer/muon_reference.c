@@ -81,15 +81,16 @@ static void orthogonalise(const evs_group *group, double *x, matrix_shape shape)
     matrix_shape of_wide = is_tall ? (matrix_shape){shape.columns, shape.rows} : shape;
     double *wide = is_tall ? transposed(x, shape.rows, shape.columns) : x;
     for (int i = 0; i < group->ns_steps; i++)
-        iterate(group->ns_coefficients, wide, of_wide.rows, of_wide.columns);
+        iterate(group->ns_schedule[0][0] != 0 ? group->ns_schedule[i] : group->ns_coefficients,
+                wide, of_wide.rows, of_wide.columns);
     if (is_tall)
         memcpy(x, transposed(wide, of_wide.rows, of_wide.columns), (size_t)count * sizeof *x);
     end_scope(temporaries);
 }
 
 static matrix_shape matrix_shape_of(const evs_group *group, evs_tensor weight) {
-    if (weight.ndim == 3 && !group->flatten)
-        return (matrix_shape){weight.shape[1], weight.shape[2]};
+    if (group->stack || (weight.ndim == 3 && !group->flatten))
+        return (matrix_shape){weight.shape[weight.ndim - 2], weight.shape[weight.ndim - 1]};
     return (matrix_shape){weight.shape[0], count_elements(weight) / weight.shape[0]};
 }
 
@@ -100,6 +101,40 @@ static double adjusted_lr(const evs_group *group, matrix_shape shape) {
         return group->lr.value * 0.2 * sqrt(fmax(rows, columns));
     double least = group->lr_adjustment == EVS_LR_ADJUSTMENT_ORIGINAL ? 1 : 0;
     return group->lr.value * sqrt(fmax(least, rows / columns));
+}
+
+static void normalise_rows(double beta2, double *x, matrix_shape shape, double *means) {
+    const int64_t count = shape.rows * shape.columns;
+    const double before = norm_of(x, count);
+    for (int64_t row = 0; row < shape.rows; row++) {
+        double *own = x + row * shape.columns;
+        const double mean = pow(norm_of(own, shape.columns), 2) / (double)shape.columns;
+        for (int64_t j = 0; j < shape.columns; j++)
+            own[j] /= sqrt(beta2 * means[row] + (1 - beta2) * mean) + 1e-10;
+    }
+    const double after = norm_of(x, count);
+    for (int64_t i = 0; i < count; i++)
+        x[i] *= before / (after + 1e-10);
+}
+
+/* From the direction to the update, part by part. */
+static void finish_update(model *m, int64_t param, const forecast *next) {
+    const evs_group *group = &m->options.groups[m->params[param].group];
+    const int64_t rows = count_elements(m->params[param].weight) / next->shape.columns;
+    double *means = group->normuon_beta2 != 0
+                        ? read_values(state_of(m, param, "second_momentum_buffer"))
+                        : NULL;
+    matrix_shape shape = next->shape;
+    for (int64_t row = 0, part = 0; row < rows; row += shape.rows, part++) {
+        part = row % next->shape.rows ? part : 0;
+        shape.rows = group->split[0] ? group->split[part] : shape.rows;
+        double *x = next->update + row * shape.columns;
+        orthogonalise(group, x, shape);
+        if (means)
+            normalise_rows(group->normuon_beta2, x, shape, means + row);
+        for (int64_t i = 0; i < shape.rows * shape.columns; i++)
+            x[i] *= adjusted_lr(group, shape);
+    }
 }
 
 static forecast forecast_of(model *m, int64_t param, double grad_factor) {
@@ -120,12 +155,11 @@ static forecast forecast_of(model *m, int64_t param, double grad_factor) {
         next.update[i] =
             group->nesterov ? g + group->momentum * (next.buffer[i] - g) : next.buffer[i];
     }
-    for (int64_t first = 0; first < count; first += next.shape.rows * next.shape.columns)
-        orthogonalise(group, next.update + first, next.shape);
+    finish_update(m, param, &next);
     for (int64_t i = 0; i < count; i++) {
-        next.update[i] *= adjusted_lr(group, next.shape);
+        const bool decays = !group->cautious_decay || next.update[i] * next.weight[i] >= 0;
         next.weight[i] =
-            next.weight[i] * (1 - group->lr.value * group->weight_decay) - next.update[i];
+            next.weight[i] * (1 - decays * group->lr.value * group->weight_decay) - next.update[i];
     }
     return next;
 }

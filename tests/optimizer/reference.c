@@ -35,18 +35,22 @@ static double descent(const evs_group *group, schedule now, const reference_elem
     return momentum * now.rectifier * sqrt(now.c2) / (sqrt(v) + group->eps);
 }
 
+static double decay_factor(const evs_group *group, double weight, double step) {
+    const bool decays = !group->cautious_decay || weight * step >= 0;
+    return 1 - decays * group->lr.value * group->weight_decay;
+}
+
 static void update_like_adam(const evs_group *group, schedule now, reference_element *e, double g) {
-    double decay = 1 - group->lr.value * group->weight_decay;
     bool decays_first = group->rule == EVS_ADAMW || group->decoupled_weight_decay;
     bool decays_last = group->rule == EVS_TRANSFORMERS_ADAMW;
-    if (decays_first)
-        e->weight *= decay;
-    else if (!decays_last)
+    if (!decays_first && !decays_last)
         g += group->weight_decay * e->weight;
     e->exp_avg = group->beta1 * e->exp_avg + (1 - group->beta1) * g;
     e->exp_avg_sq = group->beta2 * e->exp_avg_sq + (1 - group->beta2) * g * g;
     e->max_exp_avg_sq = fmax(e->max_exp_avg_sq, e->exp_avg_sq);
-    e->weight -= descent(group, now, e);
+    const double step = descent(group, now, e);
+    const double decay = decay_factor(group, e->weight, step);
+    e->weight = e->weight * (decays_first ? decay : 1) - step;
     if (decays_last)
         e->weight *= decay;
 }
@@ -63,7 +67,7 @@ static void update_sgd(const evs_group *group, int64_t t, reference_element *e, 
 
 static void update_lion(const evs_group *group, reference_element *e, double g) {
     double blend = group->beta1 * e->exp_avg + (1 - group->beta1) * g;
-    e->weight *= 1 - group->lr.value * group->weight_decay;
+    e->weight *= decay_factor(group, e->weight, blend);
     e->weight -= group->lr.value * ((blend > 0) - (blend < 0));
     e->exp_avg = group->beta2 * e->exp_avg + (1 - group->beta2) * g;
 }

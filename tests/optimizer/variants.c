@@ -89,6 +89,8 @@ static const struct {
     {.name = "prodigy corrected safeguard no momentum",
      .rule = EVS_PRODIGY,
      .others = {{"safeguard_warmup", 1}, {"beta1", 0}}},
+    {.name = "adamw cautious", .rule = EVS_ADAMW, .others = {{"cautious_decay", 1}}},
+    {.name = "lion cautious", .rule = EVS_LION, .others = {{"cautious_decay", 1}}},
     {.name = "rmsprop centered", .rule = EVS_RMSPROP, .others = {{"centered", 1}}},
     {.name = "rmsprop centered momentum",
      .rule = EVS_RMSPROP,

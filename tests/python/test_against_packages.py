@@ -1,6 +1,7 @@
 """Eight classes against the packages whose arguments, steps and checkpoints they take."""
 
 import inspect
+import pkgutil
 
 import pytest
 import torch
@@ -15,9 +16,17 @@ from packages import (
     original_of,
     ready,
 )
-from training import assert_same_training, params_of, saved, snapshot
+from training import assert_same_training, new_params, params_of, saved, snapshot
 
-from evenstep.torch import AdamW, Prodigy, StableAdamW
+from evenstep.torch import (
+    AdamW,
+    AdamWScheduleFree,
+    Lamb,
+    Prodigy,
+    RMSprop,
+    StableAdamW,
+    TransformersAdafactor,
+)
 
 ADDING_STATE = {"centered", "momentum", "beta1"}
 
@@ -146,3 +155,30 @@ def test_prodigy_shows_the_packages_estimates_in_each_group(device):
 def test_what_would_be_ignored_is_refused(rule, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         new(rule, **options)
+
+
+def test_optimi_gets_its_kahan_sums_also_after_a_resume():
+    optimizer = new(StableAdamW, dtype=torch.bfloat16, lr=0.01)
+    descend(optimizer, steps=[0])
+    optimizer.load_state_dict(saved(optimizer))
+    assert saved(optimizer, portable=True)["param_groups"][0]["kahan_sum"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "source"),
+    [
+        (RMSprop, "timm.optim:RMSpropTF"),
+        (Lamb, "torch.optim:AdamW"),
+        (AdamWScheduleFree, "schedulefree:RAdamScheduleFree"),
+    ],
+)
+def test_a_package_whose_state_looks_alike_is_refused(rule, source):
+    other = new(pkgutil.resolve_name(source))
+    descend(other, steps=[0])
+    with pytest.raises(ValueError, match="another algorithm"):
+        new(rule).load_state_dict(saved(other))
+
+
+def test_a_rate_that_relative_steps_would_ignore_is_refused():
+    with pytest.raises(ValueError, match="relative_step"):
+        TransformersAdafactor([{"params": new_params(), "lr": 0.1}])

@@ -5,9 +5,11 @@ import pytest
 import torch
 from formats import SMALL, every_weight_format, in_format
 from modes import every_mode, fit, new_run
-from packages import descend, new, original_of
+from packages import descend, least_options, new, original_of, ready
 from ranks import on_ranks
 from sharding import fully_sharded, line, loss_of, new_model
+from torch.distributed.checkpoint.state_dict import get_state_dict
+from torch.distributed.optim import ZeroRedundancyOptimizer
 from training import (
     assert_identical,
     assert_same_training,
@@ -22,7 +24,7 @@ from training import (
 )
 
 import evenstep
-from evenstep.torch import AdamW, AdamWScheduleFree
+from evenstep.torch import AdamW, AdamWScheduleFree, Lamb, Prodigy
 
 
 def averages_of(optimizer):
@@ -186,3 +188,49 @@ def test_fsdp2_computes_with_each_average(world, reshards):
     torch.testing.assert_close(found, losses_of(new_model(world)), rtol=1e-3, atol=0)
     assert found[0] == found[2]
     assert len({float(loss) for loss in found}) == 3
+
+
+def test_it_starts_again_after_steps_without_a_decay():
+    optimizer = new_optimizer(AdamW, ema_decay=0.999)
+    for decay in (0.999, 0.0, 0.999):
+        optimizer.param_groups[0]["ema_decay"] = decay
+        begin = [param.detach().clone() for param in params_of(optimizer)]
+        train(optimizer, steps=[0])
+    torch.testing.assert_close(averages_of(optimizer), begin, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("rule", [AdamW, AdamWScheduleFree, Prodigy])
+def test_weights_may_be_loaded_after_the_step_that_only_makes_the_state(rule):
+    ours = rule([torch.nn.Parameter(param + 5) for param in new_params()], ema_decay=0.9)
+    get_state_dict(torch.nn.ParameterList(params_of(ours)), ours)
+    for param, loaded in zip(params_of(ours), new_params(), strict=True):
+        param.detach().copy_(loaded)
+    train(ready(ours))
+    for state, loaded in zip(snapshot(ours), new_params(), strict=True):
+        for key in state.keys() & {"weight_ema", "z", "p0"}:
+            torch.testing.assert_close(state[key], loaded, rtol=0, atol=0.05)
+
+
+@on_ranks(2)
+@pytest.mark.parametrize("rule", [AdamWScheduleFree, Prodigy, Lamb])
+def test_under_zero_every_rank_has_all_averages_and_resumes(world, rule):
+    def new_zero():
+        zero = ZeroRedundancyOptimizer(new_params(world.device), rule, **options)
+        ready(zero.optim)
+        return zero
+
+    options = least_options(rule) | {"ema_decay": 0.5}
+    first, second, plain = new_zero(), new_zero(), ready(rule(new_params(world.device), **options))
+    train(first, plain)
+    for rank in range(world.size):
+        first.consolidate_state_dict(rank)
+    for param, weight in zip(params_of(second), params_of(first), strict=True):
+        param.detach().copy_(weight)
+    second.load_state_dict(first.state_dict())
+    train(second, plain, steps=[3])
+    with second.optim.averaged_weights(), plain.averaged_weights():
+        torch.testing.assert_close(params_of(second), params_of(plain))
+    if rule is AdamWScheduleFree:
+        second.optim.eval()
+        plain.eval()
+    torch.testing.assert_close(params_of(second), params_of(plain))

@@ -34,7 +34,7 @@ def save_runs(path, setting, losses, conditions="the same"):
     return path
 
 
-@pytest.mark.parametrize(("setting", "arms"), [("b2-0.95", 6), ("muon", 4)])
+@pytest.mark.parametrize(("setting", "arms"), [("b2-0.95", 7), ("muon", 9)])
 def test_every_arm_trains(device, tmp_path, setting, arms):
     text, output = tmp_path / "text", tmp_path / "runs.json"
     text.write_text(50 * "To be, or not to be. ")

@@ -22,7 +22,7 @@ def take_over_clip(optimizer: Optimizer, limit: float | None, source: str) -> No
     elif limit not in (None, optimizer.max_grad_norm):
         raise ValueError(
             f"max_grad_norm: is {optimizer.max_grad_norm} in the optimizer, but {limit} in "
-            f"{source}. Leave it out of the optimizer, or make the two equal"
+            f"{source}. Give the optimizer max_grad_norm=None, or make the two equal"
         )
 
 

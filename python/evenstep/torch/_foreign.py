@@ -61,6 +61,7 @@ _TABLE = {
     "amsgrad nesterov momentum dampening flatten betas ns_steps ns_coefficients adjust_lr_fn": (
         Alias(_is_off, "it is an option of another rule")
     ),
+    "normuon_beta2": Alias(lambda v, f: _is_off(v) or "rule" in f.group, "it is an option of Muon"),
     "max_norm clip_norm clipnorm grad_clip clip_grad clip_grad_norm gradient_clip_val": Alias(
         _clips, "give the optimizer max_grad_norm"
     ),
@@ -68,7 +69,7 @@ _TABLE = {
         lambda value, _: value is None,
         "set the optimizer's attributes grad_scale and found_inf, or use a GradScaler",
     ),
-    "decoupled_weight_decay weight_decouple decouple adam_w_mode adamw_mode": Alias(
+    "decoupled_weight_decay decoupled_decay weight_decouple decouple adam_w_mode adamw_mode": Alias(
         _decouples, "choose between Adam and AdamW, or another rule that decays that way"
     ),
     "correct_bias bias_correction": Alias(
@@ -99,6 +100,8 @@ _TELLING_KEYS = {
     "Prodigy or D-Adaptation": ["s p0", "d s", "d0", "d_coef", "d_max"],
     "AdEMAMix": ["exp_avg_fast", "m1_m2", "beta3", "t_beta3", "beta3_warmup", "t_alpha_beta3"],
     "Schedule-Free": ["weight_lr_power", "z train_mode"],
+    "Schedule-Free RAdam": ["silent_sgd_phase"],
+    "TensorFlow's RMSprop": ["lr_in_momentum"],
     "Adafactor or CAME": ["row_var", "exp_avg_sq_row", "relative_step", "beta2_decay"],
     "Adamax": ["exp_inf"],
     "AdaBelief": ["exp_avg_var"],
@@ -136,3 +139,5 @@ def check_algorithm(
         if foreign:
             raise ValueError(f"state_dict: is of another algorithm: group {index} has {foreign}")
         check_keys(set(then).union(*own), names.union(now))
+        if "trust_clip" in now and "trust_clip" not in then:  # Lamb's state is named as Adam's
+            raise ValueError(f"state_dict: is of another algorithm: group {index} lacks trust_clip")

@@ -35,10 +35,12 @@ from evenstep.torch._state import (
     swap,
 )
 from evenstep.torch._state.copies import Copies
+from evenstep.torch._state.first_weights import FirstWeights
 from evenstep.torch._step.enlisting import Inputs
 from evenstep.torch._step.stepper import Stepper
 from evenstep.torch._step.totals import Totals
 from evenstep.torch._types import (
+    OPTIONAL_KEYS,
     WHOLE_OPTIMIZER_OPTIONS,
     Group,
     Hyper,
@@ -46,6 +48,7 @@ from evenstep.torch._types import (
     Settings,
     State,
     StepOptions,
+    given,
 )
 
 
@@ -56,6 +59,7 @@ def _fresh_attributes(skipped_steps: int = 0) -> dict[str, Any]:
         "_totals": Totals(skipped_steps),
         "_copies": Copies(),
         "_finder": Finder(),
+        "_first_weights": FirstWeights(),
     }
 
 
@@ -69,8 +73,8 @@ class Optimizer(_private.AskedAboutScaling):
     skip_nonfinite: skips a step whose gradients hold inf or NaN, as a clip always does.
     weights: for bf16, "stochastic" ("auto"), "split8", "split16", "master" or "nearest"; for f16,
         "master" ("auto") or "nearest".
-    moments: "f32", "bf16", "int8" or, with a risk, "f16". "auto" is "bf16" for a bf16 weight,
-        unless that is kept exactly ("split16", "master"), and otherwise "f32". f64 gets f64.
+    moments: "f32", "bf16", "int8", Muon's "linear8" or, with a risk, "f16". "auto" is "bf16" for a
+        bf16 weight, unless that is kept exactly ("split16", "master"), and otherwise "f32".
     seed: of stochastic rounding. Replicas need the same one; torch's generator is not used.
     ema_decay: keeps an average of the weights, with this decay a step. See `averaged_weights`.
     offload: True keeps the state of a GPU's parameters in host memory. "all" also sends each
@@ -88,6 +92,7 @@ class Optimizer(_private.AskedAboutScaling):
 
     _stepper: Stepper | None
     _finder: Finder
+    _first_weights: FirstWeights
     _totals: Totals
     _copies: Copies
     _taker: Taker | None
@@ -126,9 +131,8 @@ class Optimizer(_private.AskedAboutScaling):
         self.workspace_limit = workspace_limit
         zero.detect(self._settings)
         refusals.check_settings(self._settings)
-        defaults = plain({**defaults, "weights": weights, "moments": moments, "seed": seed})
-        if ema_decay is not None:
-            defaults["ema_decay"] = plain(ema_decay)
+        ours = {"weights": weights, "moments": moments, "seed": seed, **given(ema_decay=ema_decay)}
+        defaults = plain(defaults | ours)
         self._options = Options(type(self), defaults, self._settings)
         self._check_new_group(defaults)
         self._has_all_groups = False
@@ -314,7 +318,7 @@ class Optimizer(_private.AskedAboutScaling):
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
-            options = param_group.keys() & {*self.defaults, "betas", "ema_decay"}
+            options = param_group.keys() & {*self.defaults, "betas", *OPTIONAL_KEYS}
             param_group.update({key: plain(param_group[key]) for key in options})
             self._check_new_group(self.defaults | param_group)
         super().add_param_group(param_group)
@@ -397,6 +401,8 @@ class Optimizer(_private.AskedAboutScaling):
             self._run_step(inputs, options)
         assert self._stepper
         self._show_totals()
+        if self._first_weights.may_come:
+            self._first_weights.after_step(self.state)
         if self._stepper.on_gpu and torch.cuda.is_current_stream_capturing():
             self._stepper.captured = True
             self._captured.add(self._stepper)
@@ -411,6 +417,8 @@ class Optimizer(_private.AskedAboutScaling):
         if self._copies:
             self._copies.check()
         state = vars(self)["state"]  # without waiting
+        if self._first_weights.may_come:
+            self._first_weights.before_step(hypers, self.state)
         return Inputs(self.param_groups, hypers, state), self._step_options()
 
     def _run_step(self, inputs: Inputs, options: StepOptions) -> None:

@@ -4,13 +4,13 @@ import contextlib
 import functools
 import math
 import numbers
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from evenstep import _core
-from evenstep.torch._types import FAMILIES, STATE_OPTIONS, Group, Hyper
+from evenstep.torch._types import FAMILIES, STATE_OPTIONS, Group, Hyper, State
 
 WEIGHT_FORMATS = tuple(_core.weight_formats)
 MOMENT_FORMATS = tuple(_core.moment_formats)
@@ -31,6 +31,9 @@ Order = tuple[int, ...]  # dimensions, from the outermost in memory
 
 
 AVERAGE = "weight_ema"
+ROW_MEANS = "second_momentum_buffer"  # NorMuon's
+CODED_FORMATS = ("int8", "linear8")
+LINEAR = "_linear"  # between a moment's name and the endings of such codes
 
 
 class Moment(NamedTuple):
@@ -43,6 +46,12 @@ class Moment(NamedTuple):
     per: str  # it has a number for each "element", "row", "column" or "tensor"
     shape: Shape
     first: float | str  # what it starts as: a number, or "weight"
+    is_linear: bool = False  # its codes
+
+    @property
+    def stem(self) -> str:
+        """Of the keys of its codes and scales."""
+        return self.name + LINEAR * self.is_linear
 
     @property
     def starts_as_weight(self) -> bool:
@@ -54,11 +63,14 @@ class Moment(NamedTuple):
             return tuple(weight.shape) if self.per == "element" else ()
         over = self.mean_over(weight)
         kept = (1,) * (len(self.shape) == weight.ndim)
-        return (*weight.shape[:over], *kept, *weight.shape[over + 1 :])
+        return (*weight.shape[: over.start], *kept, *weight.shape[over.stop :])
 
-    def mean_over(self, weight: Tensor) -> int:
-        """The dimension that a row's or a column's number stands for."""
-        return weight.ndim - (1 if self.per == "row" else 2)
+    def mean_over(self, weight: Tensor) -> range:
+        """The dimensions that a row's or a column's number stands for."""
+        last = weight.ndim - 1
+        if self.per == "row":
+            return range(min(len(self.shape), last), last + 1)
+        return range(last - 1, last)
 
 
 class Storage(NamedTuple):
@@ -72,7 +84,7 @@ class Storage(NamedTuple):
     idle: tuple[Moment, ...]  # those that the options leave unused
     extra: tuple[str, torch.dtype] | None  # the state that holds what a half weight lacks
     keys: tuple[str, ...]  # of the tensors that the step takes
-    state_key: tuple[str, ...]  # as in Hyper
+    state_key: tuple[Any, ...]  # as in Hyper
     nbytes: int  # of those tensors
     sums: Shape  # how many it would share at each gap, were it a shard
 
@@ -84,7 +96,7 @@ class Storage(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _describe(
-    state_key: tuple[str, ...],
+    state_key: tuple[Any, ...],
     dtype: torch.dtype,
     shape: Shape,
     strides: Shape,
@@ -92,7 +104,9 @@ def _describe(
     moments: str,
 ) -> Storage:
     rule, *switched_on = state_key
-    options = {name: name in switched_on for name in STATE_OPTIONS[rule]}
+    options: dict[str, Any] = {name: name in switched_on for name in STATE_OPTIONS[rule]}
+    if "split" in options:
+        options["split"] = tuple(each for each in switched_on if not isinstance(each, str))
     # Complex numbers are pairs that must stay exact, which leaves them the formats of f64.
     weight_format, moment_format, order, reordered, matrices, sums, state = _core.describe_param(
         (rule, options),
@@ -102,7 +116,7 @@ def _describe(
         WEIGHT_FORMATS.index(weights),
         MOMENT_FORMATS.index(moments),
     )
-    if reordered and MOMENT_FORMATS[moment_format] == "int8":  # a state dict's follow the weight
+    if reordered and MOMENT_FORMATS[moment_format] in CODED_FORMATS:  # ours follow the weight
         return _describe(state_key, dtype, shape, strides, weights, "bf16")
     found: dict[bool, dict[str, Moment]] = {False: {}, True: {}}
     extra = None
@@ -115,7 +129,9 @@ def _describe(
         if part_of == "weight":
             extra = name, own
         elif per == "group":
-            found[idle][part_of] = found[idle][part_of]._replace(scales_shape=tuple(sizes))
+            found[idle][part_of] = found[idle][part_of]._replace(
+                scales_shape=tuple(sizes), is_linear=own == torch.bfloat16
+            )
         elif part_of != "step":
             found[idle][part_of] = Moment(part_of, option, own, None, per, tuple(sizes), first or 0)
     return Storage(
@@ -134,7 +150,7 @@ def _describe(
 
 
 _SAMPLES = [
-    _describe((rule,), torch.bfloat16, shape, shape, weights, "auto")
+    _describe((rule, "normuon_beta2"), torch.bfloat16, shape, shape, weights, "auto")
     for rule in FAMILIES
     for shape in [(1, 1)] + [(1,)] * (not Hyper(rule, {}).takes_matrices)
     for weights in WEIGHT_FORMATS
@@ -143,9 +159,16 @@ _SAMPLES = [
 MOMENT_NAMES = tuple({each.name: 0 for sample in _SAMPLES for each in sample.used + sample.idle})
 # Those that give a rule away. A user's own key might be called "sum" or "z".
 TELLING_MOMENTS = tuple(name for name in MOMENT_NAMES if "exp_avg" in name or "momentum" in name)
+STARTING_AS_WEIGHT = {m.name for s in _SAMPLES for m in s.used + s.idle if m.starts_as_weight}
 EXTRA_KEYS = tuple({sample.extra[0]: 0 for sample in _SAMPLES if sample.extra})
 # After a moment's name, they give its keys in any format.
-MOMENT_ENDINGS = ("", "_codes", "_scales")
+CODE_ENDINGS = ("_codes", "_scales", f"{LINEAR}_codes", f"{LINEAR}_scales")
+MOMENT_ENDINGS = ("", *CODE_ENDINGS)
+
+
+def stem_in(state: State, name: str) -> str | None:
+    """Of the keys under which a moment has codes, if it does."""
+    return next((stem for stem in (name, name + LINEAR) if f"{stem}_codes" in state), None)
 
 
 def state_names(hypers: list[Hyper]) -> set[str]:
@@ -216,6 +239,15 @@ def matrices(param: Tensor, hyper: Hyper) -> Shape:
     return _describe(
         hyper.state_key, torch.float32, param.shape, param.stride(), "auto", "auto"
     ).matrices
+
+
+def row_dim(param: Tensor, hyper: Hyper) -> int:
+    """Of Muon's matrices. The dimensions before it count them."""
+    count, rows, _ = matrices(param, hyper)
+    shape = param.shape
+    return max(
+        d for d in range(param.ndim - 1) if (math.prod(shape[:d]), shape[d]) == (count, rows)
+    )
 
 
 def sums(weight: Tensor, hyper: Hyper) -> Shape:

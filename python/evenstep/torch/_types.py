@@ -22,6 +22,8 @@ WHOLE_OPTIMIZER_OPTIONS = (
     "workspace_limit",
 )
 
+# A group has these keys only if they were given, so that older checkpoints and torch's still fit.
+OPTIONAL_KEYS = ("ema_decay", "cautious_decay", "normuon_beta2", "split", "stack")
 
 # Rules of one family can go on from each other's state.
 FAMILIES = {name: _core.rules[family][0] for name, family, _ in _core.rules}
@@ -31,6 +33,13 @@ STATE_OPTIONS = {
     rule: [name for name, _, _, decides_state in _core.options if decides_state >> number & 1]
     for number, (rule, _, _) in enumerate(_core.rules)
 }
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """Of OPTIONAL_KEYS."""
+    return {
+        key: value for key, value in options.items() if value is not None and value is not False
+    }
 
 
 def picked(group: Group, *keys: str, **renamed: str) -> dict[str, Any]:
@@ -48,6 +57,7 @@ class Hyper(NamedTuple):
     def of(rule: str, group: Group, **options: Any) -> "Hyper":
         options["lr"], options["weight_decay"] = group["lr"], group["weight_decay"]
         options["ema_decay"] = 0.0 if (decay := group.get("ema_decay")) is None else decay
+        options["cautious_decay"] = group.get("cautious_decay", False)
         options["seed"], options["maximize"] = int(group["seed"]), group["maximize"]
         return Hyper(rule, options)
 
@@ -72,9 +82,10 @@ class Hyper(NamedTuple):
         return self.rule in _MATRIX_RULES
 
     @property
-    def state_key(self) -> tuple[str, ...]:
-        """The rule, and those of the options that decide the state which are on."""
-        return self.rule, *filter(self.options.get, STATE_OPTIONS[self.rule])
+    def state_key(self) -> tuple[Any, ...]:
+        """The rule, those of the options that decide the state which are on, and any split."""
+        options = self.options
+        return self.rule, *filter(options.get, STATE_OPTIONS[self.rule]), *options.get("split", ())
 
 
 class ParamDesc(NamedTuple):

@@ -19,7 +19,7 @@ from evenstep.torch import (
     TransformersAdafactor,
     muon_groups,
 )
-from evenstep.torch._rules.muon_groups import embeddings_and_heads, part_of
+from evenstep.torch._rules.muon_groups import embeddings_and_heads, likely_output_layers, part_of
 from evenstep.torch._types import Group
 
 _RULES = {
@@ -82,7 +82,8 @@ def _without_adams(group: Group) -> Group:
 def _divided_for_muon(model: torch.nn.Module, groups: list[Group], adams: Group) -> list[Group]:
     """The parts of a group keep its options. What the model doesn't hold, such as a loss's own
     head, is AdamW's."""
-    hidden = [group for group in muon_groups(model) if "rule" not in group]
+    found = muon_groups(model, output_layers=likely_output_layers(model))
+    hidden = [group for group in found if "rule" not in group]
     is_kernel = {param: "flatten" in group for group in hidden for param in group["params"]}
     for param in embeddings_and_heads(model):
         is_kernel.pop(param, None)

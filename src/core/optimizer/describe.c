@@ -2,7 +2,7 @@
 #include "base/sizes.h"
 #include "core/optimizer/muon/shapes.h"
 
-static evs_tensor shardable_scales(const evs_param_record *record) {
+static evs_tensor shardable_scales(const evs_param_record *record, evs_dtype dtype) {
     int64_t shape[EVS_MAX_DIMS] = {0};
     int32_t ndim = record->ndim ? record->ndim : 1;
     for (int32_t i = 0; i < record->ndim; i++)
@@ -12,7 +12,7 @@ static evs_tensor shardable_scales(const evs_param_record *record) {
         for (; ndim > kept; ndim--)
             shape[ndim - 2] *= shape[ndim - 1];
     shape[ndim - 1] /= EVS_INT8_GROUP_SIZE;
-    return evs_tensor_view((evs_device){EVS_CPU, 0}, NULL, EVS_I16, ndim, shape);
+    return evs_tensor_view((evs_device){EVS_CPU, 0}, NULL, dtype, ndim, shape);
 }
 
 static const char *what_it_is_per(int slot) {
@@ -36,7 +36,8 @@ static void add_slot(evs_param_info *info, const evs_param_record *record, int s
     entry.first = evs_starts_as_weight(record, slot) ? "weight"
                   : first                            ? evs_option_name(first)
                                                      : NULL;
-    entry.tensor = is_scales ? shardable_scales(record) : evs_record_tensor(record, slot);
+    entry.tensor = is_scales ? shardable_scales(record, (evs_dtype)record->dtypes[slot])
+                             : evs_record_tensor(record, slot);
     entry.tensor.device = device;
     info->state[info->num_state++] = entry;
 }
@@ -57,8 +58,10 @@ static void add_state(evs_param_info *info, evs_param_record *record, evs_device
         add_slot(info, record, EVS_SLOT_SCALES + i, entry, device);
     }
     add_slot(info, record, EVS_SLOT_EXTRA, (evs_state_info){.part_of = "weight"}, device);
+    const char *of_side =
+        record->rule == EVS_MUON ? evs_option_name(EVS_OPTION(normuon_beta2)) : NULL;
     for (int slot = EVS_SLOT_SIDE; slot < EVS_SLOT_SUMS; slot++)
-        add_slot(info, record, slot, (evs_state_info){0}, device);
+        add_slot(info, record, slot, (evs_state_info){.option = of_side}, device);
     const evs_state_info average = {.option = evs_option_name(EVS_OPTION(ema_decay)),
                                     .idle = !record->dtypes[EVS_SLOT_AVERAGE]};
     evs_declare_average(record);
@@ -89,10 +92,10 @@ evs_status evs_describe_param(const evs_group *group, const evs_param *param,
     for (int32_t i = 0; i < record.ndim; i++)
         info->order[i] = record.order.dims[record.ndim - 1 - i];
     if (checked.rule == EVS_MUON && !param->direction) {
-        const evs_matrix_shape shape = evs_logical_shape(&record, &checked);
-        info->matrices[0] = evs_count_matrices(&record, &checked);
-        info->matrices[1] = shape.rows;
-        info->matrices[2] = shape.columns;
+        const evs_lines lines = evs_lines_in(&record);
+        info->matrices[0] = lines.matrices;
+        info->matrices[1] = lines.rows;
+        info->matrices[2] = lines.columns;
     }
     for (int gap = 0; gap < EVS_GAPS; gap++)
         if (evs_may_share(&record, (evs_gap)gap))

@@ -15,25 +15,31 @@ evs_format evs_format_of(const evs_param_record *record) {
     return format;
 }
 
-static evs_variant best_variant(evs_format format) {
-    if (format.weight == EVS_F64)
-        return format.strided ? EVS_VARIANT_STRIDED_F64 : EVS_VARIANT_DENSE_F64;
-    if (format.strided)
-        return EVS_VARIANT_STRIDED;
-#define EVS_CASE(variant, dtype, weight_format, moment_format)                                     \
-    if (format.weight == (dtype) && format.grad == (dtype) && format.weights == (weight_format) && \
-        format.moments == (moment_format) && !format.outputs)                                      \
-        return variant;
-    EVS_TUNED_FORMATS(EVS_CASE)
-#undef EVS_CASE
-    return EVS_VARIANT_DENSE;
+/* Offloaded state is cut into chunks, which the squares would reach across. */
+static bool has_crossed_grad(const evs_param_record *record) {
+    const evs_slot_strides *link = record->strided;
+    if (!link || link->slot != EVS_SLOT_GRAD || link->next || record->ndim != 2 || record->offload)
+        return false;
+    const uint8_t *dims = record->order.dims;
+    return link->strides[dims[1]] == 1 && (uint64_t)link->strides[dims[0]] <= UINT32_MAX &&
+           record->shape[dims[0]] % EVS_CROSSED_SIDE == 0 && record->count <= UINT32_MAX &&
+           record->shape[dims[1]] >= EVS_CROSSED_SIDE;
 }
 
 evs_variant evs_variant_of(const evs_param_record *record, evs_rule family) {
-    const evs_variant best = best_variant(evs_format_of(record));
-    return EVS_HAS_LOOP(family, best)      ? best
-           : best == EVS_VARIANT_DENSE_F64 ? EVS_VARIANT_STRIDED_F64
-                                           : EVS_VARIANT_DENSE;
+    const evs_format own = evs_format_of(record);
+    if (own.weight == EVS_F64)
+        return own.strided || !EVS_HAS_LOOP(family, EVS_VARIANT_DENSE_F64) ? EVS_VARIANT_STRIDED_F64
+                                                                           : EVS_VARIANT_DENSE_F64;
+    for (evs_variant variant = 0; variant < EVS_VARIANT_DENSE; variant++) {
+        const evs_format tuned = tuned_format(variant);
+        if (own.weight == tuned.weight && own.grad == tuned.grad && own.weights == tuned.weights &&
+            own.moments == tuned.moments && own.outputs <= tuned.outputs &&
+            (tuned.strided ? has_crossed_grad(record) : !own.strided) &&
+            EVS_HAS_LOOP(family, variant))
+            return variant;
+    }
+    return own.strided ? EVS_VARIANT_STRIDED : EVS_VARIANT_DENSE;
 }
 
 static int64_t work_in(const evs_param_record *record, evs_stage stage) {

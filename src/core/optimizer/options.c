@@ -1,5 +1,6 @@
 /* A group's options, by the table in tasks/options.h. */
 #include "base/sizes.h"
+#include "core/optimizer/muon/polynomials.h"
 #include "core/optimizer/record.h"
 #include "tasks/matrix_task.h"
 
@@ -28,6 +29,7 @@ typedef struct option {
     const range *range;
     evs_dtype dtype;
     unsigned flags;
+    int32_t count;
 } option;
 
 #define DTYPE_OF(type)                                                                             \
@@ -39,7 +41,9 @@ typedef struct option {
 
 static const option OPTIONS[EVS_NUM_OPTIONS] = {
 #define ROW(name, field, type, allowed, flags)                                                     \
-    {#field, offsetof(evs_group, field), &(allowed), (evs_dtype)DTYPE_OF(type), flags},
+    {#field,     offsetof(evs_group, field),                                                       \
+     &(allowed), (evs_dtype)DTYPE_OF(type),                                                        \
+     flags,      sizeof((evs_group *)0)->field / (sizeof(type))},
     EVS_OPTIONS(ROW)
 #undef ROW
 };
@@ -48,20 +52,32 @@ static const void *field_of(const evs_group *group, const option *o) {
     return (const char *)group + o->offset;
 }
 
-static double value_of(const evs_group *group, const option *o) {
+static double number_in(const evs_group *group, const option *o, int32_t i) {
     const void *field = field_of(group, o);
     switch (o->dtype) {
     case EVS_F64:
-        return *(const double *)field;
+        return ((const double *)field)[i];
     case EVS_BOOL:
         return *(const bool *)field;
     case EVS_I32:
-        return *(const int32_t *)field;
+        return ((const int32_t *)field)[i];
     case EVS_U64:
         return (double)*(const uint64_t *)field;
     default:
         return ((const evs_scalar *)field)->value;
     }
+}
+
+/* Of an array, the first that isn't 0. */
+static double value_of(const evs_group *group, const option *o) {
+    int32_t i = 0;
+    while (i + 1 < o->count && number_in(group, o, i) == 0)
+        i++;
+    return number_in(group, o, i);
+}
+
+static bool is_same_array(const evs_group *a, const evs_group *b, const option *o) {
+    return memcmp(field_of(a, o), field_of(b, o), (size_t)o->count * evs_dtype_size(o->dtype)) == 0;
 }
 
 static bool has_option(evs_options of_rule, const option *o) {
@@ -80,10 +96,12 @@ static evs_status check_range(const evs_group *group, const option *o, bool sche
     if (scalar && scalar->pointer)
         return evs_check_pointer(scalar->pointer, scalar->dtype,
                                  EVS_ONLY(EVS_F32) | EVS_ONLY(EVS_F64));
-    const double value = value_of(group, o);
-    EVS_REQUIRE((value >= o->range->least && value <= o->range->most) ||
-                    (scheduled && is_excused(o, value)),
-                "is %g, but must %s", value, o->range->text);
+    for (int32_t i = 0; i < o->count; i++) {
+        const double value = number_in(group, o, i);
+        EVS_REQUIRE((value >= o->range->least && value <= o->range->most) ||
+                        (scheduled && is_excused(o, value)),
+                    "%s %g, but must %s", o->count > 1 ? "has" : "is", value, o->range->text);
+    }
     return EVS_OK;
 }
 
@@ -99,6 +117,8 @@ evs_status evs_read_group(const evs_group *given, bool scheduled, evs_group *gro
     const evs_schema schema = evs_schema_of(group->rule);
     EVS_REQUIRE(schema.title, "rule: %d is an unknown rule", (int)group->rule);
     for (const option *o = OPTIONS; o < OPTIONS + EVS_NUM_OPTIONS; o++) {
+        if (o->count > 1 && is_same_array(group, &defaults, o))
+            continue;
         EVS_TRY_AT(check_range(group, o, scheduled), "%s: ", o->name);
         EVS_REQUIRE(has_option(schema.options, o) || !is_set(group, &defaults, o),
                     "%s: the rule %s has no such option; leave it at its default", o->name,
@@ -106,6 +126,9 @@ evs_status evs_read_group(const evs_group *given, bool scheduled, evs_group *gro
     }
     EVS_REQUIRE(group->rule != EVS_RMSPROP || group->alpha <= 1, "alpha: is %g, but must %s",
                 group->alpha, FRACTION.text);
+    if (group->rule == EVS_MUON)
+        EVS_TRY(evs_check_polynomials(group));
+    EVS_REQUIRE(!group->stack || !group->flatten, "stack: is set, but so is flatten");
     EVS_REQUIRE(!group->warmup_init || group->relative_step, "warmup_init: needs relative_step");
     EVS_REQUIRE(
         group->rule != EVS_ADAMW_SCHEDULE_FREE || group->beta1 > 0,
@@ -136,7 +159,9 @@ static bool decides_state(const evs_schema *schema, const option *o) {
 evs_options evs_other_state(const evs_group *a, const evs_group *b) {
     const evs_schema schema = evs_schema_of(a->rule);
     for (const option *o = OPTIONS; o < OPTIONS + EVS_NUM_OPTIONS; o++)
-        if (decides_state(&schema, o) && (value_of(a, o) == 0) != (value_of(b, o) == 0))
+        if (decides_state(&schema, o) &&
+            (o->count > 1 ? !is_same_array(a, b, o)
+                          : (value_of(a, o) == 0) != (value_of(b, o) == 0)))
             return (evs_options)1 << (o - OPTIONS);
     return 0;
 }
@@ -153,7 +178,7 @@ evs_status evs_check_same_state(const evs_group *before, const evs_group *after)
     EVS_REQUIRE(before->rule == after->rule, "rule: %s", cure);
     const evs_options other = evs_other_state(before, after);
     EVS_REQUIRE(!other, "%s%s: %s", evs_option_name(other),
-                OPTIONS[__builtin_ctzll(other)].dtype == EVS_BOOL ? "" : " (0 or not)", cure);
+                OPTIONS[__builtin_ctzll(other)].dtype == EVS_F64 ? " (0 or not)" : "", cure);
     return EVS_OK;
 }
 
@@ -167,6 +192,10 @@ bool evs_is_option_on(const evs_group *group, evs_options one) {
 
 const char *evs_option_name(evs_options one) {
     return OPTIONS[__builtin_ctzll(one)].name;
+}
+
+bool evs_is_omitted_if_zero(evs_options one) {
+    return OPTIONS[__builtin_ctzll(one)].flags & EVS_OMITTED_IF_ZERO;
 }
 
 evs_hyper evs_hyper_of(const evs_group *group) {
@@ -187,7 +216,8 @@ evs_status evs_describe_option(int32_t index, evs_option_info *info) {
     EVS_REQUIRE(index >= 0 && index < EVS_NUM_OPTIONS, "index: is %d, but there are %d options",
                 index, EVS_NUM_OPTIONS);
     const option *o = &OPTIONS[index];
-    *info = (evs_option_info){sizeof *info, o->name, o->range->text, o->offset, 0, o->dtype, 0};
+    *info = (evs_option_info){sizeof *info, o->name, o->range->text, o->offset, 0,
+                              o->dtype,     0,       o->count};
     for (int32_t rule = 0; rule < evs_rule_count(); rule++) {
         const evs_schema schema = evs_schema_of((evs_rule)rule);
         info->rules |= (uint64_t)has_option(schema.options, o) << rule;

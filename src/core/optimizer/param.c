@@ -18,7 +18,7 @@ static evs_status read_fields(evs_optimizer *optimizer, evs_param_record *record
     EVS_REQUIRE(!param->offload || param->num_outputs == 0,
                 "offload: is set, but offloaded state is updated in place, and there are outputs");
     EVS_TRY(evs_resolve_param(record, param, &optimizer->groups[param->group]));
-    if (evs_needs_side(record->rule))
+    if (evs_needs_side(record->rule) || record->dtypes[EVS_SLOT_ROWS])
         EVS_HOST_ALLOC(record->side, 1);
     return evs_bind_slot(record, EVS_SLOT_WEIGHT, weight);
 }

@@ -40,6 +40,7 @@ typedef struct evs_param_record {
     evs_outputs *outputs; /* NULL if it has none. With them it is written even without a gradient */
     evs_order order;      /* in which all slots are numbered: as a rule, the weight's in memory */
     int32_t ndim;
+    uint8_t row_dim; /* of its matrices. Those before it count them, and the others are columns */
     uint8_t grad_alignment;
     bool in_norm, offload;
     bool moved;                /* it is in the optimizer's list of those */
@@ -60,10 +61,16 @@ typedef struct evs_param_record {
     char *name;
 } evs_param_record;
 
+/* Both kinds of codes lie alike. */
+static inline evs_moment_format evs_moment_layout(const evs_param_record *record) {
+    return record->moments == EVS_MOMENTS_LINEAR8 ? EVS_MOMENTS_INT8 : record->moments;
+}
+
 /* With nothing to round stochastically, all formats of absent moments are one. */
 static inline evs_moment_format evs_moments_in_use(const evs_param_record *record) {
-    return record->kept_moments || record->weights != EVS_WEIGHTS_NEAREST ? record->moments
-                                                                          : EVS_NO_MOMENTS;
+    return record->kept_moments || record->weights != EVS_WEIGHTS_NEAREST
+               ? evs_moment_layout(record)
+               : EVS_NO_MOMENTS;
 }
 
 static inline bool evs_is_moment(int slot) {
@@ -122,6 +129,7 @@ evs_options evs_other_state(const evs_group *a, const evs_group *b); /* the firs
 evs_options evs_first_difference(const evs_group *a, const evs_group *b, evs_options among);
 double evs_option_value(const evs_group *group, evs_options one);
 bool evs_is_option_on(const evs_group *group, evs_options one);
+bool evs_is_omitted_if_zero(evs_options one);
 const char *evs_option_name(evs_options one);
 evs_hyper evs_hyper_of(const evs_group *group);
 
@@ -136,6 +144,7 @@ bool evs_starts_as_weight(const evs_param_record *record, int slot);
 evs_options evs_starts_as_option(const evs_param_record *record, int slot); /* or 0 */
 bool evs_may_share(const evs_param_record *record, evs_gap gap);
 evs_schema evs_schema_of(evs_rule rule);
+const char *evs_muon_slot_name(const evs_param_record *record, int slot); /* or NULL */
 bool evs_needs_side(evs_rule rule);
 evs_rule evs_reducer_of(evs_rule rule);
 int evs_count_sums(evs_rule rule); /* 0: it has no reduce pass */

@@ -13,6 +13,16 @@ bool evs_needs_side(evs_rule rule) {
     return count_sums(rule) || schema_of(rule).numbers[0];
 }
 
+const char *evs_muon_slot_name(const evs_param_record *record, int slot) {
+    if (record->rule == EVS_MUON && slot == EVS_SLOT_ROWS)
+        return MUON_ROW_MEANS;
+    if (record->moments != EVS_MOMENTS_LINEAR8 || slot >= EVS_SLOT_COPY)
+        return NULL;
+    return slot % EVS_SLOT_OUT == EVS_SLOT_MOMENT   ? MUON_LINEAR("_codes")
+           : slot % EVS_SLOT_OUT == EVS_SLOT_SCALES ? MUON_LINEAR("_scales")
+                                                    : NULL;
+}
+
 evs_rule evs_reducer_of(evs_rule rule) {
     return reducer_of(rule);
 }
@@ -48,7 +58,7 @@ const char *evs_weight_format_name(evs_weight_format format) {
 }
 
 const char *evs_moment_format_name(evs_moment_format format) {
-    static const char *const NAMES[] = {"auto", "f32", "bf16", "int8", "f16"};
+    static const char *const NAMES[] = {"auto", "f32", "bf16", "int8", "f16", "linear8"};
     return (size_t)format < sizeof NAMES / sizeof *NAMES ? NAMES[format] : NULL;
 }
 
@@ -94,7 +104,9 @@ static evs_status choose_moments(evs_param_record *record, const evs_param *para
     record->moments = asked != EVS_MOMENTS_AUTO ? asked
                       : exact                   ? EVS_MOMENTS_F32
                                                 : EVS_MOMENTS_BF16;
-    if (asked != EVS_MOMENTS_INT8)
+    if (asked == EVS_MOMENTS_LINEAR8 && group->rule != EVS_MUON)
+        record->moments = EVS_MOMENTS_INT8;
+    if (evs_moment_layout(record) != EVS_MOMENTS_INT8)
         return EVS_OK;
     if ((param->row_length ? param->row_length : own_row_length(record)) % EVS_INT8_GROUP_SIZE) {
         record->moments = EVS_MOMENTS_BF16;
@@ -127,12 +139,13 @@ bool evs_can_have_moment(const evs_param_record *record, int i) {
 }
 
 void evs_declare_moment(evs_param_record *record, int i, evs_moment_kind kind) {
-    const evs_moment_format format = format_for(kind, record->weights, record->moments);
+    const evs_moment_format format = format_for(kind, record->weights, evs_moment_layout(record));
     declare(record, EVS_SLOT_MOMENT + i,
             format == EVS_MOMENTS_INT8 ? code_dtype(kind)
                                        : moment_dtype(format, full_dtype(record)));
     if (format == EVS_MOMENTS_INT8)
-        declare(record, EVS_SLOT_SCALES + i, EVS_I16);
+        declare(record, EVS_SLOT_SCALES + i,
+                record->moments == EVS_MOMENTS_LINEAR8 ? EVS_BF16 : EVS_I16);
 }
 
 void evs_declare_average(evs_param_record *record) {
@@ -181,6 +194,8 @@ static void declare_state(evs_param_record *record, const evs_group *group) {
         }
     }
     declare_side(record, &schema);
+    if (group->normuon_beta2 != 0)
+        declare(record, EVS_SLOT_ROWS, EVS_F32);
     if (group->ema_decay != 0)
         evs_declare_average(record);
     if (record->weights == EVS_WEIGHTS_MASTER)
@@ -207,6 +222,7 @@ evs_status evs_resolve_param(evs_param_record *record, const evs_param *param,
 
     if (has_lines(record))
         record->order = evs_row_major_order(record->ndim);
+    record->row_dim = evs_row_dim(record->ndim, group);
     const bool whole_matrices = group->rule == EVS_MUON && !param->direction;
     if (whole_matrices)
         EVS_TRY_AT(evs_admit_matrices(record, group), "weight: ");

@@ -10,7 +10,7 @@ enum {
 };
 
 evs_lines evs_cut_lines(const evs_param_record *record) {
-    if (!record->dtypes[EVS_SLOT_ROWS])
+    if (!record->dtypes[EVS_SLOT_COLUMNS])
         return (evs_lines){0};
     evs_lines lines = evs_lines_in(record);
     lines.per_row = lines.rows ? 1 / (double)lines.rows : 0;

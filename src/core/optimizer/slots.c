@@ -52,11 +52,10 @@ const int64_t *evs_strides_of(const evs_param_record *record, int slot) {
 }
 
 evs_lines evs_lines_in(const evs_param_record *record) {
-    evs_lines lines = {.matrices = 1,
-                       .rows = record->shape[record->ndim - 2],
-                       .columns = record->shape[record->ndim - 1]};
-    for (int32_t d = 0; d < record->ndim - 2; d++)
-        lines.matrices *= record->shape[d];
+    evs_lines lines = {.matrices = 1, .rows = record->shape[record->row_dim], .columns = 1};
+    for (int32_t d = 0; d < record->ndim; d++)
+        if (d != record->row_dim)
+            *(d < record->row_dim ? &lines.matrices : &lines.columns) *= record->shape[d];
     return lines;
 }
 
@@ -71,14 +70,15 @@ int64_t evs_side_length(const evs_param_record *record, int slot) {
     return lines.matrices * lines.columns + (slot != EVS_SLOT_COLUMNS ? lines.matrices + 1 : 0);
 }
 
-/* The weight's shape, with the dimension that they are means over left out, or as 1. */
+/* The weight's shape, with the dimensions that they are means over left out, or as 1. */
 static evs_tensor lines_tensor(const evs_param_record *record, int slot, evs_tensor tensor) {
-    const int32_t over = record->ndim - (slot == EVS_SLOT_ROWS ? 1 : 2);
     int64_t shape[EVS_MAX_DIMS];
     int32_t ndim = 0;
-    for (int32_t d = 0; d < record->ndim; d++)
-        if (d != over || evs_schema_of(record->rule).keeps_dims)
-            shape[ndim++] = d == over ? 1 : record->shape[d];
+    for (int32_t d = 0; d < record->ndim; d++) {
+        const bool is_over = slot == EVS_SLOT_ROWS ? d > record->row_dim : d == record->row_dim;
+        if (!is_over || evs_schema_of(record->rule).keeps_dims)
+            shape[ndim++] = is_over ? 1 : record->shape[d];
+    }
     return evs_tensor_view(tensor.device, tensor.data, tensor.dtype, ndim, shape);
 }
 
@@ -199,6 +199,8 @@ static const char *side_name(const evs_param_record *record, int slot) {
 }
 
 const char *evs_record_slot_name(const evs_param_record *record, int slot) {
+    if (evs_muon_slot_name(record, slot))
+        return evs_muon_slot_name(record, slot);
     if (slot >= EVS_SLOT_SIDE)
         return side_name(record, slot);
     if (slot >= EVS_SLOT_COPY)

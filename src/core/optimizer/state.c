@@ -50,7 +50,7 @@ static evs_status check_lent(const evs_param_record *record, int slot, bool outp
     if (slot > EVS_SLOT_ORIGIN)
         return evs_check_flat(model->device, tensor, model->dtype, evs_count(model));
     if (!is_elementwise(slot))
-        return evs_check_scales(model->device, tensor, record->count);
+        return evs_check_scales(model->device, tensor, EVS_ONLY(model->dtype), record->count);
     EVS_TRY(check_like(tensor, model, false, EVS_ONLY(model->dtype)));
     const bool codes = slot != EVS_SLOT_EXTRA && evs_is(model->dtype, EVS_CODES);
     return codes ? evs_check_codes(tensor, record->order) : EVS_OK;

@@ -16,7 +16,12 @@ static evs_param_desc make_desc(const evs_optimizer *optimizer, int64_t param, e
                            .copy_dtype = (evs_dtype)record->dtypes[EVS_SLOT_COPY],
                            .step_dtype = (evs_dtype)record->dtypes[EVS_SLOT_STEP],
                            .group = record->group,
-                           .moments = record->kept_moments};
+                           .moments = record->kept_moments,
+                           .linear = record->moments == EVS_MOMENTS_LINEAR8};
+    if (desc.variant == EVS_VARIANT_F32_CROSSED) {
+        desc.grad_pitch = (uint32_t)record->strided->strides[record->order.dims[0]];
+        desc.columns = (uint32_t)record->shape[record->order.dims[0]];
+    }
     memcpy(desc.data, record->data, sizeof record->data);
     if (record->outputs)
         memcpy(desc.data + EVS_SLOT_OUT, record->outputs->data, sizeof record->outputs->data);

@@ -16,7 +16,7 @@ static void matrix_tile(const void *argument, int64_t index) {
 
 #if EVS_REAL_BITS == 32
 
-#include "math/step/rescale.h"
+#include "math/step/row_norms.h"
 
 static void rescale_tile(const void *argument, int64_t index) {
     const evs_rescale_task *task = argument;
@@ -28,6 +28,21 @@ static void rescale_tile(const void *argument, int64_t index) {
     for (int64_t i = begin; i < min_i64(begin + EVS_CPU_TILE, task->count); i += LANES)
         store(batch_member(task->to, matrix), plain_place(i),
               rescaled(task, load(batch_member(task->from, matrix), plain_place(i)), i, factors));
+}
+
+static void normalise_rows(const void *argument, int64_t matrix) {
+    const evs_rows_task *task = argument;
+    for (int64_t row = matrix * task->rows; row < (matrix + 1) * task->rows; row++) {
+        const vreal sums = add_squares_of_row(find_row(task, row), 0, 1);
+        task->numbers[row] = 0;
+        for (int lane = 0; lane < LANES; lane++)
+            task->numbers[row] += sums[lane];
+    }
+    const double of_o = add_rows(task, matrix, 0, 1);
+    const double of_n = advance_rows(task, matrix, of_o, 0, 1);
+    task->factors[matrix] = find_row_factors(task, matrix, of_o, of_n, 0, 1);
+    for (int64_t row = matrix * task->rows; row < (matrix + 1) * task->rows; row++)
+        scale_row(find_row(task, row), task->numbers[row], 0, 1);
 }
 
 #endif

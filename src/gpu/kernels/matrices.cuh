@@ -25,7 +25,7 @@ static __global__ void EVS_BLOCKS_IN_FLIGHT(EVS_REAL_BITS == 32 ? 6 : 4)
     const evs_variant variant = task.params.descs[piece->param].variant;
     if (step->plain & (index % LANES == 0) & (index + LANES <= piece->end)) {
 #define EVS_CASE(tuned, dtype, weights, moments)                                                   \
-    if (variant == (tuned))                                                                        \
+    if (EVS_HAS_LOOP(EVS_MUON, tuned) && variant == (tuned))                                       \
         return (void)run_stage(&task, STAGE, tile, piece_view(&task, tile, tuned),                 \
                                plain_place(index));
         EVS_TUNED_FORMATS(EVS_CASE)

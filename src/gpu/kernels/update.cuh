@@ -37,6 +37,25 @@ EVS_INLINE void update_plain(evs_param_view view, int64_t index) {
     }
 }
 
+/* The tiles of a band of rows share it out as squares, so that a block reads whole lines of both
+ * the weight and its transposed gradient. False if it must take its own elements after all. */
+template <evs_variant VARIANT, evs_rule FAMILY>
+EVS_INLINE bool update_square(evs_param_view view) {
+    constexpr uint32_t SIDE = EVS_CROSSED_SIDE;
+    static_assert(SIDE * SIDE == EVS_BLOCK_ELEMENTS, "a block takes one");
+    const uint32_t columns = view.desc->columns, square = block.tile.begin / (SIDE * SIDE);
+    const uint32_t top = square / (columns / SIDE) * SIDE;
+    if (!view.step->plain | view.step->zero_grad |
+        (int64_t{top + SIDE} * columns > view.desc->count))
+        return false;
+    const uint32_t row = top + threadIdx.x * LANES / SIDE;
+    const uint32_t column = square % (columns / SIDE) * SIDE + threadIdx.x * LANES % SIDE;
+    view.crossed_grad = int64_t{column} * view.desc->grad_pitch + row;
+    __builtin_assume(view.crossed_grad >= 0);
+    update_plain<VARIANT, FAMILY>(view, row * columns + column);
+    return true;
+}
+
 template <evs_variant VARIANT, evs_rule FAMILY>
 static __global__ void EVS_BLOCKS_IN_FLIGHT(blocks_in_flight(VARIANT))
     update_kernel(EVS_ARGUMENT evs_update_task task) {
@@ -44,6 +63,9 @@ static __global__ void EVS_BLOCKS_IN_FLIGHT(blocks_in_flight(VARIANT))
     fetch_tables<FAMILY == EVS_ADAFACTOR>(&task, blockIdx.x);
     let_next_start();
     const evs_param_view view = block_view(task.params.layouts, VARIANT, FAMILY);
+    if constexpr (VARIANT == EVS_VARIANT_F32_CROSSED)
+        if (update_square<VARIANT, FAMILY>(view))
+            return;
     const bool plain = is_plain(view);
     int64_t index = block.tile.begin + threadIdx.x * LANES;
     if constexpr (most_rounds(VARIANT) > 1) {

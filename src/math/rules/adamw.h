@@ -7,7 +7,7 @@
 #include "math/rules/adam.h"
 
 EVS_INLINE evs_schema adamw_schema(void) {
-    return adam_family_schema("AdamW", EVS_OPTION(amsgrad));
+    return adam_family_schema("AdamW", EVS_OPTION(amsgrad) | EVS_OPTION(cautious_decay));
 }
 
 EVS_INLINE void adamw_prepare(const evs_hyper *hyper, const evs_facts *facts, double *c) {

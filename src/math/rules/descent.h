@@ -30,4 +30,12 @@ EVS_INLINE vreal descend(vreal p, real decay, real step_size, vreal direction) {
     return p - vfma(vsplat(step_size), direction, decay * p);
 }
 
+/* With caution (Chen et al., 2025), an element decays only if the step also moves it toward zero.
+ */
+EVS_INLINE vreal descend_with(real caution, vreal p, real decay, real step_size, vreal direction) {
+    if (__builtin_expect(caution == 0, true))
+        return descend(p, decay, step_size, direction);
+    return p - vfma(vsplat(step_size), direction, vselect(direction * p < 0, vsplat(0), decay * p));
+}
+
 #endif

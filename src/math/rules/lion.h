@@ -5,10 +5,19 @@
 
 #include "math/rules/descent.h"
 
-enum { LION_LR, LION_DECAY, LION_BETA1, LION_ONE_MINUS_BETA1, LION_BETA2, LION_ONE_MINUS_BETA2 };
+enum {
+    LION_LR,
+    LION_DECAY,
+    LION_BETA1,
+    LION_ONE_MINUS_BETA1,
+    LION_BETA2,
+    LION_ONE_MINUS_BETA2,
+    LION_CAUTION
+};
 
 EVS_INLINE evs_schema lion_schema(void) {
-    evs_schema schema = new_schema("Lion", EVS_OPTION(beta1) | EVS_OPTION(beta2));
+    evs_schema schema =
+        new_schema("Lion", EVS_OPTION(beta1) | EVS_OPTION(beta2) | EVS_OPTION(cautious_decay));
     schema.moments[0] = EVS_MOMENT("exp_avg", EVS_SIGNED_MEAN);
     return schema;
 }
@@ -21,6 +30,7 @@ EVS_INLINE void lion_prepare(const evs_hyper *hyper, const evs_facts *facts, dou
     c[LION_ONE_MINUS_BETA1] = 1 - hyper->beta1;
     c[LION_BETA2] = hyper->beta2;
     c[LION_ONE_MINUS_BETA2] = 1 - hyper->beta2;
+    c[LION_CAUTION] = hyper->cautious_decay;
 }
 
 EVS_INLINE vreal lion_update(const real *c, vreal p, vreal g, evs_moments *moments) {
@@ -28,7 +38,7 @@ EVS_INLINE vreal lion_update(const real *c, vreal p, vreal g, evs_moments *momen
     const vreal blend = vfma(vsplat(c[LION_BETA1]), *m, c[LION_ONE_MINUS_BETA1] * g);
     const vreal sign = vselect(blend > 0, vsplat(1), vselect(blend < 0, vsplat(-1), blend));
     *m = vfma(vsplat(c[LION_BETA2]), *m, c[LION_ONE_MINUS_BETA2] * g);
-    return descend(p, c[LION_DECAY], c[LION_LR], sign);
+    return descend_with(c[LION_CAUTION], p, c[LION_DECAY], c[LION_LR], sign);
 }
 
 #endif

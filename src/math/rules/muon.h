@@ -6,13 +6,28 @@
 
 #include "math/rules/descent.h"
 
-enum { MUON_LR, MUON_DECAY, MUON_MOMENTUM, MUON_GAIN, MUON_NESTEROV, MUON_ADJUSTMENT };
+enum {
+    MUON_LR,
+    MUON_DECAY,
+    MUON_MOMENTUM,
+    MUON_GAIN,
+    MUON_NESTEROV,
+    MUON_ADJUSTMENT,
+    MUON_CAUTION
+};
+
+/* NorMuon's state, and the buffer in linear codes. */
+#define MUON_ROW_MEANS "second_momentum_buffer"
+#define MUON_LINEAR(ending) "momentum_buffer_linear" ending
 
 EVS_INLINE evs_schema muon_schema(void) {
-    evs_schema schema = new_schema(
-        "Muon", EVS_OPTION(momentum) | EVS_OPTION(nesterov) | EVS_OPTION(eps) |
-                    EVS_OPTION(flatten) | EVS_OPTION(lr_adjustment) | EVS_OPTION(ns_steps) |
-                    EVS_OPTION(ns_a) | EVS_OPTION(ns_b) | EVS_OPTION(ns_c));
+    evs_schema schema =
+        new_schema("Muon", EVS_OPTION(momentum) | EVS_OPTION(nesterov) | EVS_OPTION(eps) |
+                               EVS_OPTION(flatten) | EVS_OPTION(lr_adjustment) |
+                               EVS_OPTION(ns_steps) | EVS_OPTION(ns_a) | EVS_OPTION(ns_b) |
+                               EVS_OPTION(ns_c) | EVS_OPTION(ns_schedule) |
+                               EVS_OPTION(polar_express) | EVS_OPTION(normuon_beta2) |
+                               EVS_OPTION(split) | EVS_OPTION(stack) | EVS_OPTION(cautious_decay));
     schema.moments[0] = EVS_MOMENT_IF(EVS_OPTION(momentum), "momentum_buffer", EVS_SIGNED_MEAN);
     return schema;
 }
@@ -25,6 +40,7 @@ EVS_INLINE void muon_prepare(const evs_hyper *hyper, const evs_facts *facts, dou
     c[MUON_GAIN] = 1 - hyper->momentum;
     c[MUON_NESTEROV] = hyper->nesterov;
     c[MUON_ADJUSTMENT] = hyper->lr_adjustment;
+    c[MUON_CAUTION] = hyper->cautious_decay;
 }
 
 /* Returns U. Its orthogonalising is no formula over a vector, so the update has two halves. */
@@ -35,7 +51,7 @@ EVS_INLINE vreal muon_direction(const real *c, vreal g, vreal *buffer) {
 }
 
 EVS_INLINE vreal muon_finish(const real *c, vreal p, vreal direction) {
-    return descend(p, c[MUON_DECAY], c[MUON_LR], direction);
+    return descend_with(c[MUON_CAUTION], p, c[MUON_DECAY], c[MUON_LR], direction);
 }
 
 #endif

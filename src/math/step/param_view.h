@@ -17,19 +17,15 @@ typedef struct evs_param_view {
     evs_format format;
     evs_rule family, formula;
     evs_moment_kinds kinds;
-    int moments;      /* a bit for each */
-    bool plain_lines; /* as math/step/lines.h has them, if that is known */
+    int moments;          /* a bit for each */
+    bool plain_lines;     /* as math/step/lines.h has them, if that is known */
+    int64_t crossed_grad; /* if not negative, a transposed gradient's offset at this plain place */
 } evs_param_view;
 
 /* The parameter's format, with all that the variant implies made constant. */
 EVS_INLINE evs_format variant_format(evs_variant variant, const evs_param_desc *desc) {
-#define EVS_CASE(tuned, dtype, weights, moments)                                                   \
-    if (variant == (tuned)) {                                                                      \
-        const evs_format constant = {dtype, dtype, weights, moments, false, false};                \
-        return constant;                                                                           \
-    }
-    EVS_TUNED_FORMATS(EVS_CASE)
-#undef EVS_CASE
+    if (variant < EVS_VARIANT_DENSE)
+        return tuned_format(variant);
     evs_format format = desc->format;
     format.strided = variant == EVS_VARIANT_STRIDED || variant == EVS_VARIANT_STRIDED_F64;
 #if EVS_REAL_BITS == 64
@@ -53,7 +49,8 @@ EVS_INLINE evs_param_view make_view(const evs_param_desc *desc, const evs_side_d
                                  step->formula,
                                  kinds_of(family),
                                  variant == EVS_VARIANT_F32_BARE ? 0 : desc->moments,
-                                 false};
+                                 false,
+                                 -1};
     return view;
 }
 
@@ -105,10 +102,21 @@ EVS_INLINE const real *coefficients(evs_param_view view) {
 #endif
 }
 
+EVS_INLINE vreal load_crossed_grad(evs_param_view view) {
+    vreal grad = vsplat(0);
+    EVS_UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        grad[lane] =
+            ((const real *)
+                 view.step->grad)[view.crossed_grad + (int64_t)lane * view.desc->grad_pitch];
+    return grad;
+}
+
 /* Unscaled and clipped. */
 EVS_INLINE vreal load_grad(evs_param_view view, evs_place at) {
     const real *c = coefficients(view);
-    const vreal grad = load(gradient(view), at);
+    const vreal grad =
+        at.plain && view.crossed_grad >= 0 ? load_crossed_grad(view) : load(gradient(view), at);
     return (at.plain ? grad : grad * c[EVS_GRAD_SHIFT]) * c[EVS_GRAD_FACTOR];
 }
 
@@ -125,6 +133,7 @@ EVS_INLINE vreal flush_below(real least, vreal x) {
 #if EVS_REAL_BITS == 32
 
 #include "math/storage/codes.h"
+#include "math/storage/linear_codes.h"
 #include "math/storage/weights.h"
 
 EVS_INLINE vreal load_weight(evs_param_view view, evs_place at) {
@@ -147,9 +156,20 @@ EVS_INLINE evs_noise_use moment_noise(evs_moment_kind kind) {
                                          : NOISE_SLOW;
 }
 
+EVS_INLINE bool has_linear_codes(evs_param_view view) {
+    return view.family == EVS_MUON && view.format.moments == EVS_MOMENTS_INT8 && view.desc->linear;
+}
+
 /* These two take as many vectors as update_vectors. */
 EVS_INLINE void load_moment(evs_param_view view, int i, evs_place first, int vectors, vreal *x) {
     const int slot = EVS_SLOT_MOMENT + i;
+    if (has_linear_codes(view)) {
+        EVS_EACH_VECTOR (k, vectors)
+            x[k] =
+                load_linear_codes(input(view, slot, EVS_I8), view.desc->data[EVS_SLOT_SCALES + i],
+                                  place_in_group(first, k));
+        return;
+    }
     if (vectors == GROUP_VECTORS && moment_format(view, i) == EVS_MOMENTS_INT8) {
         const uint32_t offset = load_offset(view.desc->data[EVS_SLOT_SCALES + i], first.index);
         EVS_EACH_VECTOR (k, vectors)
@@ -172,6 +192,11 @@ EVS_INLINE void store_moment(evs_param_view view, int i, evs_place first, int ve
     EVS_EACH_VECTOR (k, vectors)
         noise[k] = draw_noise(mix_noise(view.noise, place_in_group(first, k).index, g[k]),
                               moment_noise(kind_of(view.kinds, i)));
+    if (vectors == GROUP_VECTORS && has_linear_codes(view)) {
+        store_linear_codes(output(view, slot, EVS_I8),
+                           output(view, EVS_SLOT_SCALES + i, EVS_BF16).data, first, x, noise);
+        return;
+    }
     if (vectors == GROUP_VECTORS && moment_format(view, i) == EVS_MOMENTS_INT8) {
         store_codes(output(view, slot, code_dtype(kind_of(view.kinds, i))),
                     output(view, EVS_SLOT_SCALES + i, EVS_I16).data, first, x, noise,

@@ -3,6 +3,7 @@
 #define EVS_MATH_STORAGE_CONVERT_H
 
 #include "math/storage/codes.h"
+#include "math/storage/linear_codes.h"
 #include "math/storage/weights.h"
 #include "tasks/write_task.h"
 
@@ -42,7 +43,8 @@ EVS_RARE void store_f64(evs_operand to, evs_place at, vreal x) {
 /* Any NaN comes as the quiet one. */
 EVS_INLINE vreal load_stored(const evs_storage_view *from, evs_place at) {
     const evs_operand values = view_operand(&from->values);
-    const vreal x = holds_codes(from)
+    const vreal x = from->extra.dtype == EVS_BF16 ? load_linear_codes(values, from->extra.data, at)
+                    : holds_codes(from)
                         ? load_codes(values, load_offset(from->extra.data, at.index), at)
                     : values.dtype == EVS_F64 ? load_f64(values, at)
                                               : load_full_weight(view_weight(from), at);
@@ -69,7 +71,11 @@ EVS_INLINE void convert_to_codes(const evs_convert_task *task, evs_place first) 
             x[k] = vselect(x[k] < 0, vfrom_bits(vsplat_bits(QUIET_NAN)), vabs(x[k]));
         noise[k] = no_noise();
     }
-    store_codes(view_operand(&task->to.values), task->to.extra.data, first, x, noise, REAL_MIN);
+    const evs_operand codes = view_operand(&task->to.values);
+    if (task->to.extra.dtype == EVS_BF16)
+        store_linear_codes(codes, task->to.extra.data, first, x, noise);
+    else
+        store_codes(codes, task->to.extra.data, first, x, noise, REAL_MIN);
 }
 
 /* Returns how many elements it took. */

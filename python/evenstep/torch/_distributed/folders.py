@@ -15,13 +15,21 @@ from torch import Tensor
 
 from evenstep.torch import _foreign
 from evenstep.torch._distributed import shards
-from evenstep.torch._schema import AVERAGE, EXTRA_KEYS, MOMENT_NAMES
+from evenstep.torch._schema import (
+    AVERAGE,
+    CODE_ENDINGS,
+    EXTRA_KEYS,
+    LINEAR,
+    MOMENT_NAMES,
+    ROW_MEANS,
+)
+from evenstep.torch._types import OPTIONAL_KEYS
 
 _OUR_MARK = ".evenstep.format_version"
 # Of a group: those that some optimizer or release of torch's lacks.
 _OPTIONAL = re.compile(
     r".*\.(weights|moments|seed|evenstep\.\w+|param_names|decoupled_weight_decay|maximize|rule"
-    r"|flatten|ema_decay|d_hat|d_denom|max_lr_snapshot)"
+    rf"|flatten|d_hat|d_denom|max_lr_snapshot|{'|'.join(OPTIONAL_KEYS)})"
 )
 _IN_OTHERS_GROUPS = ("step", "lr_max", "weight_sum")
 
@@ -76,22 +84,25 @@ class _Fit:
         def has(*names: str) -> bool:
             return any(f"{base}.{each}" in self._saved for each in names)
 
-        if name in MOMENT_NAMES and has(f"{name}_codes"):
-            raise ValueError(
-                f"{key}: was saved with moments='int8'; load it in that format, and then change it"
-            )
-        if name.endswith("_codes") and has(name.removesuffix("_codes")):
-            self._take_floats(base, name.removesuffix("_codes"))
+        moment = name.removesuffix("_codes").removesuffix(LINEAR)
+        for saved, ending in (("int8", "_codes"), ("linear8", f"{LINEAR}_codes")):
+            if moment in MOMENT_NAMES and has(moment + ending):
+                raise ValueError(
+                    f"{key}: was saved with moments={saved!r}; load it in that format, and then "
+                    "change it"
+                )
+        if name.endswith("_codes") and has(moment):
+            self._take_floats(base, moment, name)
         elif (name == "step" and has("momentum_buffer")) or (
             name in _IN_OTHERS_GROUPS and self._groups_count and has(*MOMENT_NAMES)
         ):
             del self._wanted[key]
         elif has(*MOMENT_NAMES, "step") and (
-            name == AVERAGE or (name in EXTRA_KEYS and not has(*EXTRA_KEYS))
+            name in (AVERAGE, ROW_MEANS) or (name in EXTRA_KEYS and not has(*EXTRA_KEYS))
         ):
             del self._wanted[key]
             if not self._is_flattened(key):
-                del self._holder(key)[name]  # it is made anew, from the weight
+                del self._holder(key)[name]  # it is made anew
 
     @functools.cached_property
     def _owners(self) -> dict[int, Any]:
@@ -99,18 +110,18 @@ class _Fit:
         dicts = ((owner, state) for owner, state in states if isinstance(state, dict))
         return {id(value): owner for owner, state in dicts for value in state.values()}
 
-    def _take_floats(self, base: str, moment: str) -> None:
+    def _take_floats(self, base: str, moment: str, codes_name: str) -> None:
         """In the place of codes. load_state_dict then converts them."""
-        key, codes_key = f"{base}.{moment}", f"{base}.{moment}_codes"
+        key, codes_key = f"{base}.{moment}", f"{base}.{codes_name}"
         if self._is_flattened(codes_key):
             raise ValueError(
                 f"{key}: was saved as floats, which a flattened state dict can't load into "
                 "moments='int8'; load it with moments='auto', and then change that"
             )
         state, path = self._holder(codes_key), self._planner.mappings[codes_key]
-        codes: Tensor = state[f"{moment}_codes"]
+        codes: Tensor = state[codes_name]
         floats = torch.empty_like(shards.local(codes), dtype=self._saved[key].properties.dtype)
-        for name in (moment, f"{moment}_codes", f"{moment}_scales"):
+        for name in (moment + ending for ending in ("", *CODE_ENDINGS)):
             for inner in state[name] if isinstance(state.get(name), dict) else ():
                 del self._wanted[f"{base}.{name}.{inner}"]
             self._wanted.pop(f"{base}.{name}", None)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from evenstep import _core
 from evenstep.torch._private import LOCAL_TENSOR, with_same_placements
-from evenstep.torch._schema import Storage
+from evenstep.torch._schema import CODED_FORMATS, Storage
 
 
 def is_sharded(tensor: object) -> bool:
@@ -102,12 +102,12 @@ def check(param: Any, storage: Storage, name: str) -> None:
             f"{name}: is placed as {param.placements} on {param.device_mesh}, but must be shards "
             "or replicas, on a mesh that has this rank"
         )
-    if storage.moments != "int8":
+    if storage.moments not in CODED_FORMATS:
         return
     if storage.order != tuple(range(param.ndim)):  # its shards may lie in any order
         raise ValueError(
-            f"{name}: moments='int8' needs a DTensor to be row-major, but its strides are "
-            f"{param.stride()}; give its group moments='bf16'"
+            f"{name}: moments={storage.moments!r} needs a DTensor to be row-major, but its "
+            f"strides are {param.stride()}; give its group moments='bf16'"
         )
     last_ranks = math.prod(
         param.device_mesh.size(mesh_dim) for mesh_dim, dim in cuts(param) if dim == param.ndim - 1
@@ -115,9 +115,9 @@ def check(param: Any, storage: Storage, name: str) -> None:
     by_rows = all(dim == 0 for _, dim in cuts(param))
     if not by_rows and param.shape[-1] % (_core.int8_group_size * last_ranks):
         raise ValueError(
-            f"{name}: moments='int8' needs whole groups of {_core.int8_group_size}, but "
-            f"{param.placements} cuts the shape {list(param.shape)} within them; give its group "
-            "moments='bf16'"
+            f"{name}: moments={storage.moments!r} needs whole groups of {_core.int8_group_size}, "
+            f"but {param.placements} cuts the shape {list(param.shape)} within them; give its "
+            "group moments='bf16'"
         )
 
 
@@ -180,15 +180,15 @@ def _moved(placement: Any, dim: int) -> Any:
     return type(placement)(dim)
 
 
-def means_of(param: Any, over: int, shape: Sequence[int]) -> Tensor:
-    """Without data: a tensor of means over one dimension, which that shape has as 1 or lacks. The
-    ranks that share that dimension each hold all of them."""
+def means_of(param: Any, over: range, shape: Sequence[int]) -> Tensor:
+    """Without data: a tensor of means over some dimensions, which that shape has as 1 or lacks. The
+    ranks that share those dimensions each hold all of them."""
     from torch.distributed.tensor import DTensor, Replicate
 
     placements = list(param.placements)
     for mesh_dim, dim in cuts(param):
-        after = dim - (dim > over and len(shape) < param.ndim)
-        placements[mesh_dim] = Replicate() if dim == over else _moved(placements[mesh_dim], after)
+        after = dim - (dim >= over.stop and len(shape) < param.ndim)
+        placements[mesh_dim] = Replicate() if dim in over else _moved(placements[mesh_dim], after)
     whole = torch.empty(shape, device="meta")
     return DTensor.from_local(
         whole, param.device_mesh, placements, shape=whole.shape, stride=whole.stride()

@@ -2,6 +2,7 @@
 
 Each rank advances the momentum of its own shards. Each matrix has an owner, who gathers its
 direction, orthogonalises it, and hands every rank its part. That takes two all-to-alls a step.
+NorMuon's means of the rows travel there and back with it.
 """
 
 import math
@@ -16,7 +17,7 @@ from evenstep import _core
 from evenstep.torch import _devices, _schema
 from evenstep.torch._distributed import shards
 from evenstep.torch._distributed.ranks import mesh_group, transport
-from evenstep.torch._schema import Shape
+from evenstep.torch._schema import ROW_MEANS, Shape
 from evenstep.torch._types import Hyper, ParamDesc
 
 
@@ -24,8 +25,7 @@ def is_cut(param: Tensor, hyper: Hyper) -> bool:
     """A stack that is cut only between its matrices needs no other rank."""
     if not hyper.takes_matrices or not (cuts := shards.cuts(param)):
         return False
-    is_stack = param.ndim == 3 and _schema.matrices(param, hyper)[0] == param.shape[0]
-    return any(cut.dim > 0 or not is_stack for cut in cuts)
+    return any(cut.dim >= _schema.row_dim(param, hyper) for cut in cuts)
 
 
 def _owners(params: list[Any], ranks: int) -> list[int]:
@@ -42,7 +42,7 @@ class _Route(NamedTuple):
     """What passes between this rank and one other, in each direction of travel."""
 
     directions: list[Tensor]  # ours, of the other's matrices
-    boxes: list[tuple[int, tuple[slice, ...]]]  # the other's, within our matrices
+    boxes: list[tuple[int, int, tuple[slice, ...]]]  # the other's, within our matrices or means
 
 
 class WholeMatrices:
@@ -63,7 +63,8 @@ class WholeMatrices:
         self._gather = [_Route([], []) for _ in ranks]
         self._scatter = [_Route([], []) for _ in ranks]
         self._workspace_limit = workspace_limit
-        self._owned: list[tuple[Shape, int, Shape]] = []  # the shape, group and matrices of each
+        self._owned: list[tuple[Shape, int, int, Shape]] = []  # shape, group, row_dim, matrices
+        self._descs = descs
         for param, desc, owner in zip(params, descs, _owners(params, len(ranks)), strict=True):
             assert desc.direction is not None
             # Of replicas, the owner hears only those beside it, but it answers all.
@@ -72,23 +73,29 @@ class WholeMatrices:
                 all(at == places[owner][d] for d, at in enumerate(place) if d not in cut)
                 for place in places
             ]
-            self._scatter[owner].directions.append(desc.direction)
+            means = desc.state.get(ROW_MEANS)
+            travelling = [desc.direction] if means is None else [desc.direction, means]
+            self._scatter[owner].directions.extend(travelling)
             if heard[me]:
-                self._gather[owner].directions.append(desc.direction)
+                self._gather[owner].directions.extend(travelling)
             if owner != me:
                 continue
             for rank, place in enumerate(places):
-                part = (len(self._owned), shards.box(param, param.shape, place))
-                self._scatter[rank].boxes.append(part)
+                box = shards.box(param, param.shape, place)
+                parts = [(len(self._owned), i, box[: x.ndim]) for i, x in enumerate(travelling)]
+                self._scatter[rank].boxes.extend(parts)
                 if heard[rank]:
-                    self._gather[rank].boxes.append(part)
-            self._owned.append(
-                (param.shape, desc.group, _schema.matrices(param, hypers[desc.group]))
-            )
+                    self._gather[rank].boxes.extend(parts)
+            hyper = hypers[desc.group]
+            found = _schema.row_dim(param, hyper), _schema.matrices(param, hyper)
+            self._owned.append((param.shape, desc.group, *found))
 
     def lacking_a_gradient(self, has_grad: Callable[[Tensor], bool]) -> list[Tensor]:
         """The matrices that have one on other ranks only. No rank waits that has all of its own."""
         present = [has_grad(param) for param in self.params]
+        for desc, has in zip(self._descs, present, strict=True):
+            if not has and ROW_MEANS in desc.state and desc.direction is not None:
+                desc.direction.zero_()  # the last step's would advance the means again
         own = self._all_present if all(present) else self._all_present.new_tensor(present)
         everyones = [torch.empty_like(own) for _ in self._gather]
         dist.all_gather(everyones, own, self._group)
@@ -117,19 +124,36 @@ class WholeMatrices:
         for place, part in unpacking:
             part.copy_(place)
 
-    def _new_stacks(self) -> tuple[dict[Shape, Tensor], list[Tensor]]:
-        """One for each group and shape of matrix, and each owned parameter's part of them."""
+    def _new_stacks(self) -> tuple[dict[Shape, tuple[Tensor, Tensor]], list[tuple[Tensor, Tensor]]]:
+        """Matrices and the means of their rows: for each group and shape of matrix, and each owned
+        parameter's part of those."""
         counts: dict[Shape, list[int]] = {}
-        for _, group, (count, *sides) in self._owned:
+        for _, group, _, (count, *sides) in self._owned:
             counts.setdefault((group, *sides), []).append(count)
-        stacks = {
-            key: torch.empty((sum(each), *key[1:]), dtype=torch.float32, device=self._device)
-            for key, each in counts.items()
-        }
-        parts = {key: iter(stacks[key].split_with_sizes(each)) for key, each in counts.items()}
-        return stacks, [
-            next(parts[(group, *sides)]).view(shape) for shape, group, (_, *sides) in self._owned
-        ]
+        stacks, parts = {}, {}
+        for key, each in counts.items():
+            matrices = torch.empty((sum(each), *key[1:]), dtype=torch.float32, device=self._device)
+            stacks[key] = matrices, matrices.new_empty(matrices.shape[:2])
+            parts[key] = zip(*(whole.split_with_sizes(each) for whole in stacks[key]), strict=True)
+        wholes = []
+        for shape, group, row_dim, (_, *sides) in self._owned:
+            matrices, means = next(parts[(group, *sides)])
+            wholes.append((matrices.view(shape), means.view(shape[: row_dim + 1])))
+        return stacks, wholes
+
+    def _orthogonalise_stack(self, stack: Tensor, means: Tensor, hyper: Hyper) -> None:
+        split = hyper.options["split"] or (stack.shape[1],)
+        options = hyper.options | {"flatten": False, "split": ()}
+        limit = _devices.workspace_limit(self._device, self._workspace_limit)
+        parts = (whole.split_with_sizes(split, 1) for whole in (stack, means))
+        for part, part_means in zip(*parts, strict=True):
+            each = _core.orthogonalize_bytes(_devices.pair(self._device), *part.shape[1:])
+            workspace = _devices.new_workspace(
+                self._device, max(each, min(each * len(part), limit))
+            )
+            dense_means = part_means.contiguous()
+            _core.orthogonalize(part, workspace, dense_means, ("muon", options))
+            part_means.copy_(dense_means)
 
     @torch.no_grad()
     def orthogonalise(self, hypers: list[Hyper]) -> None:
@@ -137,18 +161,11 @@ class WholeMatrices:
         stacks, wholes = self._new_stacks()
         self._exchange(
             [route.directions for route in self._gather],
-            [[wholes[index][box] for index, box in route.boxes] for route in self._gather],
+            [[wholes[n][i][box] for n, i, box in route.boxes] for route in self._gather],
         )
-        for (group, rows, columns), stack in stacks.items():
-            each = _core.orthogonalize_bytes(_devices.pair(self._device), rows, columns)
-            limit = _devices.workspace_limit(self._device, self._workspace_limit)
-            workspace = _devices.new_workspace(
-                self._device, max(each, min(each * len(stack), limit))
-            )
-            _core.orthogonalize(
-                stack, workspace, ("muon", hypers[group].options | {"flatten": False})
-            )
+        for (group, *_), (stack, means) in stacks.items():
+            self._orthogonalise_stack(stack, means, hypers[group])
         self._exchange(
-            [[wholes[index][box] for index, box in route.boxes] for route in self._scatter],
+            [[wholes[n][i][box] for n, i, box in route.boxes] for route in self._scatter],
             [route.directions for route in self._scatter],
         )

@@ -9,6 +9,7 @@ from typing import Any
 import torch.distributed as dist
 
 from evenstep.torch import _foreign, _schema
+from evenstep.torch._groups import all_params
 from evenstep.torch._private import ZERO_MODULE, ZERO_RUNNING_A_CLOSURE
 from evenstep.torch._state import bitsandbytes
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Settings
@@ -30,8 +31,8 @@ def _follow(wrapper: Any, settings: Settings) -> None:
     settings.norm_process_group = wrapper.process_group
     settings.zero = weakref.ref(wrapper)
 
-    def look_at_checkpoint(zero: Any, saved: dict[str, Any]) -> None:
-        """ZeRO loads by itself, past our load_state_dict."""
+    def look_at_checkpoint(zero: Any, saved: dict[str, Any]) -> dict[str, Any]:
+        """ZeRO loads by itself, past our load_state_dict, and has put the state in place."""
         own = zero.optim
         names = _schema.state_names([own._hyper(group) for group in own.param_groups])
         _foreign.check_algorithm(saved["param_groups"], saved["state"], zero.param_groups, names)
@@ -39,6 +40,12 @@ def _follow(wrapper: Any, settings: Settings) -> None:
             raise ValueError("state_dict: is of bitsandbytes, whose state ZeRO can't convert")
         first = saved["param_groups"][0]
         settings.loaded_by_zero = {k: first[k] for k in WHOLE_OPTIMIZER_OPTIONS if k in first}
+        groups = []
+        for then, now in zip(saved["param_groups"], own.param_groups, strict=True):
+            group = now | then | {"params": now["params"]}
+            own._read_saved(group, [own.state.get(param, {}) for param in now["params"]])
+            groups.append(group | {"params": then["params"]})
+        return saved | {"param_groups": groups}
 
     if hasattr(wrapper, "register_load_state_dict_pre_hook"):
         wrapper.register_load_state_dict_pre_hook(look_at_checkpoint)
@@ -77,3 +84,16 @@ def groups_of(settings: Settings) -> list[Group]:
     """ZeRO keeps its arguments in these, and copies them into our groups in every step."""
     wrapper = wrapper_of(settings)
     return [*getattr(wrapper, "param_groups", ()), getattr(wrapper, "defaults", {})]
+
+
+def share_weights(settings: Settings) -> None:
+    """After each rank has written its own outside a step. All of ZeRO's ranks call it."""
+    if (wrapper := wrapper_of(settings)) is None:
+        return
+    group, params = wrapper.process_group, list(all_params(wrapper.param_groups))
+    own = set(all_params(wrapper.optim.param_groups))
+    everyones: list[Any] = [None] * group.size()
+    dist.all_gather_object(everyones, [i for i, each in enumerate(params) if each in own], group)
+    for rank, places in zip(dist.get_process_group_ranks(group), everyones, strict=True):
+        for place in places:
+            dist.broadcast(params[place].detach(), rank, group)

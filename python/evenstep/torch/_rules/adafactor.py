@@ -3,6 +3,7 @@
 import math
 from typing import Any, ClassVar
 
+from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from evenstep.torch._optimizer import Optimizer
@@ -128,8 +129,6 @@ class TransformersAdafactor(_Factored):
         norm_process_group: Any = None,
     ) -> None:
         refuse_differentiable(differentiable)
-        if lr is not None and relative_step:
-            raise ValueError("lr: would be ignored; leave it out, or set relative_step=False")
         defaults = {
             "lr": lr,
             "eps": eps,
@@ -156,6 +155,14 @@ class TransformersAdafactor(_Factored):
             unreplicated=unreplicated,
             norm_process_group=norm_process_group,
         )
+
+    def _check_new_group(self, group: Group) -> None:
+        if group["lr"] is not None and group["relative_step"]:
+            raise ValueError("lr: would be ignored; set relative_step=False, or give no lr")
+        super()._check_new_group(group)
+
+    def _write_saved(self, group: Group, states: dict[Tensor, State], portable: bool) -> None:
+        group["beta1"] = group["beta1"] or None  # at 0, transformers would look for a momentum
 
     def _hyper(self, group: Group) -> Hyper:
         return Hyper.of(

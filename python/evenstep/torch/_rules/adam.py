@@ -9,7 +9,7 @@ from torch.optim.optimizer import ParamsT
 
 from evenstep._flags import check_flags
 from evenstep.torch._optimizer import Optimizer
-from evenstep.torch._types import Group, Hyper, Number, Offload
+from evenstep.torch._types import Group, Hyper, Number, Offload, given
 
 
 def _adam_hyper(rule: str, group: Group, **options: bool) -> Hyper:
@@ -34,6 +34,7 @@ class Adam(Optimizer):
         differentiable: bool = False,
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
+        cautious_decay: bool = False,
         max_grad_norm: float | None = None,
         skip_nonfinite: bool = False,
         weights: str = "auto",
@@ -57,6 +58,7 @@ class Adam(Optimizer):
             "differentiable": differentiable,
             "fused": fused,
             "decoupled_weight_decay": decoupled_weight_decay,
+            **given(cautious_decay=cautious_decay),
         }
         super().__init__(
             params,
@@ -98,6 +100,7 @@ class AdamW(Adam):
         differentiable: bool = False,
         fused: bool | None = None,
         decoupled_weight_decay: bool = True,
+        cautious_decay: bool = False,
         max_grad_norm: float | None = None,
         skip_nonfinite: bool = False,
         weights: str = "auto",
@@ -124,6 +127,7 @@ class AdamW(Adam):
             differentiable=differentiable,
             fused=fused,
             decoupled_weight_decay=True,
+            cautious_decay=cautious_decay,
             max_grad_norm=max_grad_norm,
             skip_nonfinite=skip_nonfinite,
             weights=weights,

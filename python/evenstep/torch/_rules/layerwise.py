@@ -115,6 +115,7 @@ class StableAdamW(Optimizer):
             is_sum = group["kahan_sum"] and param.dtype in (torch.float16, torch.bfloat16)
             for key in ("eps_sq", "mean_square", "group", *["kahan_comp"] * (not is_sum)):
                 state.pop(key, None)
+        group["kahan_sum"] = self.defaults["kahan_sum"]  # the saved one only describes that state
 
     def _write_saved(self, group: Group, states: dict[Tensor, State], portable: bool) -> None:
         """optimi would start afresh without a kahan_comp, even where it uses none."""
@@ -123,7 +124,8 @@ class StableAdamW(Optimizer):
         )
         states = {param: state for param, state in states.items() if "step" in state}
         halves = [param for param in states if param.dtype in (torch.float16, torch.bfloat16)]
-        group["kahan_sum"] = bool(halves) and portable and group["kahan_sum"] is not False
+        if states:
+            group["kahan_sum"] = bool(halves) and portable and group["kahan_sum"] is not False
         for state in states.values():
             state["eps_sq"] = torch.tensor(
                 float(group["eps"]) ** 2, dtype=torch.float64, device="cpu"

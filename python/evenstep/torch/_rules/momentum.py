@@ -6,7 +6,7 @@ from torch.optim.optimizer import ParamsT
 
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
-from evenstep.torch._types import Group, Hyper, Number, Offload
+from evenstep.torch._types import Group, Hyper, Number, Offload, given
 
 
 class SGD(Optimizer):
@@ -83,6 +83,7 @@ class Lion(Optimizer):
         betas: tuple[Number, Number] = (0.9, 0.99),
         weight_decay: float = 0,
         *,
+        cautious_decay: bool = False,
         maximize: bool = False,
         differentiable: bool = False,
         max_grad_norm: float | None = None,
@@ -99,7 +100,8 @@ class Lion(Optimizer):
         refuse_differentiable(differentiable)
         super().__init__(
             params,
-            {"lr": lr, "betas": betas, "weight_decay": weight_decay, "maximize": maximize},
+            {"lr": lr, "betas": betas, "weight_decay": weight_decay, "maximize": maximize}
+            | given(cautious_decay=cautious_decay),
             max_grad_norm=max_grad_norm,
             skip_nonfinite=skip_nonfinite,
             weights=weights,

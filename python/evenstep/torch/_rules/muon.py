@@ -6,10 +6,11 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from evenstep._flags import check_flags
+from evenstep._recipes import Coefficients, coefficients_of, polynomial_options, split_option
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
 from evenstep.torch._rules.muon_groups import with_groups_for_adamw
-from evenstep.torch._types import Group, Hyper, Number, Offload
+from evenstep.torch._types import Group, Hyper, Number, Offload, given
 
 # evs_lr_adjustment
 _ADJUSTMENTS = {None: 0, "original": 0, "match_rms_adamw": 1, "spectral_unclamped": 2}
@@ -26,9 +27,14 @@ def _rule_of(group: Group) -> Any:
 class Muon(Optimizer):
     """torch.optim.Muon. See `Optimizer` for the arguments that torch lacks, and these:
 
-    flatten: a parameter of three dimensions is a Conv1d kernel, not a stack of matrices. Those of
-        more dimensions are always flattened, to shape[0] rows.
+    ns_coefficients: may also be a triple for each of the `ns_steps`, or "polar_express".
+    flatten: a parameter of three dimensions is a Conv1d kernel, not a stack of matrices.
+    stack: one of more dimensions is a stack too, not a kernel that is flattened to shape[0] rows.
+    normuon_beta2: evens out the rows of each update, as NorMuon does with 0.95.
+    cautious_decay: decays only those elements that the update also moves toward zero.
     workspace_limit: the bytes that the matrix products may work in, unless one matrix needs more.
+
+    A group's `"split": [rows, ...]` treats each of its fused matrices as separate ones.
 
     A group with `"rule": "adamw"` is stepped by AdamW, under the same clip and skip. It has AdamW's
     `betas`, `eps` and `amsgrad`, and otherwise this optimizer's defaults. See `muon_groups`.
@@ -43,7 +49,7 @@ class Muon(Optimizer):
         weight_decay: float = 0.1,
         momentum: float = 0.95,
         nesterov: bool = True,
-        ns_coefficients: tuple[float, float, float] = (3.4445, -4.7750, 2.0315),
+        ns_coefficients: Coefficients = (3.4445, -4.7750, 2.0315),
         eps: float = 1e-7,
         ns_steps: int = 5,
         adjust_lr_fn: str | None = None,
@@ -52,6 +58,9 @@ class Muon(Optimizer):
         differentiable: bool = False,
         rule: str = "muon",
         flatten: bool = False,
+        stack: bool = False,
+        normuon_beta2: float | None = None,
+        cautious_decay: bool = False,
         workspace_limit: int = 10**9,
         max_grad_norm: float | None = None,
         skip_nonfinite: bool = False,
@@ -77,6 +86,7 @@ class Muon(Optimizer):
             "adjust_lr_fn": adjust_lr_fn,
             "maximize": maximize,
             "flatten": flatten,
+            **given(stack=stack, normuon_beta2=normuon_beta2, cautious_decay=cautious_decay),
         }
         super().__init__(
             params,
@@ -111,6 +121,8 @@ class Muon(Optimizer):
 
     def _hyper(self, group: Group) -> Hyper:
         if _rule_of(group) == "adamw":
+            if group.get("split"):
+                raise ValueError("split: would be ignored, since AdamW steps this group")
             group = _ADAMW_DEFAULTS | group
             return Hyper.with_betas("adamw", group, eps=group["eps"], amsgrad=group["amsgrad"])
         if group["rule"] != "muon":
@@ -121,12 +133,6 @@ class Muon(Optimizer):
             raise ValueError(
                 f"adjust_lr_fn: is {group['adjust_lr_fn']!r}, but must be one of {[*_ADJUSTMENTS]}"
             )
-        try:
-            a, b, c = group["ns_coefficients"]
-        except (TypeError, ValueError) as error:
-            raise type(error)(
-                f"ns_coefficients: must be three numbers, not {group['ns_coefficients']!r}"
-            ) from None
         return Hyper.of(
             "muon",
             group,
@@ -136,7 +142,10 @@ class Muon(Optimizer):
             flatten=group["flatten"],
             lr_adjustment=_ADJUSTMENTS[group["adjust_lr_fn"]],
             ns_steps=group["ns_steps"],
-            **{"ns_coefficients[0]": a, "ns_coefficients[1]": b, "ns_coefficients[2]": c},
+            stack=group.get("stack", False),
+            split=split_option(group.get("split")),
+            normuon_beta2=0.0 if (beta2 := group.get("normuon_beta2")) is None else beta2,
+            **polynomial_options(group["ns_coefficients"]),
         )
 
     def _group_entries(self, changed: dict[str, Any], options: dict[str, Any]) -> Group:
@@ -145,7 +154,7 @@ class Muon(Optimizer):
             entries["adjust_lr_fn"] = {n: name for name, n in _ADJUSTMENTS.items()}[
                 entries.pop("lr_adjustment")
             ]
-        keys = [f"ns_coefficients[{i}]" for i in range(3)]
+        keys = polynomial_options("polar_express").keys()
         if not entries.keys().isdisjoint(keys):
-            entries["ns_coefficients"] = tuple(options[key] for key in keys)
+            entries["ns_coefficients"] = coefficients_of(options)
         return {key: value for key, value in entries.items() if key not in keys}

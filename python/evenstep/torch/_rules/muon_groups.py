@@ -14,9 +14,22 @@ _ADAMW_MODULES = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm)
 _ADAMW_MODULE_NAMES = {"wte", "wpe", "shared", "lm_head", "head", "classifier", "score"}
 
 
-def _output_layer(model: nn.Module) -> Iterable[nn.Module]:
-    named = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
+def _named_output_layer(model: nn.Module) -> nn.Module | None:
+    return model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None  # type: ignore[operator]
+
+
+def likely_output_layers(model: nn.Module) -> list[nn.Module]:
+    named = _named_output_layer(model)
     return [named] if named else [m for m in model.modules() if isinstance(m, nn.Linear)][-1:]
+
+
+def _warn_of_guess(model: nn.Module, guessed: nn.Module) -> None:
+    name = next(name for name, module in model.named_modules() if module is guessed)
+    warnings.warn(
+        f"muon_groups: guesses that the output layer is the last nn.Linear, {name!r}, and leaves "
+        "it to AdamW. Pass output_layers=[...], or [] for a model without a head",
+        stacklevel=3,
+    )
 
 
 def muon_groups(
@@ -26,13 +39,16 @@ def muon_groups(
 
     AdamW gets vectors, complex parameters, those of embedding and norm modules, those whose own
     name has "embed" or "bias", and the output layers: by default what `get_output_embeddings`
-    names, or else the last `nn.Linear`. Frozen parameters and empty groups are left out.
+    names, or else, with a warning, the last `nn.Linear`. Frozen parameters and empty groups are
+    left out.
     """
     if any(map(is_flattened, model.parameters())):
         raise ValueError(
             "model: FullyShardedDataParallel flattens its matrices; use FSDP2 for Muon"
         )
-    outputs = _output_layer(model) if output_layers is None else output_layers
+    outputs = likely_output_layers(model) if output_layers is None else list(output_layers)
+    if output_layers is None and outputs and not _named_output_layer(model):
+        _warn_of_guess(model, outputs[0])
     unsuited = [m for m in model.modules() if isinstance(m, _ADAMW_MODULES)]
     for_adamw = {param for module in (*outputs, *unsuited) for param in module.parameters()}
     convolutions = [m for m in model.modules() if isinstance(m, nn.Conv1d | nn.ConvTranspose1d)]

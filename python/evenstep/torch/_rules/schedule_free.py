@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from evenstep import _core
-from evenstep.torch import _private
-from evenstep.torch._distributed import shards
+from evenstep.torch._distributed import shards, zero
 from evenstep.torch._interrupts import uninterrupted
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
@@ -113,9 +112,9 @@ class AdamWScheduleFree(Optimizer):
         with uninterrupted(), torch.no_grad():
             for group, param in moving:
                 _move(param, states[param], float(group["betas"][0]), train_mode)
-            for group in groups:
+            for group in (*groups, *zero.groups_of(self._settings)):
                 group["train_mode"] = train_mode
-            _private.reshard_all()
+            average.show_to_model(self._settings)
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict) and self.param_groups:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from evenstep.torch import _private
-from evenstep.torch._distributed import shards
+from evenstep.torch._distributed import shards, zero
 from evenstep.torch._groups import named_params
 from evenstep.torch._interrupts import uninterrupted
 from evenstep.torch._schema import AVERAGE
@@ -18,6 +18,12 @@ from evenstep.torch._types import Group, Settings, State
 def refuse_inside(settings: Settings, what: str) -> None:
     if settings.averaging:
         raise RuntimeError(f"{what}: is not possible inside averaged_weights()")
+
+
+def show_to_model(settings: Settings) -> None:
+    """Weights that were written outside a step, to those who keep copies: FSDP2 and ZeRO."""
+    _private.reshard_all()
+    zero.share_weights(settings)
 
 
 def find(group: Group, state: State, param: Tensor, name: str) -> Tensor | None:
@@ -46,7 +52,7 @@ def in_model(
                     device = "cpu" if settings.offload else weight.device
                     kept.append((param, weight.detach().to(device, copy=True)))
                     weight.copy_(average)
-            _private.reshard_all()
+            show_to_model(settings)
         yield
     finally:
         with uninterrupted(), torch.no_grad():
@@ -54,4 +60,4 @@ def in_model(
                 param, weight = kept.pop()
                 shards.local(param).copy_(weight)
             settings.averaging = False
-            _private.reshard_all()
+            show_to_model(settings)

@@ -10,7 +10,7 @@ from evenstep.torch import _private
 from evenstep.torch._distributed import shards
 from evenstep.torch._groups import has_names, named_params
 from evenstep.torch._plain import plain
-from evenstep.torch._schema import MOMENT_ENDINGS, MOMENT_NAMES
+from evenstep.torch._schema import CODE_ENDINGS, MOMENT_ENDINGS, MOMENT_NAMES, stem_in
 from evenstep.torch._state import convert, header, param_state
 from evenstep.torch._state.copies import Copies
 from evenstep.torch._state.precision import split_format
@@ -24,11 +24,12 @@ _MAXIMUM_KEYS = [f"max_exp_avg_sq{ending}" for ending in MOMENT_ENDINGS]
 
 
 def _without_codes(state: State, param: Tensor, name: str, copies: Copies) -> State:
-    coded = [key.removesuffix("_codes") for key in state if str(key).endswith("_codes")]
+    coded = [key for key in MOMENT_NAMES if stem_in(state, key)]
     if not coded:
         return state
-    dropped = {"code_order", *(key + ending for key in coded for ending in ("_codes", "_scales"))}
-    dtype = torch.bfloat16 if param.dtype == torch.bfloat16 else torch.float32
+    dropped = {"code_order", *(key + ending for key in coded for ending in CODE_ENDINGS)}
+    is_exact = param.dtype == torch.bfloat16 and stem_in(state, coded[0]) == coded[0]
+    dtype = torch.bfloat16 if is_exact else torch.float32
     parts = param_state.local_state(state, param, dropped)
     made = {
         key: shards.wrap(convert.decode(parts, key, dtype), param, param.shape) for key in coded
@@ -69,7 +70,7 @@ def _export_state(
     state = param_state.without_replaced_codes(live)
     if copies is not None:
         state = _without_codes(state, param, name, copies)
-    if "momentum_buffer_codes" in state:
+    if stem_in(state, "momentum_buffer"):
         state["momentum_buffer"] = _private.flattenable(_NO_BUFFER)
     # torch's SGD knows its first step, which is undamped, by the lack of a buffer.
     if hyper.rule == "sgd" and "momentum_buffer" in state and state["step"] == 0:

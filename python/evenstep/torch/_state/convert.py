@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from evenstep import _core
-from evenstep.torch._schema import Moment, Order
+from evenstep.torch._schema import Moment, Order, stem_in
 from evenstep.torch._types import State
 
 _CONVERTIBLE = (torch.float16, torch.bfloat16, torch.float32)
@@ -74,9 +74,11 @@ def _laid_out(value: Tensor, order: Order, device: torch.device, may_share: MayS
 
 
 def _codes(
-    state: State, key: str, device: torch.device, may_share: MayShare
+    state: State, key: str, device: torch.device | None, may_share: MayShare
 ) -> tuple[Tensor, Tensor]:
-    codes, scales = state[f"{key}_codes"], state[f"{key}_scales"]
+    stem = stem_in(state, key)
+    codes, scales = state[f"{stem}_codes"], state[f"{stem}_scales"]
+    device = device or codes.device
     return (
         _laid_out(codes, code_order(state, codes), device, may_share),
         _laid_out(scales, tuple(range(scales.ndim)), device, may_share),
@@ -88,8 +90,8 @@ def _readable(value: Tensor) -> Tensor:
 
 
 def decode(state: State, key: str, dtype: torch.dtype) -> Tensor:
-    """Both bf16 and f32 hold what codes stand for exactly."""
-    codes, scales = _codes(state, key, state[f"{key}_codes"].device, always)
+    """f32 holds what codes stand for exactly, and so does bf16 unless they are linear."""
+    codes, scales = _codes(state, key, None, always)
     values = torch.empty_like(codes, dtype=dtype)
     _core.convert((values, None), (codes, scales))
     return values
@@ -115,7 +117,7 @@ def to_flat(state: State, moment: Moment, param: Tensor, may_share: MayShare) ->
 
 def to_floats(state: State, moment: Moment, param: Tensor, may_share: MayShare) -> Tensor:
     key, dtype = moment.name, moment.dtype
-    if f"{key}_codes" in state:
+    if stem_in(state, key):
         values = decode(state, key, dtype if dtype in _CONVERTIBLE else torch.float32)
         return _like(values, param, dtype, lambda each: each.stride() == param.stride())
     if state.get(key) is not None:
@@ -134,17 +136,19 @@ def to_codes(
     state: State, moment: Moment, order: Order, param: Tensor, may_share: MayShare
 ) -> tuple[Tensor, Tensor]:
     key, dtype = moment.name, moment.dtype
-    coded = f"{key}_codes" in state
-    if coded and code_order(state, param) == order:
+    stem = stem_in(state, key)
+    if stem == moment.stem and code_order(state, param) == order:
         codes, scales = _codes(state, key, param.device, may_share)
         shape = _scales_shape(moment, param, order)
         return codes, scales if scales.shape == shape else scales.view(shape)
-    source = decode(state, key, torch.bfloat16) if coded else state.get(key)
+    exact = torch.bfloat16 if stem == key else torch.float32
+    source = decode(state, key, exact) if stem else state.get(key)
     if source is None and moment.first:
         source = _first_values(state, moment, param, torch.float32)
     device = param.device if source is None else source.device
     codes = torch.empty_permuted(param.shape, order, dtype=dtype, device=device)
-    scales = torch.zeros(_scales_shape(moment, param, order), dtype=torch.int16, device=device)
+    of_scales = torch.bfloat16 if moment.is_linear else torch.int16
+    scales = torch.zeros(_scales_shape(moment, param, order), dtype=of_scales, device=device)
     if source is None:
         return codes.zero_(), scales
     _core.convert((codes, scales), (_readable(source), None))

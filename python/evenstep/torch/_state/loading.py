@@ -12,7 +12,7 @@ from evenstep.torch._options import Options
 from evenstep.torch._plain import plain
 from evenstep.torch._state import bitsandbytes, header, matching, migration, param_state, precision
 from evenstep.torch._state.precision import split_format
-from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, State
+from evenstep.torch._types import OPTIONAL_KEYS, WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, State
 
 # ZeroRedundancyOptimizer copies its arguments into the groups.
 _NOT_LOADED = ("params", "evenstep", *WHOLE_OPTIMIZER_OPTIONS)
@@ -30,7 +30,7 @@ def _merge_group(saved: Group, current: Group, options: list[str]) -> Group:
     """Options that the saver didn't know stay, and so do the formats: the state is converted."""
     taken = {key: plain(value) for key, value in saved.items() if key not in _NOT_LOADED}
     return (
-        {key: current[key] for key in (*options, "param_names", "ema_decay") if key in current}
+        {key: current[key] for key in (*options, "param_names", *OPTIONAL_KEYS) if key in current}
         | copy.deepcopy(taken)
         | {key: current[key] for key in ("weights", "moments", "params")}
     )
@@ -61,7 +61,7 @@ def _moments_in(state: State) -> list[str]:
     return [
         key
         for key in _schema.TELLING_MOMENTS
-        if state.get(key) is not None or f"{key}_codes" in state
+        if state.get(key) is not None or _schema.stem_in(state, key)
     ]
 
 

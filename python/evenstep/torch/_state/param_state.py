@@ -14,7 +14,15 @@ from evenstep.torch import _schema
 from evenstep.torch._distributed import shards, zero
 from evenstep.torch._groups import named_params
 from evenstep.torch._host import HostMemory
-from evenstep.torch._schema import AVERAGE, EXTRA_KEYS, MOMENT_ENDINGS, Moment, Storage
+from evenstep.torch._schema import (
+    AVERAGE,
+    CODE_ENDINGS,
+    EXTRA_KEYS,
+    MOMENT_ENDINGS,
+    Moment,
+    Storage,
+    stem_in,
+)
 from evenstep.torch._state import convert, offload
 from evenstep.torch._state.convert import MayShare
 from evenstep.torch._types import Group, Hyper, Settings, State
@@ -114,22 +122,27 @@ def _check_codes(state: State, key: str, param: Tensor, storage: Storage, name: 
     if not integers or sorted(listed) != list(range(param.ndim)):
         raise ValueError(f"{name}: its code_order {listed!r} doesn't list its dimensions")
     coded = _schema.as_codes(storage, param.shape, convert.code_order(state, param)).get(key)
+    is_linear = f"{key}_codes" not in state
+    key += _schema.LINEAR * is_linear
     if param.is_complex() or coded is None:
         raise ValueError(f"{name}: has {key}_codes, but no rows of real numbers in whole groups")
     check_tensor(state.get(f"{key}_codes"), param.shape, coded.dtype, f"{name}: its {key}_codes")
     scales, shape = state.get(f"{key}_scales"), coded.scales_shape or ()
     if isinstance(scales, Tensor) and scales.ndim == 1 and not shards.is_sharded(param):
         shape = (math.prod(shape),)  # as C keeps them
-    check_tensor(scales, shape, torch.int16, f"{name}: its {key}_scales")
+    dtype = torch.bfloat16 if is_linear else torch.int16
+    check_tensor(scales, shape, dtype, f"{name}: its {key}_scales")
+    if is_linear and state[f"{key}_scales"].dtype != dtype:
+        raise ValueError(f"{name}: its {key}_scales have been cast from {dtype}")
 
 
 def _kept_moments(state: State, storage: Storage) -> tuple[Moment, ...]:
     """Idle codes share `code_order` with the others, so they follow them into every format."""
-    return storage.used + tuple(each for each in storage.idle if f"{each.name}_codes" in state)
+    return storage.used + tuple(each for each in storage.idle if stem_in(state, each.name))
 
 
 def _has(state: State, key: str) -> bool:
-    return state.get(key) is not None or f"{key}_codes" in state
+    return state.get(key) is not None or bool(stem_in(state, key))
 
 
 def has_begun(state: State, storage: Storage) -> bool:
@@ -163,14 +176,15 @@ def used_keys(state: State, storage: Storage) -> set[str]:
 
 def without_replaced_codes(state: State) -> State:
     """A moment that is set beside its codes is the newer one. None resets it."""
-    replaced = [k for k in state if f"{k}_codes" in state and isinstance(state[k], Tensor | None)]
-    stale = {key + ending for key in replaced for ending in ("_codes", "_scales")}
+    replaced = [k for k in state if stem_in(state, str(k)) and isinstance(state[k], Tensor | None)]
+    stale = {key + ending for key in replaced for ending in CODE_ENDINGS}
     return {key: value for key, value in state.items() if key not in stale}
 
 
 def _check_unambiguous(state: State, storage: Storage, name: str) -> None:
     """Of two forms that are both there, the one that the step didn't write is the newer."""
-    pairs = [(m.name, f"{m.name}_codes") for m in storage.used if m.scales_shape is None]
+    floats = (each.name for each in storage.used if each.scales_shape is None)
+    pairs = [(key, f"{stem_in(state, key)}_codes") for key in floats]
     for own, other in pairs + [("master", "remainder")] * (storage.weights == "master"):
         if isinstance(state.get(own), Tensor) and other in state:
             raise ValueError(f"{name}: its state has both {own} and {other}; delete the older one")
@@ -191,7 +205,7 @@ def _check_complete(state: State, storage: Storage, name: str, loading: bool) ->
         missing = [key for key in missing if begun and key not in added]
     elif storage.buffer and set(state) <= {"step", storage.buffer.name, AVERAGE, *EXTRA_KEYS}:
         missing = []
-    if missing:
+    if missing and missing != [_schema.ROW_MEANS]:  # NorMuon goes on from a run of Muon
         raise ValueError(f"{name}: its state lacks {missing}; it has {list(state)}")
 
 
@@ -224,7 +238,7 @@ def check(state: State, param: Tensor, storage: Storage, name: str, *, loading: 
         check_count(step, f"{name}: its step")
     _check_complete(state, storage, name, loading)
     for moment in _kept_moments(state, storage):
-        if f"{moment.name}_codes" in state:
+        if stem_in(state, moment.name):
             _check_codes(state, moment.name, param, storage, name)
         elif _has(state, moment.name):
             _check_moment(state[moment.name], moment, param, f"{name}: its {moment.name}")
@@ -246,9 +260,9 @@ def _conform_local(state: State, param: Tensor, storage: Storage, may_share: May
             result[moment.name] = convert.to_floats(state, moment, param, may_share)
         else:
             codes = convert.to_codes(state, moment, storage.order, param, may_share)
-            result[f"{moment.name}_codes"], result[f"{moment.name}_scales"] = codes
+            result[f"{moment.stem}_codes"], result[f"{moment.stem}_scales"] = codes
     # Some file formats don't keep strides, which would otherwise tell the groups.
-    if storage.moments == "int8" and storage.order != tuple(range(param.ndim)):
+    if storage.moments in _schema.CODED_FORMATS and storage.order != tuple(range(param.ndim)):
         result["code_order"] = storage.order
     if storage.extra:
         key, dtype = storage.extra
@@ -273,7 +287,7 @@ def _as_part_of(model: Tensor | None, key: str, part: Any, before: Any, storage:
         return part
     if shards.is_sharded(before) and shards.local(before) is part:
         return before
-    scales = {f"{each.name}_scales": each.scales_shape for each in storage.used + storage.idle}
+    scales = {f"{each.stem}_scales": each.scales_shape for each in storage.used + storage.idle}
     return shards.wrap(part, model, scales.get(key) or model.shape)
 
 
@@ -324,7 +338,9 @@ def conform(
         )
     else:
         result = _conform_local(parts, weight, storage, may_share)
-    others = {key: value for key, value in state.items() if key not in (*ours, "code_order")}
+    # An average that steps go past would be stale when ema_decay comes back.
+    dropped = (*ours, "code_order", AVERAGE)
+    others = {key: value for key, value in state.items() if key not in dropped}
     return others | {
         key: _as_part_of(models.get(key, param), key, part, state.get(key), storage)
         for key, part in result.items()

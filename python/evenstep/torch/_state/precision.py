@@ -5,7 +5,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from evenstep.torch._schema import Moment, Storage
+from evenstep.torch._schema import CODED_FORMATS, Moment, Storage
 from evenstep.torch._state import convert, param_state
 from evenstep.torch._types import Group, State
 
@@ -54,9 +54,11 @@ def _is_rounded(value: object, moment: Moment, saved: Group) -> bool:
 
 
 def moment_loss(state: State, param: Tensor, storage: Storage, saved: Group) -> str | None:
+    if saved.get("moments") == storage.moments == "linear8":
+        return None
     if saved.get("moments") == "int8" and storage.moments != "f32":
         return None  # even as the floats of a portable dict, they have no more digits
-    coded = storage.moments == "int8"
+    coded = storage.moments in CODED_FORMATS
     # From a flattened dict, torch.distributed.checkpoint takes only the keys that it finds here.
     if (
         coded

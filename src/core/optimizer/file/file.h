@@ -63,8 +63,9 @@ typedef struct evs_field {
 enum { EVS_NUM_LOSS_SCALE_FIELDS = 6 };
 extern const evs_field EVS_LOSS_SCALE_FIELDS[EVS_NUM_LOSS_SCALE_FIELDS];
 
-/* False if the rule lacks that option. */
-bool evs_option_field(evs_rule rule, int32_t option, evs_field *field);
+/* The i-th number of an option. False if the rule lacks that option, or the option that number. The
+ * field's name may lie in `room`. */
+bool evs_option_field(evs_rule rule, int32_t option, int32_t i, evs_key *room, evs_field *field);
 evs_key evs_field_text(const void *owner, evs_field field);
 evs_status evs_read_field(const char *text, void *owner, evs_field field);
 /* Of the form "[2, 3]", as evs_format_shape writes it. */

@@ -86,7 +86,10 @@ static evs_status check_group(const evs_group *saved, const evs_group *own) {
                 evs_schema_of(saved->rule).title, evs_schema_of(own->rule).title);
     const evs_options other = evs_other_state(saved, own);
     EVS_REQUIRE(!other, "%s: is %s in the file, but not here, and that decides the state",
-                evs_option_name(other), evs_is_option_on(saved, other) ? "on" : "off");
+                evs_option_name(other),
+                evs_is_option_on(saved, other) == evs_is_option_on(own, other) ? "one way"
+                : evs_is_option_on(saved, other)                               ? "on"
+                                                                               : "off");
     return EVS_OK;
 }
 

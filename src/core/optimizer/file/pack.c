@@ -68,10 +68,13 @@ static evs_status add_group(const packing *p, int64_t index) {
     EVS_TRY(evs_describe_rule(group.rule, &rule));
     EVS_TRY(add_text(p, "groups", index, "rule", rule.name));
     evs_field field;
+    evs_key room;
     for (int32_t option = 0; option < EVS_NUM_OPTIONS; option++)
-        if (evs_option_field(group.rule, option, &field) &&
-            (option != EVS_OPTION_ema_decay || group.ema_decay != 0))
-            EVS_TRY(add_field(p, "groups", index, &group, field));
+        for (int32_t i = 0; evs_option_field(group.rule, option, i, &room, &field); i++)
+            if (!evs_is_omitted_if_zero((evs_options)1 << option) ||
+                memcmp((char *)&group + field.offset, &(double){0}, evs_dtype_size(field.dtype)) !=
+                    0)
+                EVS_TRY(add_field(p, "groups", index, &group, field));
     return EVS_OK;
 }
 

@@ -77,12 +77,14 @@ static evs_status read_group(evs_header *header, int64_t index, evs_group *group
     EVS_TRY(read_choice(header, evs_key_of("groups", index, "rule").text, rule_name, &rule));
     evs_group read = EVS_GROUP_INIT((evs_rule)rule);
     evs_field field;
+    evs_key room;
     for (int32_t option = 0; option < EVS_NUM_OPTIONS; option++) {
-        if (!evs_option_field(read.rule, option, &field))
-            continue;
-        const evs_key key = evs_key_of("groups", index, field.name);
-        if (option != EVS_OPTION_ema_decay || evs_find_metadata(header, key.text))
-            EVS_TRY(read_field(header, key.text, &read, field));
+        for (int32_t i = 0; evs_option_field(read.rule, option, i, &room, &field); i++) {
+            const evs_key key = evs_key_of("groups", index, field.name);
+            if (!evs_is_omitted_if_zero((evs_options)1 << option) ||
+                evs_find_metadata(header, key.text))
+                EVS_TRY(read_field(header, key.text, &read, field));
+        }
     }
     EVS_TRY_AT(evs_read_group(&read, true, group), "groups.%" PRId64 ".", index);
     return EVS_OK;

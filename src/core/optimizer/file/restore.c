@@ -94,7 +94,7 @@ static evs_status restore_pair(restoring *r, int values) {
         EVS_TRY(fetch_slot(r, extra, &from.extra));
     if (!regroups)
         return convert(r, &to, &from);
-    const evs_storage decoded = {.values = new_scratch(r, values, EVS_BF16)}; /* which is exact */
+    const evs_storage decoded = {.values = new_scratch(r, values, EVS_F32)};
     EVS_TRY(convert(r, &decoded, &from));
     return convert(r, &to, &decoded);
 }

@@ -16,13 +16,18 @@ const evs_field EVS_LOSS_SCALE_FIELDS[] = {
     FIELD(growth_interval, EVS_I64), FIELD(min, EVS_F64),           FIELD(max, EVS_F64)};
 #undef FIELD
 
-bool evs_option_field(evs_rule rule, int32_t option, evs_field *field) {
+bool evs_option_field(evs_rule rule, int32_t option, int32_t i, evs_key *room, evs_field *field) {
     evs_option_info info = EVS_OPTION_INFO_INIT;
     evs_describe_option(option, &info);
     *field = info.dtype
                  ? (evs_field){info.name, info.offset, info.dtype}
                  : (evs_field){info.name, info.offset + offsetof(evs_scalar, value), EVS_F64};
-    return info.rules >> rule & 1;
+    if (info.count > 1) {
+        snprintf(room->text, sizeof room->text, "%s[%d]", info.name, i);
+        field->name = room->text;
+        field->offset += (size_t)i * evs_dtype_size(info.dtype);
+    }
+    return info.rules >> rule & 1 && i < info.count;
 }
 
 /* The program's own would write a decimal comma, or round otherwise. */

@@ -26,14 +26,14 @@ typedef struct evs_matrices {
     evs_piece *pieces;
     evs_matrix_set *sets;
     int64_t num_pieces, num_sets;
-    int32_t *first_pieces; /* of each parameter of Muon's that has elements */
+    int32_t *first_pieces; /* of each parameter's list, or -1 */
     int32_t *first_tiles;  /* of each piece, and then their number */
     size_t workspace_bytes;
     void *workspace; /* NULL if it is lent */
     void *tables;
     evs_matrix_task task; /* with what all batches share */
     float *factors;
-    void **inputs; /* room for the addresses of a batch, on their way to its `sum` */
+    void **inputs; /* room for addresses of a batch, on their way to the table of its `sum` */
     /* Lists of pieces: those of the running call, and the shards that have been packed. */
     int32_t *chosen, *waiting;
     int64_t num_waiting;

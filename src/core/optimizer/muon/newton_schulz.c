@@ -2,11 +2,14 @@
  *
  * The next R is then P R P. So a run of iterations can work on the small R alone, collect the
  * product Q of its P, and touch X once at the end. Rounding gives R slightly negative eigenvalues,
- * which each iteration multiplies by a^2, so runs are short. */
+ * which each iteration multiplies by a^2, so runs are short.
+ *
+ * All squares are polynomials in R, so their products are symmetric. */
 #include "core/optimizer/muon/newton_schulz.h"
 
 #include "base/error.h"
 #include "base/floats.h"
+#include "core/optimizer/muon/polynomials.h"
 
 /* f16 has three more bits than bf16, but needs its numbers lifted out of the subnormals. */
 #define X_SCALE 0x1p12
@@ -14,8 +17,17 @@
 
 enum { LONGEST_RUN = 3, LARGEST_GAIN_OF_A_RUN = 64, LARGEST_SIDE_IN_F32 = 64 };
 
+/* It stands for its numbers over SQUARE_SCALE, plus shift I. Rounded into the diagonal, the shift
+ * would drown a large singular value's factor, which is a small difference from it. Only the back
+ * end's own product can keep it apart. */
+typedef struct square {
+    evs_batch numbers;
+    double shift;
+} square;
+
 typedef struct buffers {
-    evs_batch x, next_x, r, p, q, spare;
+    evs_batch x, next_x;
+    square r, p, q, spare;
 } buffers;
 
 static int64_t padded(int64_t count) {
@@ -72,104 +84,143 @@ static evs_batch batch_after(evs_batch last, int64_t matrices, evs_dtype dtype, 
 /* The input is needed only once, and its memory then serves as the second X. */
 static buffers lay_out(const evs_iteration *it) {
     const evs_dtype dtype = working_type(it->context, it->shape);
-    const int64_t square = padded(short_side(it->shape) * short_side(it->shape));
+    const int64_t squared = padded(short_side(it->shape) * short_side(it->shape));
     const evs_batch input = evs_iteration_input(it->workspace, it->shape);
     buffers b = {.next_x = {input.data, dtype, input.stride}};
     b.x = batch_after(input, it->matrices, dtype, input.stride);
-    b.r = batch_after(b.x, it->matrices, dtype, square);
-    b.p = batch_after(b.r, it->matrices, dtype, square);
+    b.r.numbers = batch_after(b.x, it->matrices, dtype, squared);
+    b.p.numbers = batch_after(b.r.numbers, it->matrices, dtype, squared);
     if (runs_pay(it->shape)) {
-        b.q = batch_after(b.p, it->matrices, dtype, square);
-        b.spare = batch_after(b.q, it->matrices, dtype, square);
+        b.q.numbers = batch_after(b.p.numbers, it->matrices, dtype, squared);
+        b.spare.numbers = batch_after(b.q.numbers, it->matrices, dtype, squared);
     }
     return b;
 }
 
-static void swap(evs_batch *a, evs_batch *b) {
-    const evs_batch first = *a;
+static void swap(square *a, square *b) {
+    const square first = *a;
     *a = *b;
     *b = first;
 }
 
-static evs_tensor as_square(const evs_iteration *it, evs_batch batch) {
-    const int64_t side = short_side(it->shape);
-    return (evs_tensor){batch.data,
-                        batch.dtype,
-                        3,
-                        it->context->device,
-                        {it->matrices, side, side},
-                        {batch.stride, side, 1}};
+static bool has_own_product(const evs_iteration *it) {
+    const evs_backend *backend = it->context->backend;
+    return backend->has_product && working_type(it->context, it->shape) == EVS_F16 &&
+           backend->has_product(it->context, it->shape.rows, it->shape.columns);
 }
 
-/* A tall matrix is seen as its transpose. */
-static evs_tensor as_wide(const evs_iteration *it, evs_batch batch) {
+static evs_matrix as_square(const evs_iteration *it, square s) {
+    return (evs_matrix){s.numbers.data, short_side(it->shape), s.numbers.stride, false};
+}
+
+static evs_matrix as_x(const evs_iteration *it, evs_batch x, bool transposed) {
+    return (evs_matrix){x.data, it->shape.columns, x.stride, transposed};
+}
+
+/* A symmetric product of squares, until the caller says otherwise. */
+static evs_product_task product_of(const evs_iteration *it, evs_matrix a, evs_matrix b,
+                                   evs_matrix c) {
+    const evs_dtype dtype = working_type(it->context, it->shape);
+    const int64_t side = short_side(it->shape);
+    return (evs_product_task){.matmul = {a, b, c, it->matrices, side, side, side, dtype, dtype,
+                                         1 / SQUARE_SCALE, .symmetric = true}};
+}
+
+static evs_status multiply(const evs_iteration *it, const evs_product_task *task) {
+    return has_own_product(it) ? it->context->backend->product(it->context, task)
+                               : it->context->backend->matmul(it->context, &task->matmul);
+}
+
+static evs_status multiply_squares(const evs_iteration *it, square a, square b, square *c) {
+    evs_product_task task = product_of(it, as_square(it, a), as_square(it, b), as_square(it, *c));
+    task.of_a = b.shift;
+    task.of_b = a.shift;
+    c->shift = a.shift * b.shift;
+    return multiply(it, &task);
+}
+
+/* A tall X stands for its transpose, here and in apply_to_x. */
+static evs_status find_gram(const evs_iteration *it, evs_batch x, square *r) {
     const bool tall = it->shape.rows > it->shape.columns;
-    evs_tensor wide = as_square(it, batch);
-    wide.shape[2] = tall ? it->shape.rows : it->shape.columns;
-    wide.strides[1] = tall ? 1 : it->shape.columns;
-    wide.strides[2] = tall ? it->shape.columns : 1;
-    return wide;
+    evs_product_task task =
+        product_of(it, as_x(it, x, tall), as_x(it, x, !tall), as_square(it, *r));
+    task.matmul.k = tall ? it->shape.rows : it->shape.columns;
+    task.matmul.alpha = SQUARE_SCALE / (X_SCALE * X_SCALE);
+    return multiply(it, &task);
 }
 
-/* c = alpha a b + beta c, or with b's transpose. */
-static evs_status multiply(const evs_iteration *it, evs_tensor a, evs_tensor b, bool trans_b,
-                           double alpha, double beta, evs_tensor c) {
-    evs_matmul_options options = EVS_MATMUL_OPTIONS_INIT;
-    options.trans_b = trans_b;
-    options.alpha = alpha;
-    options.beta = beta;
-    return evs_matmul(it->context, &a, &b, &c, &options);
+static evs_status apply_to_x(const evs_iteration *it, square q, evs_batch x, evs_batch result) {
+    const bool tall = it->shape.rows > it->shape.columns;
+    const evs_matrix factors[] = {as_square(it, q), as_x(it, x, false)};
+    evs_product_task task = product_of(it, factors[tall], factors[!tall], as_x(it, result, false));
+    task.matmul.m = it->shape.rows;
+    task.matmul.n = it->shape.columns;
+    task.matmul.symmetric = false;
+    *(tall ? &task.of_a : &task.of_b) = q.shift;
+    return multiply(it, &task);
 }
 
-static evs_status multiply_squares(const evs_iteration *it, evs_batch a, evs_batch b, evs_batch c) {
-    return multiply(it, as_square(it, a), as_square(it, b), false, 1 / SQUARE_SCALE, 0,
-                    as_square(it, c));
-}
-
-static evs_status find_polynomial(const evs_iteration *it, evs_batch r, evs_batch p) {
-    const double *coefficients = it->group->ns_coefficients;
-    const int64_t side = short_side(it->shape);
-    const evs_rescale_task linear = {.to = p,
-                                     .from = r,
-                                     .matrices = it->matrices,
-                                     .count = side * side,
-                                     .factor = coefficients[1],
-                                     .diagonal = (float)(coefficients[0] * SQUARE_SCALE),
-                                     .side = side};
-    EVS_TRY(it->context->backend->rescale(it->context, &linear));
-    return multiply(it, as_square(it, r), as_square(it, r), false, coefficients[2] / SQUARE_SCALE,
-                    1, as_square(it, p));
-}
-
-static evs_status run(const evs_iteration *it, buffers *b, int iterations) {
-    const evs_tensor x = as_wide(it, b->x);
-    EVS_TRY(multiply(it, x, x, true, SQUARE_SCALE / (X_SCALE * X_SCALE), 0, as_square(it, b->r)));
-    evs_batch *product = &b->p;
-    for (int i = 0; i < iterations; i++) {
-        EVS_TRY(find_polynomial(it, b->r, b->p));
-        if (i + 1 < iterations) {
-            EVS_TRY(multiply_squares(it, b->r, b->p, b->spare));
-            EVS_TRY(multiply_squares(it, b->p, b->spare, b->r));
-        }
-        if (i > 0)
-            EVS_TRY(multiply_squares(it, b->p, b->q, b->spare));
-        if (iterations > 1) {
-            swap(&b->q, i > 0 ? &b->spare : &b->p);
-            product = &b->q;
-        }
+static evs_status find_polynomial(const evs_iteration *it, evs_triple abc, square r, square *p) {
+    evs_product_task task = product_of(it, as_square(it, r), as_square(it, r), as_square(it, *p));
+    task.matmul.b.transposed = true;
+    task.matmul.alpha = abc.c / SQUARE_SCALE;
+    if (has_own_product(it)) {
+        task.of_a = abc.b;
+        p->shift = abc.a;
+        return multiply(it, &task);
     }
-    EVS_TRY(multiply(it, as_square(it, *product), x, false, 1 / SQUARE_SCALE, 0,
-                     as_wide(it, b->next_x)));
-    swap(&b->x, &b->next_x);
-    return EVS_OK;
+    const evs_rescale_task linear = {.to = p->numbers,
+                                     .from = r.numbers,
+                                     .matrices = it->matrices,
+                                     .count = task.matmul.m * task.matmul.n,
+                                     .factor = abc.b,
+                                     .diagonal = (float)(abc.a * SQUARE_SCALE),
+                                     .side = task.matmul.m};
+    EVS_TRY(it->context->backend->rescale(it->context, &linear));
+    task.matmul.beta = 1;
+    return multiply(it, &task);
+}
+
+static evs_status run(const evs_iteration *it, buffers *b, int first, int end) {
+    EVS_TRY(find_gram(it, b->x, &b->r));
+    for (int i = first; i < end; i++) {
+        EVS_TRY(find_polynomial(it, evs_triple_of(it->group, i), b->r, &b->p));
+        if (i + 1 < end) {
+            EVS_TRY(multiply_squares(it, b->r, b->p, &b->spare));
+            EVS_TRY(multiply_squares(it, b->p, b->spare, &b->r));
+        }
+        if (i > first)
+            EVS_TRY(multiply_squares(it, b->p, b->q, &b->spare));
+        if (end - first > 1)
+            swap(&b->q, i > first ? &b->spare : &b->p);
+    }
+    const evs_batch x = b->x;
+    b->x = b->next_x;
+    b->next_x = x;
+    return apply_to_x(it, end - first > 1 ? b->q : b->p, x, b->x);
 }
 
 /* What the iterations multiply a small singular value by. */
-static double gain(const evs_group *group, int iterations) {
+static double gain(const evs_group *group, int first, int end) {
     double result = 1;
-    for (int i = 0; i < iterations; i++)
-        result *= fabs(group->ns_coefficients[0]);
+    for (int i = first; i < end; i++)
+        result *= fabs(evs_triple_of(group, i).a);
     return result;
+}
+
+/* Runs are cut from the last iteration backward, so the first is the short one: it has the most
+ * small singular values to lose. */
+static int end_of_run(const evs_iteration *it, int first) {
+    const int longest = runs_pay(it->shape) ? LONGEST_RUN : 1;
+    for (int end = it->group->ns_steps;;) {
+        int begin = end - 1;
+        while (begin > first && end - begin < longest &&
+               gain(it->group, begin - 1, end) <= LARGEST_GAIN_OF_A_RUN)
+            begin--;
+        if (begin == first)
+            return end;
+        end = begin;
+    }
 }
 
 /* A matrix far below eps is only scaled by the iterations. It is lifted to where that still holds
@@ -183,23 +234,24 @@ static evs_status normalise(const evs_iteration *it, evs_batch x) {
                                    .norms = it->norms,
                                    .eps = it->group->eps,
                                    .least_norm = (x.dtype == EVS_F16 ? 0x1p-4 : 0x1p-12) /
-                                                 fmax(gain(it->group, it->group->ns_steps), 1),
+                                                 fmax(gain(it->group, 0, it->group->ns_steps), 1),
                                    .undo = it->factors};
     return it->context->backend->rescale(it->context, &task);
+}
+
+/* The other X is free by now, and has room for a number a row. */
+static evs_status normalise_rows(const evs_iteration *it, const buffers *b) {
+    const evs_rows_task task = {
+        b->x,        it->matrices,  it->shape.rows, it->shape.columns,
+        it->factors, it->row_means, b->next_x.data, it->group->normuon_beta2};
+    return it->context->backend->normalise_rows(it->context, &task);
 }
 
 evs_status evs_iterate(const evs_iteration *iteration, evs_batch *result) {
     buffers b = lay_out(iteration);
     EVS_TRY(normalise(iteration, b.x));
-    int longest = runs_pay(iteration->shape) ? LONGEST_RUN : 1;
-    while (longest > 1 && gain(iteration->group, longest) > LARGEST_GAIN_OF_A_RUN)
-        longest--;
-    /* The first run is the short one: it has the most small singular values to lose. */
-    for (int left = iteration->group->ns_steps; left > 0;) {
-        const int length = (left - 1) % longest + 1;
-        EVS_TRY(run(iteration, &b, length));
-        left -= length;
-    }
+    for (int first = 0, end = 0; first < iteration->group->ns_steps; first = end)
+        EVS_TRY(run(iteration, &b, first, end = end_of_run(iteration, first)));
     *result = b.x;
-    return EVS_OK;
+    return iteration->group->normuon_beta2 != 0 ? normalise_rows(iteration, &b) : EVS_OK;
 }

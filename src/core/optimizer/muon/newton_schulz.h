@@ -13,9 +13,10 @@ typedef struct evs_iteration {
     const evs_group *group;
     evs_matrix_shape shape;
     int64_t matrices;
-    void *workspace;     /* starts with the input, as evs_iteration_input describes it */
-    const double *norms; /* of each input */
-    float *factors;      /* written: what each result is yet to be multiplied by */
+    void *workspace;         /* starts with the input, as evs_iteration_input describes it */
+    const double *norms;     /* of each input */
+    float *factors;          /* written: what each result is yet to be multiplied by */
+    float *const *row_means; /* of each, with a normuon_beta2 */
 } evs_iteration;
 
 /* Of the workspace, for each matrix. */

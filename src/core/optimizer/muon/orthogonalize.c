@@ -3,8 +3,10 @@
 #include <stdlib.h>
 
 #include "core/optimizer/muon/shapes.h"
+#include "core/storage.h"
 
-/* The workspace holds a batch's iteration, then its results in f32, its norms and its factors. */
+/* The workspace holds a batch's iteration, then its results in f32, its norms, the addresses of
+ * its rows' means, and its factors. */
 typedef struct request {
     evs_context *context;
     evs_tensor out, in; /* as stacks */
@@ -12,7 +14,9 @@ typedef struct request {
     evs_matrix_shape shape;
     int64_t capacity;
     char *workspace;
+    float *row_means;
     evs_tensor *inputs; /* room for a batch's */
+    float **addresses;  /* likewise */
 } request;
 
 static size_t result_bytes(evs_matrix_shape shape) {
@@ -20,7 +24,7 @@ static size_t result_bytes(evs_matrix_shape shape) {
 }
 
 static size_t bytes_for_each(const evs_context *context, evs_matrix_shape shape) {
-    return evs_iteration_bytes(context, shape) + result_bytes(shape) + 2 * sizeof(double);
+    return evs_iteration_bytes(context, shape) + result_bytes(shape) + 4 * sizeof(double);
 }
 
 evs_status evs_orthogonalize_bytes(const evs_context *context, int64_t rows, int64_t columns,
@@ -72,13 +76,20 @@ static evs_status measure(const request *r, evs_tensor stack, double *norms) {
 static evs_status run_batch(const request *r, int64_t first, int64_t matrices) {
     char *results = r->workspace + (size_t)matrices * evs_iteration_bytes(r->context, r->shape);
     double *norms = (double *)(results + (size_t)matrices * result_bytes(r->shape));
+    float **row_means = (float **)(norms + matrices);
+    for (int64_t i = 0; r->row_means && i < matrices; i++)
+        r->addresses[i] = r->row_means + (first + i) * r->shape.rows;
+    if (r->row_means)
+        EVS_TRY(r->context->backend->send(r->context, row_means, r->addresses,
+                                          (size_t)matrices * sizeof *row_means));
     const evs_iteration iteration = {r->context,
                                      &r->group,
                                      r->shape,
                                      matrices,
                                      r->workspace,
                                      norms,
-                                     (float *)(norms + matrices)};
+                                     (float *)(row_means + matrices),
+                                     row_means};
     const evs_storage source = part_of(r->in, first, matrices);
     const evs_storage input =
         in_workspace(r, evs_iteration_input(r->workspace, r->shape), matrices);
@@ -99,6 +110,7 @@ static evs_status run_batch(const request *r, int64_t first, int64_t matrices) {
 
 static evs_status run(request *r) {
     EVS_HOST_ALLOC(r->inputs, r->capacity);
+    EVS_HOST_ALLOC(r->addresses, r->capacity);
     for (int64_t first = 0; first < r->in.shape[0]; first += r->capacity)
         EVS_TRY(run_batch(r, first, min_i64(r->capacity, r->in.shape[0] - first)));
     return EVS_OK;
@@ -125,8 +137,29 @@ static evs_status check_lent(const request *r, evs_workspace workspace, int64_t 
     return EVS_OK;
 }
 
+static evs_status check_row_means(const request *r, const evs_tensor *means, evs_workspace room) {
+    EVS_REQUIRE(!means == (r->group.normuon_beta2 == 0),
+                "are %s, but the group has %s normuon_beta2", means ? "given" : "not given",
+                means ? "no" : "a");
+    if (!means)
+        return EVS_OK;
+    EVS_TRY(evs_check_flat(r->context->device, means, EVS_F32, r->in.shape[0] * r->shape.rows));
+    const evs_extent extent = evs_tensor_extent(means);
+    const bool in_room = room.data && extent.end > (uintptr_t)room.data &&
+                         extent.begin < (uintptr_t)room.data + room.bytes;
+    EVS_REQUIRE(!in_room && !evs_overlap(means, &r->in) && !evs_overlap(means, &r->out),
+                "overlap in, out or the workspace");
+    return EVS_OK;
+}
+
 evs_status evs_orthogonalize(evs_context *context, const evs_tensor *out, const evs_tensor *in,
                              const evs_group *group, evs_workspace workspace) {
+    return evs_orthogonalize_rows(context, out, in, NULL, group, workspace);
+}
+
+evs_status evs_orthogonalize_rows(evs_context *context, const evs_tensor *out, const evs_tensor *in,
+                                  const evs_tensor *row_means, const evs_group *group,
+                                  evs_workspace workspace) {
     EVS_REQUIRE_POINTER(context);
     EVS_TRY(check_tensors(context->device, out, in));
     request r = {.context = context,
@@ -140,6 +173,10 @@ evs_status evs_orthogonalize(evs_context *context, const evs_tensor *out, const 
                 "group.flatten: is set; give the flattened matrix instead");
     r.shape = (evs_matrix_shape){r.in.shape[1], r.in.shape[2]};
     EVS_TRY_AT(evs_check_sides(r.shape), "in: ");
+    EVS_REQUIRE(evs_count_parts(&r.group) == 1 && !r.group.split[0],
+                "group.split: is set; give each part by itself");
+    EVS_TRY_AT(check_row_means(&r, row_means, workspace), "row_means: ");
+    r.row_means = row_means ? row_means->data : NULL;
     if (evs_count(in) == 0)
         return EVS_OK;
 
@@ -154,6 +191,7 @@ evs_status evs_orthogonalize(evs_context *context, const evs_tensor *out, const 
     r.workspace = own ? own : workspace.data;
     const evs_status status = run(&r);
     free(r.inputs);
+    free(r.addresses);
     evs_free(context, own);
     return status;
 }

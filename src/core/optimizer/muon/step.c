@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "core/optimizer/muon/muon.h"
+#include "core/optimizer/muon/polynomials.h"
 
 /* Pieces in rising order, and so set by set. */
 typedef struct piece_list {
@@ -11,6 +12,7 @@ typedef struct piece_list {
 typedef struct batch {
     const evs_matrix_set *set;
     const evs_group *group;
+    const int32_t *pieces;
     int64_t matrices;
     evs_matrix_task task;
 } batch;
@@ -29,9 +31,13 @@ static const evs_group *group_of(const evs_optimizer *optimizer, int64_t piece) 
 }
 
 static bool iterate_alike(const evs_group *a, const evs_group *b) {
-    bool same = a->ns_steps == b->ns_steps && a->eps == b->eps;
-    for (int i = 0; i < 3; i++)
-        same = same && a->ns_coefficients[i] == b->ns_coefficients[i];
+    bool same =
+        a->ns_steps == b->ns_steps && a->eps == b->eps && a->normuon_beta2 == b->normuon_beta2;
+    for (int i = 0; same && a != b && i < a->ns_steps; i++) {
+        const evs_triple x = evs_triple_of(a, i);
+        const evs_triple y = evs_triple_of(b, i);
+        same = x.a == y.a && x.b == y.b && x.c == y.c;
+    }
     return same;
 }
 
@@ -49,7 +55,7 @@ static void next_batch(const evs_optimizer *optimizer, piece_list *list, batch *
     const int32_t first = *list->next;
     while (first >= b->set->first_piece + b->set->pieces)
         b->set++;
-    *b = (batch){b->set, group_of(optimizer, first), 0, all->task};
+    *b = (batch){b->set, group_of(optimizer, first), list->next, 0, all->task};
     b->task.params = optimizer->tables->params;
     b->task.tiles_each = firsts[first + 1] - firsts[first];
     b->task.directions = (evs_batch){NULL, EVS_F32, 0};
@@ -81,15 +87,31 @@ static evs_status measure_batch(evs_context *context, const evs_matrices *all, c
     return context->backend->norm(context, &norm);
 }
 
+/* The sum has been queued, so its table of addresses can take those of NorMuon's state. */
+static evs_status send_row_means(const evs_optimizer *optimizer, const batch *b) {
+    const evs_matrices *all = optimizer->matrices;
+    for (int64_t i = 0; i < b->matrices; i++) {
+        const evs_piece *piece = &all->pieces[b->pieces[i]];
+        float *means = evs_record_tensor(&optimizer->records[piece->param], EVS_SLOT_ROWS).data;
+        all->inputs[i] = means + piece->begin / b->set->shape.columns;
+    }
+    return optimizer->context->backend->send(optimizer->context, (void *)b->set->sum.data,
+                                             all->inputs,
+                                             (size_t)b->matrices * sizeof *all->inputs);
+}
+
 static evs_status step_batch(evs_optimizer *optimizer, batch *b, void *workspace) {
     evs_context *context = optimizer->context;
     const evs_matrices *all = optimizer->matrices;
     b->task.directions = evs_iteration_input(workspace, b->set->shape);
     EVS_TRY(run_stage(context, b, EVS_STAGE_PACK));
     EVS_TRY(measure_batch(context, all, b));
-    const evs_iteration iteration = {context,     b->group,  b->set->shape,
-                                     b->matrices, workspace, b->set->norm.per_tensor,
-                                     all->factors};
+    if (b->group->normuon_beta2 != 0)
+        EVS_TRY(send_row_means(optimizer, b));
+    const evs_iteration iteration = {context,       b->group,
+                                     b->set->shape, b->matrices,
+                                     workspace,     b->set->norm.per_tensor,
+                                     all->factors,  (float *const *)b->set->sum.data};
     EVS_TRY(evs_iterate(&iteration, &b->task.directions));
     return run_stage(context, b, EVS_STAGE_APPLY);
 }
@@ -100,11 +122,9 @@ static piece_list choose_pieces(const evs_optimizer *optimizer) {
     int64_t count = 0;
     EVS_EACH_PARAM (param, &optimizer->bucket) {
         const evs_param_record *record = &optimizer->records[param];
-        if (record->rule != EVS_MUON || !record->count ||
-            !(optimizer->grads[param] || record->outputs))
+        if (!optimizer->grads[param] && !record->outputs)
             continue;
-        for (int32_t i = all->first_pieces[param];
-             i < all->num_pieces && all->pieces[i].param == param; i++)
+        for (int32_t i = all->first_pieces[param]; i >= 0; i = all->pieces[i].next)
             all->chosen[count++] = i;
     }
     return sorted(all->chosen, count);
@@ -120,7 +140,7 @@ evs_status evs_step_matrices(evs_optimizer *optimizer, evs_workspace lent) {
             continue;
         }
         EVS_TRY(run_stage(optimizer->context, &b, EVS_STAGE_PACK));
-        for (const int32_t *piece = list.next - b.matrices; piece < list.next; piece++)
+        for (const int32_t *piece = b.pieces; piece < list.next; piece++)
             all->waiting[all->num_waiting++] = *piece;
     }
     return EVS_OK;
