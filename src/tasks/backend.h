@@ -31,11 +31,14 @@ typedef struct evs_matmul_task {
     bool symmetric; /* the result is, so one triangle may stand for the other. Not with k = 0 */
 } evs_matmul_task;
 
-/* In f16, with beta 0 and at most one transpose. Multiples of a and b as they lie, if those have
- * c's shape, are added before c is rounded. */
+/* In f16, with beta 0 and at most one transpose. A square may have zeros for a diagonal, and the
+ * true one apart, in f32: [batch][side]. That of the result can be asked for if it is symmetric. */
 typedef struct evs_product_task {
     evs_matmul_task matmul;
-    double of_a, of_b;
+    const float *diagonal_a, *diagonal_b;
+    float *diagonal_c;
+    /* With only the last of those, of_a a + shift I may be added before the result is rounded. */
+    double of_a, shift;
 } evs_product_task;
 
 typedef struct evs_backend {

@@ -154,8 +154,10 @@ TEST(linear_codes_are_within_a_step_and_right_on_average) {
             bias += (fabs(kept[i]) - fabs(exact[i])) / (peak / 127) / COUNT;
         }
         assert_true(fabs(bias) < 0.025);
-        assert_memory_equal(read_values(new_decoded(stored_of(m, 0, "momentum_buffer"))), kept,
-                            COUNT * sizeof *kept);
+        const evs_storage codes = stored_of(m, 0, "momentum_buffer");
+        const evs_storage floats = {.values = new_tensor(EVS_F32, DIMS(64, 96))};
+        assert_ok(evs_convert(test_context(), &floats, &codes));
+        assert_memory_equal(read_values(floats.values), kept, COUNT * sizeof *kept);
     }
     assert_recorded_hash(hash_tensor(0, state_of(m, 0, "momentum_buffer_linear_codes")));
 }

@@ -19,11 +19,11 @@ evs_group lively_group(evs_rule rule);
 enum {
     NUM_ADAM_VARIANTS = 11,
     NUM_PLAIN_VARIANTS = 20,       /* the averages follow */
-    NUM_F16_VARIANTS = 24,         /* Adagrad follows, which refuses such moments */
-    NUM_ELEMENTWISE_VARIANTS = 28, /* those with a reduce pass follow */
-    NUM_BUCKET_VARIANTS = 39,      /* Prodigy follows */
-    NUM_NARROW_VARIANTS = 41,      /* centered RMSprop follows, which needs f32 moments */
-    NUM_VARIANTS = 43
+    NUM_F16_VARIANTS = 26,         /* Adagrad follows, which refuses such moments */
+    NUM_ELEMENTWISE_VARIANTS = 30, /* those with a reduce pass follow */
+    NUM_BUCKET_VARIANTS = 41,      /* Prodigy follows */
+    NUM_NARROW_VARIANTS = 43,      /* centered RMSprop follows, which needs f32 moments */
+    NUM_VARIANTS = 45
 };
 evs_group variant_group(int variant);
 const char *variant_name(int variant);

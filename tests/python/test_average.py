@@ -1,5 +1,7 @@
 """`ema_decay`, and the two averages that a model can be given: ours and Schedule-Free's."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -224,9 +226,11 @@ def test_under_zero_every_rank_has_all_averages_and_resumes(world, rule):
     train(first, plain)
     for rank in range(world.size):
         first.consolidate_state_dict(rank)
+        if rank == world.rank:
+            checkpoint = copy.deepcopy(first.state_dict())
     for param, weight in zip(params_of(second), params_of(first), strict=True):
         param.detach().copy_(weight)
-    second.load_state_dict(first.state_dict())
+    second.load_state_dict(checkpoint)
     train(second, plain, steps=[3])
     with second.optim.averaged_weights(), plain.averaged_weights():
         torch.testing.assert_close(params_of(second), params_of(plain))

@@ -141,8 +141,9 @@ def test_a_checkpoint_brings_the_recipe(device, recipe, route, tmp_path):
     else:
         resumed.load_state_dict(saved(original, portable=route == "portable"))
     train(original, resumed, steps=range(3, 5))
-    if route == "portable":  # linear codes are rounded anew
-        torch.testing.assert_close(params_of(resumed), params_of(original), rtol=0, atol=2e-3)
+    if route == "portable" and "moments" in recipe:  # linear codes are rounded anew
+        for found, expected in zip(params_of(resumed), params_of(original), strict=True):
+            assert (found - expected).norm() < 1e-3 * expected.norm()
     else:
         assert_same_training(resumed, original)
 

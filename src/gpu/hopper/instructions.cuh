@@ -22,6 +22,14 @@ EVS_INLINE void arrive(uint32_t barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+/* At the barrier that lies in the same place in this block of the cluster. */
+EVS_INLINE void arrive_in(uint32_t block, uint32_t barrier) {
+    asm volatile("{\n.reg .b32 there;\nmapa.shared::cluster.u32 there, %0, %1;\n"
+                 "mbarrier.arrive.shared::cluster.b64 _, [there];\n}" ::"r"(barrier),
+                 "r"(block)
+                 : "memory");
+}
+
 EVS_INLINE void arrive_expecting(uint32_t barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                  : "memory");
@@ -40,17 +48,30 @@ EVS_INLINE void sync_warpgroup() {
     asm volatile("bar.sync %0, %1;" ::"r"(threadIdx.x / WARPGROUP), "n"(int{WARPGROUP}) : "memory");
 }
 
+EVS_INLINE void sync_cluster() {
+    asm volatile("barrier.cluster.arrive;\nbarrier.cluster.wait;" ::: "memory");
+}
+
 /* Lets copies see what this thread has written to shared memory. */
 EVS_INLINE void show_to_copies() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-/* Beyond the matrix's edges, this one gives zeros, and the next writes nothing. */
+/* Beyond the matrix's edges, loads give zeros, and stores write nothing. */
 EVS_INLINE void load_box(uint32_t to, const CUtensorMap *from, int matrix, int row, int column,
                          uint32_t barrier) {
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
                  "[%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
                  "l"(from), "r"(column), "r"(row), "r"(matrix), "r"(barrier)
+                 : "memory");
+}
+
+/* Into the same place in both blocks of a cluster of two, each of whose barriers counts it. */
+EVS_INLINE void load_box_for_both(uint32_t to, const CUtensorMap *from, int matrix, int row,
+                                  int column, uint32_t barrier) {
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+                 ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+                 "l"(from), "r"(column), "r"(row), "r"(matrix), "r"(barrier), "h"(uint16_t{3})
                  : "memory");
 }
 
@@ -85,6 +106,11 @@ EVS_INLINE void store_matrices(uint32_t row, const uint32_t *x) {
     else
         EVS_STORE("");
 #undef EVS_STORE
+}
+
+EVS_INLINE uint32_t transposed_matrix(uint32_t x) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(x));
+    return x;
 }
 
 /* 16 steps of the inner dimension of an operand in consecutive boxes. That dimension runs along the

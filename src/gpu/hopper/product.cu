@@ -1,19 +1,17 @@
 /* Muon's products in f16 on sm_90. Unlike a BLAS, it computes only one triangle of a symmetric
- * result, and adds multiples of the operands before it rounds.
+ * result, and keeps diagonals in f32.
  *
  * A block stays on its multiprocessor, and takes tile after tile. One thread copies the operands
  * into a ring of stages. Two warpgroups take turns at the tensor cores, so that one finishes and
- * stores its tile while the other multiplies. */
-#include <cuda_fp16.h>
-
-#include "gpu/hopper/instructions.cuh"
+ * stores its tile while the other multiplies. The L2 cache would then be the limit, so two blocks
+ * form a cluster, take tiles of one row, and share that operand. */
+#include "gpu/hopper/tile.cuh"
 
 enum {
-    TILE = 2 * BOX,
-    TILE_BYTES = 4 * BOX_BYTES, /* also of a stage: two boxes of each operand */
-    STAGES = 5,
+    STAGES = 5, /* each has two boxes of either operand, and so a tile's size */
     WORKERS = 2,
     THREADS = (1 + WORKERS) * WARPGROUP,
+    WARPS = WARPGROUP / 32,
     BAND = 12, /* rows of tiles that go together, so that a wave's operands stay in the L2 cache */
     ALIGNMENT = 1024,
     SHARED_BYTES = (STAGES + WORKERS) * TILE_BYTES + 2 * ALIGNMENT
@@ -21,9 +19,12 @@ enum {
 
 struct product_arguments {
     CUtensorMap a, b, c;
-    int rows, columns, depth; /* in tiles, and in boxes */
-    int tiles_each, tiles;
-    float alpha, of_a, of_b;
+    const float *diagonal_a, *diagonal_b;
+    float *diagonal_c;
+    int side;                 /* of those */
+    int rows, columns, depth; /* in tiles, pairs of tiles, and boxes */
+    int pairs_each, pairs;
+    float alpha, of_a, shift;
     bool symmetric;
 };
 
@@ -51,55 +52,65 @@ struct shared_memory {
     }
 };
 
-struct tile_place {
-    int matrix, row, column;
-};
+/* A triangle's even rows have an odd number of tiles. So row 4n takes over the tile that row 4n + 2
+ * has in column 4n, as its mirror image. */
+static __host__ __device__ __forceinline__ int pairs_in_row(const product_arguments &p, int row) {
+    return p.symmetric ? (row + 1) / 2 + (row % 4 == 0) : p.columns;
+}
 
-/* Band by band, and within a band column by column. A symmetric band ends in a triangle. */
-EVS_INLINE tile_place place_tile(const product_arguments &p, int number) {
-    const int matrix = number / p.tiles_each;
-    int n = number % p.tiles_each;
+EVS_INLINE int column_in_row(const product_arguments &p, int row, int n) {
+    return n + (p.symmetric && (row % 4 == 0 ? n > row : row % 4 == 2 && n >= row - 2));
+}
+
+/* Band by band, and within a band column by column. The tile may lie beyond the matrix. */
+EVS_INLINE tile_place place_tile(const product_arguments &p, int pair) {
+    int n = pair % p.pairs_each;
     for (int top = 0;; top += BAND) {
-        const int height = min(BAND, p.rows - top);
-        const int whole_columns = p.symmetric ? top : p.columns;
-        if (n < whole_columns * height)
-            return {matrix, (top + n % height) * TILE, n / height * TILE};
-        n -= whole_columns * height;
-        for (int j = 0; p.symmetric && j < height; n -= height - j++)
-            if (n < height - j)
-                return {matrix, (top + j + n) * TILE, (top + j) * TILE};
-    }
-}
-
-template <bool DOWN>
-EVS_INLINE void load_operand(uint32_t to, const CUtensorMap *from, int matrix, int outer, int inner,
-                             uint32_t barrier) {
-    for (int i = 0; i < TILE / BOX; i++, outer += BOX)
-        load_box(to + i * BOX_BYTES, from, matrix, DOWN ? inner : outer, DOWN ? outer : inner,
-                 barrier);
-}
-
-template <bool A_DOWN, bool B_DOWN>
-EVS_INLINE void fill_stages(const product_arguments &p, shared_memory shared) {
-    uint32_t n = 0;
-    for (int number = blockIdx.x; number < p.tiles; number += gridDim.x) {
-        const tile_place at = place_tile(p, number);
-        for (int inner = 0; inner < p.depth * BOX; inner += BOX, n++) {
-            wait_for_rounds(shared.emptied(n), n / STAGES);
-            arrive_expecting(shared.filled(n), TILE_BYTES);
-            load_operand<A_DOWN>(shared.stage(n), &p.a, at.matrix, at.row, inner, shared.filled(n));
-            load_operand<B_DOWN>(shared.stage(n) + TILE_BYTES / 2, &p.b, at.matrix, at.column,
-                                 inner, shared.filled(n));
+        const int end = min(top + BAND, p.rows);
+        /* No row is shorter than the one above, so the rows from `first` on share these columns. */
+        for (int first = top, left = 0; first < end; left = pairs_in_row(p, first++)) {
+            const int height = end - first, count = (pairs_in_row(p, first) - left) * height;
+            if (n < count) {
+                const int row = first + n % height;
+                const int column = column_in_row(p, row, 2 * (left + n / height) + blockIdx.x % 2);
+                return {pair / p.pairs_each, row * TILE, column * TILE};
+            }
+            n -= count;
         }
     }
 }
 
-/* A thread's share of the upper and the lower half of a tile. */
-typedef float tile_sums[2][64];
+/* The pair that this block's cluster takes as its i-th. */
+EVS_INLINE int nth_pair(int i) {
+    return (blockIdx.x + i * gridDim.x) / 2;
+}
 
-EVS_INLINE void arrive_as_warp(uint32_t barrier) {
-    if (threadIdx.x % 32 == 0)
-        arrive(barrier);
+template <bool A_DOWN, bool B_DOWN>
+EVS_INLINE void fill_stages(const product_arguments &p, shared_memory shared) {
+    const int own = blockIdx.x % 2;
+    uint32_t n = 0;
+    for (int i = 0; nth_pair(i) < p.pairs; i++) {
+        const tile_place at = place_tile(p, nth_pair(i));
+        for (int inner = 0; inner < p.depth * BOX; inner += BOX, n++) {
+            wait_for_rounds(shared.emptied(n), n / STAGES);
+            arrive_expecting(shared.filled(n), TILE_BYTES);
+            const int row = at.row + own * BOX;
+            load_box_for_both(shared.stage(n) + own * BOX_BYTES, &p.a, at.matrix,
+                              A_DOWN ? inner : row, A_DOWN ? row : inner, shared.filled(n));
+            for (int box = 2, column = at.column; box < 4; box++, column += BOX)
+                load_box(shared.stage(n) + box * BOX_BYTES, &p.b, at.matrix,
+                         B_DOWN ? inner : column, B_DOWN ? column : inner, shared.filled(n));
+        }
+    }
+    /* The block must outlive the other's last arrivals at its barriers. */
+    for (int i = 0; i < STAGES; i++, n++)
+        wait_for_rounds(shared.emptied(n), n / STAGES);
+}
+
+/* Both blocks write into each other's stages, so both are told. */
+EVS_INLINE void give_back(shared_memory shared, uint32_t n) {
+    if (threadIdx.x % 32 < 2)
+        arrive_in(threadIdx.x % 32, shared.emptied(n));
 }
 
 template <bool A_DOWN, bool B_DOWN>
@@ -120,120 +131,91 @@ EVS_INLINE void multiply_tile(tile_sums &sums, shared_memory shared, uint32_t n,
         commit_products();
         wait_until_products_are_at_most<1>();
         if (k > 0)
-            arrive_as_warp(shared.emptied(n - 1));
+            give_back(shared, n - 1);
     }
-    arrive_as_warp(next_turn);
+    if (threadIdx.x % 32 == 0)
+        arrive(next_turn);
     wait_until_products_are_at_most<0>();
-    arrive_as_warp(shared.emptied(n - 1));
+    give_back(shared, n - 1);
 }
 
-/* A warp's sums are 16 squares of 16 x 16, of which a thread has 8 sums each. This is the row that
- * a lane names for the i-th, within a tile of 2 x 2 boxes. */
-enum { SQUARES = 16 };
+/* From the first-th number on. Beyond its end, it gives others that do no harm. */
+struct diagonal_part {
+    const float *numbers;
+    int last;
 
-template <bool TRANSPOSED>
-EVS_INLINE uint32_t row_of_square(int i) {
-    const uint32_t lane = threadIdx.x % 32;
-    const uint32_t top = i / 8 * BOX + threadIdx.x % WARPGROUP / 32 * 16 + lane / 8 % 2 * 8;
-    const uint32_t left = i % 8 * 16 + lane / 16 * 8;
-    const uint32_t row = (TRANSPOSED ? left : top) + lane % 8, column = TRANSPOSED ? top : left;
-    return (row / BOX * 2 + column / BOX) * BOX_BYTES + in_box(row % BOX, column % BOX);
-}
-
-EVS_INLINE void load_addend(uint32_t to, const CUtensorMap *from, tile_place at, uint32_t barrier) {
-    if (threadIdx.x % WARPGROUP)
-        return;
-    arrive_expecting(barrier, TILE_BYTES);
-    for (int i = 0; i < 4; i++)
-        load_box(to + i * BOX_BYTES, from, at.matrix, at.row + i / 2 * BOX, at.column + i % 2 * BOX,
-                 barrier);
-}
-
-EVS_INLINE void add_tile(tile_sums &sums, float factor, uint32_t tile) {
-    EVS_UNROLL
-    for (int i = 0; i < SQUARES; i++) {
-        uint32_t pairs[4];
-        load_matrices(pairs, tile + row_of_square<false>(i));
-        EVS_UNROLL
-        for (int j = 0; j < 4; j++) {
-            const float2 x = __half22float2(reinterpret_cast<__half2 &>(pairs[j]));
-            float *own = &sums[i / 8][i % 8 * 8 + 2 * j];
-            own[0] = fmaf(factor, x.x, own[0]);
-            own[1] = fmaf(factor, x.y, own[1]);
-        }
+    __device__ diagonal_part(const product_arguments &p, const float *all, int matrix, int first)
+        : numbers(all + int64_t{matrix} * p.side + first), last(p.side - first - 1) {}
+    __device__ float at(int i) const {
+        return __ldg(numbers + min(i, last));
     }
-}
+};
 
-/* Equal entries would all round the same way, and their errors would add up in the next product.
- * So a symmetric result first gets noise of up to half of f16's spacing, which depends only on the
- * place. */
-EVS_INLINE void round_tile(uint32_t *pairs, const tile_sums &sums, tile_place at, bool dithers) {
-    constexpr uint32_t GOLDEN = 0x9E3779B9, ONE = 0x3F800000, EXPONENT = 0x7F800000;
-    const float spacing = dithers ? 0x1p-10f : 0;
-    uint32_t phase = ((at.row * 40503u + at.column + threadIdx.x % WARPGROUP) * GOLDEN);
-    phase = (phase ^ phase >> 15) * GOLDEN;
-    EVS_UNROLL
-    for (int i = 0; i < 4 * SQUARES; i++, phase += GOLDEN) {
-        const float noise = (__uint_as_float(phase >> 9 | ONE) - 1.5f) * spacing;
-        const float *x = &sums[i / 32][i % 32 * 2];
-        const __half2 pair = __floats2half2_rn(
-            fmaf(noise, __uint_as_float(__float_as_uint(x[0]) & EXPONENT), x[0]),
-            fmaf(-noise, __uint_as_float(__float_as_uint(x[1]) & EXPONENT), x[1]));
-        pairs[i] = reinterpret_cast<const uint32_t &>(pair);
+/* (A + Da) (B + Db) = A B + A Db + Da B + Da Db. The first of the two addends is on its way. */
+EVS_INLINE void add_the_rest(tile_sums &sums, const product_arguments &p, tile_place at,
+                             uint32_t room, uint32_t loaded, uint32_t &loads) {
+    const diagonal_part of_rows(p, p.diagonal_a, at.matrix, at.row);
+    const diagonal_part of_columns(p, p.diagonal_b, at.matrix, at.column);
+    const bool adds_a = p.diagonal_b || p.of_a != 0;
+    if (adds_a) {
+        wait_for_rounds(loaded, ++loads);
+        add_tile(sums, room, [&](int, int j) {
+            return p.diagonal_b ? float2{p.alpha * of_columns.at(j), p.alpha * of_columns.at(j + 1)}
+                                : float2{p.of_a, p.of_a};
+        });
     }
-}
-
-template <bool TRANSPOSED>
-EVS_INLINE void store_tile(const CUtensorMap *to, tile_place at, const uint32_t *pairs,
-                           uint32_t room) {
-    EVS_UNROLL
-    for (int i = 0; i < SQUARES; i++)
-        store_matrices<TRANSPOSED>(room + row_of_square<TRANSPOSED>(i), pairs + 4 * i);
-    show_to_copies();
-    sync_warpgroup();
-    if (threadIdx.x % WARPGROUP == 0) {
-        for (int i = 0; i < 4; i++)
-            store_box(to, at.matrix, (TRANSPOSED ? at.column : at.row) + i / 2 * BOX,
-                      (TRANSPOSED ? at.row : at.column) + i % 2 * BOX, room + i * BOX_BYTES);
-        wait_until_boxes_are_read();
+    if (adds_a && p.diagonal_a) {
+        sync_warpgroup();
+        load_tile(room, &p.b, at, loaded);
     }
-    sync_warpgroup();
+    if (p.diagonal_a) {
+        wait_for_rounds(loaded, ++loads);
+        add_tile(sums, room, [&](int i, int) {
+            return float2{p.alpha * of_rows.at(i), p.alpha * of_rows.at(i)};
+        });
+    }
+    if (p.diagonal_c && at.row == at.column)
+        change_diagonal(sums, [&](int i, float sum) {
+            if (p.diagonal_a && p.diagonal_b)
+                sum = fmaf(p.alpha * of_rows.at(i), of_columns.at(i), sum);
+            if (at.row + i < p.side)
+                p.diagonal_c[int64_t{at.matrix} * p.side + at.row + i] = sum + p.shift;
+            return 0.0f;
+        });
 }
 
 template <bool A_DOWN, bool B_DOWN>
 EVS_INLINE void work_on_tiles(const product_arguments &p, shared_memory shared, int worker) {
     const uint32_t room = shared.result(worker), loaded = shared.addend_loaded(worker);
-    uint32_t addends = 0;
-    for (int i = worker; blockIdx.x + i * gridDim.x < p.tiles; i += WORKERS) {
-        const tile_place at = place_tile(p, blockIdx.x + i * gridDim.x);
-        if (p.of_a != 0 || p.of_b != 0)
-            load_addend(room, p.of_a != 0 ? &p.a : &p.b, at, loaded);
+    uint32_t loads = 0;
+    for (int i = worker; nth_pair(i) < p.pairs; i += WORKERS) {
+        const tile_place at = place_tile(p, nth_pair(i));
+        if (const bool adds_a = p.diagonal_b || p.of_a != 0; adds_a || p.diagonal_a)
+            load_tile(room, adds_a ? &p.a : &p.b, at, loaded);
         tile_sums sums;
         wait_for_rounds(shared.turn(worker), (i + 1) / WORKERS);
         multiply_tile<A_DOWN, B_DOWN>(sums, shared, i * p.depth, p.depth, shared.turn(1 - worker));
         EVS_UNROLL
         for (int j = 0; j < 128; j++)
             sums[j / 64][j % 64] = settled(sums[j / 64][j % 64]) * p.alpha;
-        if (p.of_a != 0 || p.of_b != 0) {
-            wait_for_rounds(loaded, ++addends);
-            add_tile(sums, p.of_a != 0 ? p.of_a : p.of_b, room);
-        }
-        if (p.of_a != 0 && p.of_b != 0) {
-            sync_warpgroup();
-            load_addend(room, &p.b, at, loaded);
-            wait_for_rounds(loaded, ++addends);
-            add_tile(sums, p.of_b, room);
-        }
+        add_the_rest(sums, p, at, room, loaded, loads);
+
         uint32_t pairs[4 * SQUARES];
         round_tile(pairs, sums, at, p.symmetric);
-        store_tile<false>(&p.c, at, pairs, room);
-        if (p.symmetric && at.row != at.column)
-            store_tile<true>(&p.c, at, pairs, room);
+        if (p.symmetric && at.row == at.column)
+            put_symmetric_tile(room, pairs);
+        else
+            put_tile<false>(room, pairs);
+        store_tile(&p.c, at, room);
+        if (p.symmetric && at.row != at.column) {
+            put_tile<true>(room, pairs);
+            store_tile(&p.c, {at.matrix, at.column, at.row}, room);
+        }
     }
 }
 
 template <bool A_DOWN, bool B_DOWN>
-static __global__ void __launch_bounds__(THREADS, 1)
+static __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(THREADS, 1)
     product_kernel(EVS_ARGUMENT product_arguments p) {
     extern __shared__ char memory[];
     const shared_memory shared = {
@@ -242,15 +224,15 @@ static __global__ void __launch_bounds__(THREADS, 1)
     if (threadIdx.x == 0) {
         for (int i = 0; i < STAGES; i++) {
             init_barrier(shared.filled(i), 1);
-            init_barrier(shared.emptied(i), WARPGROUP / 32);
+            init_barrier(shared.emptied(i), 2 * WARPS);
         }
         for (int i = 0; i < WORKERS; i++) {
-            init_barrier(shared.turn(i), WARPGROUP / 32);
+            init_barrier(shared.turn(i), WARPS);
             init_barrier(shared.addend_loaded(i), 1);
         }
         show_to_copies();
     }
-    __syncthreads();
+    sync_cluster();
     let_next_start();
     wait_for_previous();
     /* The first warpgroup leaves its registers to the others. */
@@ -307,16 +289,22 @@ evs_status evs_hopper_product(evs_context *context, const evs_product_task *task
     EVS_TRY(describe(&p.a, t.a, t.batch, t.m, t.k));
     EVS_TRY(describe(&p.b, t.b, t.batch, t.k, t.n));
     EVS_TRY(describe(&p.c, t.c, t.batch, t.m, t.n));
+    p.diagonal_a = task->diagonal_a;
+    p.diagonal_b = task->diagonal_b;
+    p.diagonal_c = task->diagonal_c;
+    p.side = min(t.m, t.n);
+    p.symmetric = t.symmetric;
     p.rows = blocks_for(t.m, TILE);
-    p.columns = blocks_for(t.n, TILE);
+    p.columns = blocks_for(t.n, 2 * TILE);
     p.depth = blocks_for(t.k, BOX);
-    p.tiles_each = t.symmetric ? p.rows * (p.rows + 1) / 2 : p.rows * p.columns;
-    p.tiles = p.tiles_each * t.batch;
+    p.pairs_each = 0;
+    for (int row = 0; row < p.rows; row++)
+        p.pairs_each += pairs_in_row(p, row);
+    p.pairs = p.pairs_each * t.batch;
     p.alpha = t.alpha;
     p.of_a = task->of_a;
-    p.of_b = task->of_b;
-    p.symmetric = t.symmetric;
-    const int blocks = min(p.tiles, gpu_of(context)->multiprocessors);
+    p.shift = task->shift;
+    const int blocks = 2 * min(p.pairs, gpu_of(context)->multiprocessors / 2);
     return launch(context, kernels[t.b.transposed + 2 * t.a.transposed],
                   {blocks, THREADS, true, SHARED_BYTES}, p);
 }

@@ -20,7 +20,8 @@ def _named_output_layer(model: nn.Module) -> nn.Module | None:
 
 def likely_output_layers(model: nn.Module) -> list[nn.Module]:
     named = _named_output_layer(model)
-    return [named] if named else [m for m in model.modules() if isinstance(m, nn.Linear)][-1:]
+    linear: list[nn.Module] = [m for m in model.modules() if isinstance(m, nn.Linear)]
+    return [named] if named else linear[-1:]
 
 
 def _warn_of_guess(model: nn.Module, guessed: nn.Module) -> None:

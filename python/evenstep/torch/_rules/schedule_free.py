@@ -102,6 +102,7 @@ class AdamWScheduleFree(Optimizer):
         if self._taker and self._taker.is_mid_step:
             raise RuntimeError("eval: cannot come between a backward pass and its step")
         states = self.state
+        self._first_weights.forget()
         moving = [
             (g, p) for g in groups for p in g["params"] if states.get(p, {}).get("z") is not None
         ]

@@ -15,14 +15,18 @@ class FirstWeights:
         self.may_come = True  # no step has had a size
         self._made: list[tuple[State, str, Tensor, int | None]] | None = None
 
-    def before_step(self, hypers: list[Hyper], states: dict[Tensor, State]) -> None:
-        made, self._made = self._made, []
-        is_fresh = not any(states.values()) if made is None else True
-        for state, key, tensor, writes in made or ():
+    def forget(self) -> None:
+        """Before anything reads that state."""
+        for state, key, tensor, writes in self._made or ():
             if state.get(key) is tensor and _private.count_writes(tensor) == writes:
                 del state[key]
             else:
-                is_fresh = False
+                self.may_come = False
+        self._made = self._made and []
+
+    def before_step(self, hypers: list[Hyper], states: dict[Tensor, State]) -> None:
+        self.forget()
+        is_fresh = self.may_come and (self._made is not None or not any(states.values()))
         has_size = any(
             isinstance(each.lr, Tensor) or each.lr != 0 or each.options.get("relative_step")
             for each in hypers

@@ -17,12 +17,12 @@
 
 enum { LONGEST_RUN = 3, LARGEST_GAIN_OF_A_RUN = 64, LARGEST_SIDE_IN_F32 = 64 };
 
-/* It stands for its numbers over SQUARE_SCALE, plus shift I. Rounded into the diagonal, the shift
- * would drown a large singular value's factor, which is a small difference from it. Only the back
- * end's own product can keep it apart. */
+/* P and Q multiply a large singular value by a small difference between their diagonal and the
+ * rest. So the back end's own product, if there is one, keeps their diagonals apart, in f32. */
 typedef struct square {
     evs_batch numbers;
-    double shift;
+    float *diagonal; /* room for that */
+    bool is_apart;
 } square;
 
 typedef struct buffers {
@@ -50,11 +50,16 @@ static bool runs_pay(evs_matrix_shape shape) {
     return 2 * (shape.rows + shape.columns - side) > 3 * side;
 }
 
+static int count_squares(evs_matrix_shape shape) {
+    return runs_pay(shape) ? 4 : 2;
+}
+
 size_t evs_iteration_bytes(const evs_context *context, evs_matrix_shape shape) {
-    const int64_t squares =
-        (runs_pay(shape) ? 4 : 2) * padded(short_side(shape) * short_side(shape));
-    const int64_t count = padded(shape.rows * shape.columns);
-    return (size_t)(count * 4 + (count + squares) * float_size(working_type(context, shape)));
+    const int size = float_size(working_type(context, shape));
+    const int64_t side = short_side(shape);
+    const int64_t of_square = padded(side * side) * size + (size == 2 ? padded(side) * 4 : 0);
+    return (size_t)(padded(shape.rows * shape.columns) * (4 + size) +
+                    count_squares(shape) * of_square);
 }
 
 /* Batches are made even: a last one with a single matrix would leave most of a GPU idle. */
@@ -88,11 +93,14 @@ static buffers lay_out(const evs_iteration *it) {
     const evs_batch input = evs_iteration_input(it->workspace, it->shape);
     buffers b = {.next_x = {input.data, dtype, input.stride}};
     b.x = batch_after(input, it->matrices, dtype, input.stride);
-    b.r.numbers = batch_after(b.x, it->matrices, dtype, squared);
-    b.p.numbers = batch_after(b.r.numbers, it->matrices, dtype, squared);
-    if (runs_pay(it->shape)) {
-        b.q.numbers = batch_after(b.p.numbers, it->matrices, dtype, squared);
-        b.spare.numbers = batch_after(b.q.numbers, it->matrices, dtype, squared);
+    square *squares[] = {&b.r, &b.p, &b.q, &b.spare};
+    const int count = count_squares(it->shape);
+    evs_batch last = b.x;
+    for (int i = 0; i < count; i++)
+        last = squares[i]->numbers = batch_after(last, it->matrices, dtype, squared);
+    for (int i = 0; i < count && dtype == EVS_F16; i++) {
+        last = batch_after(last, it->matrices, EVS_F32, padded(short_side(it->shape)));
+        squares[i]->diagonal = last.data;
     }
     return b;
 }
@@ -131,11 +139,16 @@ static evs_status multiply(const evs_iteration *it, const evs_product_task *task
                                : it->context->backend->matmul(it->context, &task->matmul);
 }
 
+static const float *diagonal_of(square s) {
+    return s.is_apart ? s.diagonal : NULL;
+}
+
 static evs_status multiply_squares(const evs_iteration *it, square a, square b, square *c) {
     evs_product_task task = product_of(it, as_square(it, a), as_square(it, b), as_square(it, *c));
-    task.of_a = b.shift;
-    task.of_b = a.shift;
-    c->shift = a.shift * b.shift;
+    task.diagonal_a = diagonal_of(a);
+    task.diagonal_b = diagonal_of(b);
+    c->is_apart = a.is_apart && b.is_apart;
+    task.diagonal_c = c->is_apart ? c->diagonal : NULL;
     return multiply(it, &task);
 }
 
@@ -156,7 +169,7 @@ static evs_status apply_to_x(const evs_iteration *it, square q, evs_batch x, evs
     task.matmul.m = it->shape.rows;
     task.matmul.n = it->shape.columns;
     task.matmul.symmetric = false;
-    *(tall ? &task.of_a : &task.of_b) = q.shift;
+    *(tall ? &task.diagonal_b : &task.diagonal_a) = diagonal_of(q);
     return multiply(it, &task);
 }
 
@@ -164,9 +177,11 @@ static evs_status find_polynomial(const evs_iteration *it, evs_triple abc, squar
     evs_product_task task = product_of(it, as_square(it, r), as_square(it, r), as_square(it, *p));
     task.matmul.b.transposed = true;
     task.matmul.alpha = abc.c / SQUARE_SCALE;
-    if (has_own_product(it)) {
+    p->is_apart = has_own_product(it);
+    if (p->is_apart) {
         task.of_a = abc.b;
-        p->shift = abc.a;
+        task.shift = abc.a * SQUARE_SCALE;
+        task.diagonal_c = p->diagonal;
         return multiply(it, &task);
     }
     const evs_rescale_task linear = {.to = p->numbers,
