@@ -22,7 +22,9 @@ EVS_INLINE vreal vload_f16(const uint16_t *from) {
 }
 
 EVS_INLINE vreal vload_bf16(const uint16_t *from) {
-    return vfrom_bits((vbits)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from)) << 16);
+    const __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)from));
+    return (vreal)_mm256_shuffle_epi8(twice,
+                                      (__m256i)(vlane_numbers() * 0x02020000U + 0x01008080U));
 }
 
 EVS_INLINE vreal vload_f32(const float *from) {
@@ -44,10 +46,10 @@ EVS_INLINE vreal vround_f16(vreal x) {
 
 EVS_INLINE vbits vmul_wide(vbits a, uint32_t b, vbits *high) {
     const __m256i factor = _mm256_set1_epi32((int)b);
-    const __m256 even = (__m256)_mm256_mul_epu32((__m256i)a, factor);
-    const __m256 odd = (__m256)_mm256_mul_epu32(_mm256_srli_epi64((__m256i)a, 32), factor);
-    *high = (vbits)_mm256_blend_ps(_mm256_movehdup_ps(even), odd, 0xaa);
-    return (vbits)_mm256_blend_ps(even, _mm256_moveldup_ps(odd), 0xaa);
+    const __m256 first = (__m256)_mm256_mul_epu32(_mm256_shuffle_epi32((__m256i)a, 0x50), factor);
+    const __m256 second = (__m256)_mm256_mul_epu32(_mm256_shuffle_epi32((__m256i)a, 0xfa), factor);
+    *high = (vbits)_mm256_shuffle_ps(first, second, 0xdd);
+    return (vbits)_mm256_shuffle_ps(first, second, 0x88);
 }
 
 EVS_INLINE void vstore_columns(real *to, int64_t pitch, const vreal *rows) {
@@ -80,7 +82,7 @@ EVS_INLINE vbits vmax_signed(vbits a, vbits b) {
 }
 
 EVS_INLINE vbits vgroup_max(vbits x) {
-    x = vmax_unsigned(x, (vbits)_mm256_permute4x64_epi64((__m256i)x, 0x4e));
+    x = vmax_unsigned(x, (vbits)_mm256_permute2x128_si256((__m256i)x, (__m256i)x, 1));
     x = vmax_unsigned(x, (vbits)_mm256_shuffle_epi32((__m256i)x, 0x4e));
     return vmax_unsigned(x, (vbits)_mm256_shuffle_epi32((__m256i)x, 0xb1));
 }
@@ -101,6 +103,47 @@ EVS_INLINE void vstore_high8(uint8_t *to, vbits x) {
     const __m256i high = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0f0b0703));
     const __m256i together = _mm256_permutevar8x32_epi32(high, _mm256_set1_epi64x(4LL << 32));
     _mm_storeu_si64(to, _mm256_castsi256_si128(together));
+}
+
+/* A whole group. Packing stays within each half of a register, so the bytes are in order only in
+ * runs of four: the vectors' first halves, then their second ones. */
+#define BYTE_VECTORS 4
+
+typedef __m256i vbytes;
+
+EVS_INLINE vbytes vbytes_of(const vbits *x, uint32_t shift, uint32_t least) {
+    __m256i shifted[BYTE_VECTORS];
+    EVS_UNROLL
+    for (int k = 0; k < BYTE_VECTORS; k++)
+        shifted[k] = _mm256_srai_epi32((__m256i)x[k], (int)shift);
+    const vbytes bytes = _mm256_packus_epi16(_mm256_packs_epi32(shifted[0], shifted[1]),
+                                             _mm256_packs_epi32(shifted[2], shifted[3]));
+    return least ? _mm256_max_epu8(bytes, _mm256_set1_epi8((char)least)) : bytes;
+}
+
+/* Saturation keeps a sign, and a mask. */
+EVS_INLINE vbytes pack_signed(vmask a, vmask b, vmask c, vmask d) {
+    return _mm256_packs_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b),
+                              _mm256_packs_epi32((__m256i)c, (__m256i)d));
+}
+
+EVS_INLINE vbytes vbytes_with_signs(vbytes bytes, const vreal *x) {
+    const vbytes signs = pack_signed((vmask)x[0], (vmask)x[1], (vmask)x[2], (vmask)x[3]);
+    return bytes | (signs & _mm256_set1_epi8(INT8_MIN));
+}
+
+EVS_INLINE vbytes vbytes_unless_below(vbytes bytes, const vreal *x, real least) {
+    return bytes & ~pack_signed(x[0] < least, x[1] < least, x[2] < least, x[3] < least);
+}
+
+EVS_INLINE vbits vbytes_part(vbytes bytes, int k) {
+    return (vbits)_mm256_shuffle_epi8(bytes,
+                                      (__m256i)((vlane_numbers() % 4 + 4 * (uint32_t)k) << 24));
+}
+
+EVS_INLINE void vstore_bytes(uint8_t *to, vbytes bytes) {
+    const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    _mm256_storeu_si256((void *)to, _mm256_permutevar8x32_epi32(bytes, order));
 }
 
 EVS_INLINE void vstream(real *to, vreal x) {

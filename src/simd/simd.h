@@ -26,6 +26,8 @@
  *   vload_u8, vload_i8, vload_i16, vstore_high8         integers to and from vbits
  *   GROUP_VECTORS             this thread's vectors in a group of EVS_INT8_GROUP_SIZE elements
  *   vgroup_max                in every lane, the largest lane of all threads that share a group
+ *   BYTE_VECTORS, vbytes      optional: a byte for each lane of that many neighbouring vectors,
+ *                             with the functions of bytes.h, which is the default
  *   vstream, vstream_end      on a CPU, in f32 only: aligned stores past the caches
  *   vector_aligned(address, element size)              whether the loads and stores may be used */
 #ifndef EVS_SIMD_SIMD_H
@@ -54,6 +56,10 @@ typedef uint64_t real_bits;
 #define REAL_SIGN ((real_bits)1 << (EVS_REAL_BITS - 1))
 
 #include EVS_SIMD_HEADER
+
+#if EVS_REAL_BITS == 32 && !defined(BYTE_VECTORS)
+#include "simd/bytes.h"
+#endif
 
 EVS_INLINE vmask visnan(vreal x) {
     return x != x; /* NOLINT(misc-redundant-expression) */

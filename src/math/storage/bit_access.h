@@ -51,4 +51,13 @@ EVS_INLINE void store_bits(evs_operand to, evs_place at, vbits x) {
         scatter_bits(to, at, x);
 }
 
+/* Those of BYTE_VECTORS vectors, which are all full if the first is. */
+EVS_INLINE void store_bytes(evs_operand to, evs_place first, vbytes bytes) {
+    if (in_one_piece(to, first, 1))
+        vstore_bytes((uint8_t *)to.data + first.index, bytes);
+    else
+        EVS_EACH_VECTOR (k, BYTE_VECTORS)
+            scatter_bits(to, place_in_group(first, k), vbytes_part(bytes, k));
+}
+
 #endif

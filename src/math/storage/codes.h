@@ -33,7 +33,7 @@ EVS_INLINE vreal load_codes(evs_operand codes, uint32_t offset, evs_place at) {
 
 /* This thread's GROUP_VECTORS of one group. NaNs are quiet. For u8, nothing else has a sign,
  * and what lies below `least` is zero. Levels stay in place, above bits that don't matter, until
- * the code moves to the top byte. */
+ * the code becomes a byte. */
 EVS_INLINE void store_codes(evs_operand codes, void *scales, evs_place first, const vreal *x,
                             const vbits *noise, float least) {
     const bool has_sign = codes.dtype == EVS_I8;
@@ -56,12 +56,15 @@ EVS_INLINE void store_codes(evs_operand codes, void *scales, evs_place first, co
     if ((uint64_t)first.index % EVS_INT8_GROUP_SIZE == 0)
         ((uint16_t *)scales)[(uint64_t)first.index / EVS_INT8_GROUP_SIZE] =
             (uint16_t)(offset[0] / one - LEAST_OFFSET);
-    EVS_EACH_VECTOR (k, GROUP_VECTORS) {
-        const vbits code = vmax_signed(levels[k] - offset, vsplat_bits(has_sign ? 0 : one))
-                           << (24 - BITS_BELOW_LEVEL);
-        store_bits(codes, place_in_group(first, k),
-                   has_sign ? code | (vbits_of(x[k]) & REAL_SIGN)
-                            : vbits_of(vselect(x[k] < least, vsplat(0), vfrom_bits(code))));
+    EVS_EACH_VECTOR (part, GROUP_VECTORS / BYTE_VECTORS) {
+        const int k = part * BYTE_VECTORS;
+        vbits above[BYTE_VECTORS];
+        EVS_EACH_VECTOR (j, BYTE_VECTORS)
+            above[j] = levels[k + j] - offset;
+        const vbytes code = vbytes_of(above, BITS_BELOW_LEVEL, has_sign ? 0 : 1);
+        store_bytes(codes, place_in_group(first, k),
+                    has_sign ? vbytes_with_signs(code, x + k)
+                             : vbytes_unless_below(code, x + k, least));
     }
 }
 
