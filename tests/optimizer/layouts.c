@@ -224,3 +224,26 @@ TEST(a_gradient_may_change_type_layout_and_alignment_between_steps) {
         assert_same_params(m, twin);
     }
 }
+
+/* A GPU takes whole bands of 32 rows as squares, and the rows after them as usual. */
+TEST(a_transposed_matrix_of_gradients_gives_the_bits_of_a_dense_one) {
+    const dims shapes[] = {DIMS(64, 96), DIMS(77, 64), DIMS(32, 32), DIMS(40, 1056)};
+    for (int i = 0; i < COUNT_OF(shapes); i++) {
+        name_case("shape %d", i);
+        model *dense = new_model(lively_group(EVS_ADAMW));
+        model *crossed = new_model(dense->group);
+        add_random_param(dense, new_tensor(EVS_F32, shapes[i]), new_tensor(EVS_F32, shapes[i]));
+        const int64_t pitch = dense->grads[0].shape[0] + i;
+        add_param(crossed, new_clone(dense->params[0].weight),
+                  new_strided(EVS_F32, shapes[i], DIMS(1, pitch)));
+        for (int t = 0; t < 3; t++) {
+            next_batch(dense);
+            write_bytes(crossed->grads[0], read_bytes(dense->grads[0]));
+            dense->step.zero_grads = crossed->step.zero_grads = t == 2;
+            take_step(dense);
+            take_step(crossed);
+            assert_same_params(crossed, dense);
+        }
+        assert_all(crossed->grads[0], 0);
+    }
+}

@@ -131,7 +131,7 @@ static double *linear_values(model *m) {
     return values;
 }
 
-TEST(linear_codes_are_within_a_step_and_right_on_average) {
+TEST(linear_codes_are_within_a_step_unbiased_and_as_recorded) {
     enum { COUNT = 64 * 96 };
     model *m = new_muon_model();
     add_matrices(m, DIMS(64, 96));
@@ -159,6 +159,7 @@ TEST(linear_codes_are_within_a_step_and_right_on_average) {
         assert_ok(evs_convert(test_context(), &floats, &codes));
         assert_memory_equal(read_values(floats.values), kept, COUNT * sizeof *kept);
     }
+    name_case("muon: linear codes");
     assert_recorded_hash(hash_tensor(0, state_of(m, 0, "momentum_buffer_linear_codes")));
 }
 

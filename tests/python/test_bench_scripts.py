@@ -104,6 +104,11 @@ def test_the_norm_is_timed(device):
     assert all(float(time) > 0 for row in rows for time in row[1:4])
 
 
+def test_muons_step_is_timed(device):
+    finished = run_script("muon_step.py", "--device", device, "--model", "tiny", "--steps", "1")
+    assert float(finished.stdout.split()[1]) > 0
+
+
 def test_files_are_timed(device):
     flags = ["--device", device, "--workload", "lora-r8", "--calls", "1"]
     rows = table_of(run_script("files.py", *flags))

@@ -127,6 +127,24 @@ def test_our_scaler_and_clip_do_not_wait(clip_outside):
     assert step_counts(optimizer) == [3] * 4
 
 
+def test_roots_and_quotients_of_any_magnitude_have_the_cpus_bits():
+    def floats(sign):
+        bits = torch.randint(2**31, (2**18, 32))
+        bits[::7] |= 0x7FFFFF  # where an estimate of an inverse is hardest to refine
+        return sign * bits.int().view(torch.float32)
+
+    mean, squares, weights = floats(torch.randn(2**18, 32).sign()), floats(1), []
+    for device in ("cuda", "cpu"):
+        param = torch.zeros_like(mean, device=device, requires_grad=True)
+        optimizer = AdamW([param], lr=1, betas=(0.5, 0.5), eps=0, weight_decay=0)
+        moments = {"exp_avg": mean, "exp_avg_sq": squares}
+        optimizer.state[param] = {key: x.to(device, copy=True) for key, x in moments.items()}
+        optimizer.state[param]["step"], param.grad = 100, torch.zeros_like(param)
+        optimizer.step()
+        weights.append(param.detach().cpu())
+    torch.testing.assert_close(*weights, rtol=0, atol=0, equal_nan=True)
+
+
 @every_rule
 def test_a_graph_replays_with_a_changing_lr(rule):
     lr = torch.tensor(0.125, device="cuda")

@@ -272,3 +272,12 @@ def test_given_groups_keep_their_places_and_options():
 def test_a_vector_that_is_given_to_muon_by_name_is_still_refused():
     with pytest.raises(ValueError, match="Muon takes real tensors of two"):
         Muon([{"params": new_params(shapes=[(4, 4), (4,)]), "rule": "muon"}])
+
+
+def test_a_guess_of_the_output_layer_is_told(recwarn):
+    backbone = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4))
+    assert len(muon_groups(backbone, output_layers=[])[0]["params"]) == 2
+    muon_groups(new_model())  # which names its own
+    assert not recwarn
+    with pytest.warns(UserWarning, match="guesses.*'1'"):
+        assert len(muon_groups(backbone)[0]["params"]) == 1

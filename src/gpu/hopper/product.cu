@@ -13,8 +13,9 @@ enum {
     THREADS = (1 + WORKERS) * WARPGROUP,
     WARPS = WARPGROUP / 32,
     BAND = 12, /* rows of tiles that go together, so that a wave's operands stay in the L2 cache */
-    ALIGNMENT = 1024,
-    SHARED_BYTES = (STAGES + WORKERS) * TILE_BYTES + 2 * ALIGNMENT
+    FACTORS_AT = (STAGES + WORKERS) * TILE_BYTES,
+    BARRIERS_AT = FACTORS_AT + WORKERS * 2 * TILE * sizeof(float),
+    SHARED_BYTES = BARRIERS_AT + 2 * (STAGES + WORKERS) * sizeof(uint64_t)
 };
 
 struct product_arguments {
@@ -25,8 +26,11 @@ struct product_arguments {
     int rows, columns, depth; /* in tiles, pairs of tiles, and boxes */
     int pairs_each, pairs;
     float alpha, of_a, shift;
+    float inverse_alpha; /* with both diagonals, and else 0 */
     bool symmetric;
 };
+
+extern __shared__ __align__(1024) char shared_bytes[]; /* as the swizzle needs */
 
 struct shared_memory {
     uint32_t base;
@@ -37,9 +41,12 @@ struct shared_memory {
     __device__ uint32_t result(int worker) const {
         return base + (STAGES + worker) * TILE_BYTES;
     }
-    /* The barriers follow. */
+    /* Of the rows and the columns of its addends. */
+    __device__ float *factors(int worker) const {
+        return reinterpret_cast<float *>(shared_bytes + FACTORS_AT) + worker * 2 * TILE;
+    }
     __device__ uint32_t filled(uint32_t n) const {
-        return result(WORKERS) + n % STAGES * 8;
+        return base + BARRIERS_AT + n % STAGES * 8;
     }
     __device__ uint32_t emptied(uint32_t n) const {
         return filled(n) + STAGES * 8;
@@ -54,8 +61,12 @@ struct shared_memory {
 
 /* A triangle's even rows have an odd number of tiles. So row 4n takes over the tile that row 4n + 2
  * has in column 4n, as its mirror image. */
-static __host__ __device__ __forceinline__ int pairs_in_row(const product_arguments &p, int row) {
-    return p.symmetric ? (row + 1) / 2 + (row % 4 == 0) : p.columns;
+static __host__ __device__ __forceinline__ int pairs_above(const product_arguments &p, int row) {
+    return p.symmetric ? row * row / 4 + (row + 3) / 4 : row * p.columns;
+}
+
+EVS_INLINE int pairs_in_row(const product_arguments &p, int row) {
+    return pairs_above(p, row + 1) - pairs_above(p, row);
 }
 
 EVS_INLINE int column_in_row(const product_arguments &p, int row, int n) {
@@ -65,18 +76,20 @@ EVS_INLINE int column_in_row(const product_arguments &p, int row, int n) {
 /* Band by band, and within a band column by column. The tile may lie beyond the matrix. */
 EVS_INLINE tile_place place_tile(const product_arguments &p, int pair) {
     int n = pair % p.pairs_each;
-    for (int top = 0;; top += BAND) {
-        const int end = min(top + BAND, p.rows);
-        /* No row is shorter than the one above, so the rows from `first` on share these columns. */
-        for (int first = top, left = 0; first < end; left = pairs_in_row(p, first++)) {
-            const int height = end - first, count = (pairs_in_row(p, first) - left) * height;
-            if (n < count) {
-                const int row = first + n % height;
-                const int column = column_in_row(p, row, 2 * (left + n / height) + blockIdx.x % 2);
-                return {pair / p.pairs_each, row * TILE, column * TILE};
-            }
-            n -= count;
+    int top = p.symmetric ? 0 : n / (BAND * p.columns) * BAND;
+    while (pairs_above(p, top + BAND) <= n)
+        top += BAND;
+    n -= pairs_above(p, top);
+    /* No row is shorter than the one above, so the rows from `first` on share these columns. */
+    for (int first = top, left = 0;; left = pairs_in_row(p, first++)) {
+        const int height = min(top + BAND, p.rows) - first;
+        const int count = (pairs_in_row(p, first) - left) * height;
+        if (n < count) {
+            const int row = first + n % height;
+            const int column = column_in_row(p, row, 2 * (left + n / height) + blockIdx.x % 2);
+            return {pair / p.pairs_each, row * TILE, column * TILE};
         }
+        n -= count;
     }
 }
 
@@ -139,47 +152,40 @@ EVS_INLINE void multiply_tile(tile_sums &sums, shared_memory shared, uint32_t n,
     give_back(shared, n - 1);
 }
 
-/* From the first-th number on. Beyond its end, it gives others that do no harm. */
-struct diagonal_part {
-    const float *numbers;
-    int last;
+EVS_INLINE bool adds_a(const product_arguments &p) {
+    return p.diagonal_b || p.of_a != 0;
+}
 
-    __device__ diagonal_part(const product_arguments &p, const float *all, int matrix, int first)
-        : numbers(all + int64_t{matrix} * p.side + first), last(p.side - first - 1) {}
-    __device__ float at(int i) const {
-        return __ldg(numbers + min(i, last));
-    }
-};
+/* This thread's number of a diagonal's part from `first` on, times alpha; or else `otherwise`. */
+EVS_INLINE float load_factor(const product_arguments &p, const float *diagonals, int matrix,
+                             int first, float otherwise) {
+    const int i = first + threadIdx.x % WARPGROUP;
+    return diagonals && i < p.side ? p.alpha * diagonals[int64_t{matrix} * p.side + i] : otherwise;
+}
 
 /* (A + Da) (B + Db) = A B + A Db + Da B + Da Db. The first of the two addends is on its way. */
 EVS_INLINE void add_the_rest(tile_sums &sums, const product_arguments &p, tile_place at,
-                             uint32_t room, uint32_t loaded, uint32_t &loads) {
-    const diagonal_part of_rows(p, p.diagonal_a, at.matrix, at.row);
-    const diagonal_part of_columns(p, p.diagonal_b, at.matrix, at.column);
-    const bool adds_a = p.diagonal_b || p.of_a != 0;
-    if (adds_a) {
+                             shared_memory shared, int worker, uint32_t &loads) {
+    const uint32_t room = shared.result(worker), loaded = shared.addend_loaded(worker);
+    const float *of_rows = shared.factors(worker), *of_columns = of_rows + TILE;
+    if (adds_a(p)) {
         wait_for_rounds(loaded, ++loads);
-        add_tile(sums, room, [&](int, int j) {
-            return p.diagonal_b ? float2{p.alpha * of_columns.at(j), p.alpha * of_columns.at(j + 1)}
-                                : float2{p.of_a, p.of_a};
-        });
+        add_tile(sums, room,
+                 [&](int, int j) { return *reinterpret_cast<const float2 *>(of_columns + j); });
     }
-    if (adds_a && p.diagonal_a) {
+    if (adds_a(p) && p.diagonal_a) {
         sync_warpgroup();
         load_tile(room, &p.b, at, loaded);
     }
     if (p.diagonal_a) {
         wait_for_rounds(loaded, ++loads);
-        add_tile(sums, room, [&](int i, int) {
-            return float2{p.alpha * of_rows.at(i), p.alpha * of_rows.at(i)};
-        });
+        add_tile(sums, room, [&](int i, int) { return float2{of_rows[i], of_rows[i]}; });
     }
     if (p.diagonal_c && at.row == at.column)
         change_diagonal(sums, [&](int i, float sum) {
-            if (p.diagonal_a && p.diagonal_b)
-                sum = fmaf(p.alpha * of_rows.at(i), of_columns.at(i), sum);
             if (at.row + i < p.side)
-                p.diagonal_c[int64_t{at.matrix} * p.side + at.row + i] = sum + p.shift;
+                p.diagonal_c[int64_t{at.matrix} * p.side + at.row + i] =
+                    fmaf(of_rows[i] * p.inverse_alpha, of_columns[i], sum) + p.shift;
             return 0.0f;
         });
 }
@@ -190,15 +196,21 @@ EVS_INLINE void work_on_tiles(const product_arguments &p, shared_memory shared, 
     uint32_t loads = 0;
     for (int i = worker; nth_pair(i) < p.pairs; i += WORKERS) {
         const tile_place at = place_tile(p, nth_pair(i));
-        if (const bool adds_a = p.diagonal_b || p.of_a != 0; adds_a || p.diagonal_a)
-            load_tile(room, adds_a ? &p.a : &p.b, at, loaded);
+        if (adds_a(p) || p.diagonal_a)
+            load_tile(room, adds_a(p) ? &p.a : &p.b, at, loaded);
+        const float of_row = load_factor(p, p.diagonal_a, at.matrix, at.row, 0);
+        const float of_column = load_factor(p, p.diagonal_b, at.matrix, at.column, p.of_a);
         tile_sums sums;
         wait_for_rounds(shared.turn(worker), (i + 1) / WORKERS);
         multiply_tile<A_DOWN, B_DOWN>(sums, shared, i * p.depth, p.depth, shared.turn(1 - worker));
         EVS_UNROLL
         for (int j = 0; j < 128; j++)
             sums[j / 64][j % 64] = settled(sums[j / 64][j % 64]) * p.alpha;
-        add_the_rest(sums, p, at, room, loaded, loads);
+        float *factors = shared.factors(worker) + threadIdx.x % WARPGROUP;
+        factors[0] = of_row;
+        factors[TILE] = of_column;
+        sync_warpgroup();
+        add_the_rest(sums, p, at, shared, worker, loads);
 
         uint32_t pairs[4 * SQUARES];
         round_tile(pairs, sums, at, p.symmetric);
@@ -217,10 +229,7 @@ EVS_INLINE void work_on_tiles(const product_arguments &p, shared_memory shared, 
 template <bool A_DOWN, bool B_DOWN>
 static __global__ void __cluster_dims__(2, 1, 1) __launch_bounds__(THREADS, 1)
     product_kernel(EVS_ARGUMENT product_arguments p) {
-    extern __shared__ char memory[];
-    const shared_memory shared = {
-        (static_cast<uint32_t>(__cvta_generic_to_shared(memory)) + ALIGNMENT - 1) / ALIGNMENT *
-        ALIGNMENT};
+    const shared_memory shared = {static_cast<uint32_t>(__cvta_generic_to_shared(shared_bytes))};
     if (threadIdx.x == 0) {
         for (int i = 0; i < STAGES; i++) {
             init_barrier(shared.filled(i), 1);
@@ -297,11 +306,10 @@ evs_status evs_hopper_product(evs_context *context, const evs_product_task *task
     p.rows = blocks_for(t.m, TILE);
     p.columns = blocks_for(t.n, 2 * TILE);
     p.depth = blocks_for(t.k, BOX);
-    p.pairs_each = 0;
-    for (int row = 0; row < p.rows; row++)
-        p.pairs_each += pairs_in_row(p, row);
+    p.pairs_each = pairs_above(p, p.rows);
     p.pairs = p.pairs_each * t.batch;
     p.alpha = t.alpha;
+    p.inverse_alpha = task->diagonal_a && task->diagonal_b ? 1 / t.alpha : 0;
     p.of_a = task->of_a;
     p.shift = task->shift;
     const int blocks = 2 * min(p.pairs, gpu_of(context)->multiprocessors / 2);
