@@ -26,6 +26,7 @@
 {"muon's buffer: f16 master+f32", 0xbae0e4725da602c2},
 {"muon's buffer: f32 nearest+f32", 0x7043637d1be115a6},
 {"muon's buffer: f64 nearest+f32", 0x03ed06d5c5608175},
+{"muon: linear codes", 0xeb649ce8e9e92672},
 {"norm of many tiles", 0xed74c1af6aac7313},
 {"norm: bf16", 0xc423451ae2b57965},
 {"norm: f16", 0x8b94dd28a4f3681f},

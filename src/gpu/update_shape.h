@@ -6,9 +6,10 @@
 
 #define EVS_SHAPE constexpr __host__ __device__
 
+/* It counts f32 weights with 8-bit moments in: they have as much to do for each group. */
 EVS_SHAPE bool is_narrow(evs_variant variant) {
 #define EVS_CASE(narrow, dtype, weights, moments) variant == (narrow) ||
-    return EVS_NARROW_FORMATS(EVS_CASE) false;
+    return EVS_NARROW_FORMATS(EVS_CASE) variant == EVS_VARIANT_F32_INT8;
 #undef EVS_CASE
 }
 
