@@ -133,10 +133,11 @@ static evs_status matrix_stage(evs_context *context, const evs_matrix_task *task
     return EVS_OK;
 }
 
+/* Between two products, our idle threads would spin on the cores that the BLAS's need. */
 static evs_status rescale(evs_context *context, const evs_rescale_task *task) {
     evs_cpu_run(context, isa_of(context)->f32->rescale, task,
                 task->matrices * divide_up(task->count, EVS_CPU_TILE),
-                task->matrices * task->count);
+                task->side ? 0 : task->matrices * task->count);
     return EVS_OK;
 }
 

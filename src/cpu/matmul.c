@@ -25,7 +25,7 @@ static void multiply(const evs_cpu *cpu, const evs_matmul_task *t) {
 }
 
 /* From this side on, halving a symmetric product pays. */
-enum { LEAST_HALVED_SIDE = 128, MIRRORED_SIDE = 16 };
+enum { LEAST_HALVED_SIDE = 256, MIRRORED_SIDE = 16 };
 
 /* op(matrix) from this row and column on, in f32. */
 static evs_matrix from_corner(evs_matrix matrix, int64_t row, int64_t column) {

@@ -10,12 +10,20 @@ typedef struct column_sums {
     _Alignas(64) real of[EVS_MAX_SUMS][EVS_SUM_COLUMNS];
 } column_sums;
 
-/* It overwrites them. Their count is a power of two. */
-static real add_in_pairs(real *numbers, int count) {
-    for (count /= 2; count >= 1; count /= 2)
-        for (ptrdiff_t i = 0; i < count; i++)
-            numbers[i] = numbers[2 * i] + numbers[2 * i + 1];
-    return numbers[0];
+EVS_INLINE void add_neighbours(real *restrict sums, const real *restrict numbers, int count) {
+    for (ptrdiff_t i = 0; i < count; i++)
+        sums[i] = numbers[2 * i] + numbers[2 * i + 1];
+}
+
+/* It overwrites them. Their count is a power of two, and constant, so that the compiler makes
+ * vectors of these loops. */
+EVS_INLINE real add_in_pairs(real *numbers, int count) {
+    _Alignas(64) real other[EVS_SUM_COLUMNS / 2];
+    add_neighbours(other, numbers, count / 2);
+    EVS_UNROLL
+    for (int level = 2; count >> level; level++)
+        add_neighbours(level % 2 ? other : numbers, level % 2 ? numbers : other, count >> level);
+    return __builtin_ctz((unsigned)count) % 2 ? other[0] : numbers[0];
 }
 
 EVS_INLINE void add_to_columns(evs_param_view view, evs_rule reducer, evs_place first, int vectors,
@@ -111,15 +119,16 @@ static void sum_patch(evs_param_view view, int64_t number) {
     const evs_lines *lines = &view.side->lines;
     const evs_patch patch = find_patch(lines, number);
     const int share = lines->band / EVS_BAND_SHARES;
-    memset(patch.column_parts, 0, (size_t)patch.width * sizeof(real));
+    _Alignas(64) real columns[EVS_SUM_COLUMNS] = {0};
     for (int first = 0; first < patch.rows; first += share) {
         _Alignas(64) real down[EVS_SUM_COLUMNS] = {0};
         for (int row = first; row < first + share && row < patch.rows; row++)
             patch.row_parts[row] =
                 add_any_row(view, patch.first + row * lines->columns, patch.width, down);
-        for (int j = 0; j < patch.width; j++)
-            patch.column_parts[j] += down[j];
+        for (int j = 0; j < patch.width; j += LANES)
+            vstore(columns + j, vload(columns + j) + vload(down + j));
     }
+    memcpy(patch.column_parts, columns, (size_t)patch.width * sizeof(real));
 }
 
 static void total_rows(evs_param_view view, int64_t matrix) {
