@@ -1,7 +1,7 @@
 """Muon's options that are lists, between the forms of Python and of the library."""
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 Coefficients = Sequence[float] | Sequence[Sequence[float]] | str
@@ -12,7 +12,8 @@ _FORMS = 'three numbers, three for each iteration, or "polar_express"'
 
 
 def _is_row(value: Any) -> bool:
-    return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+    """Not an iterator, which the first step would use up, nor a set."""
+    return isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
 
 
 def polynomial_options(given: Any) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from training import (
 )
 
 import evenstep
-from evenstep.torch import SGD, AdamW, Lion, Muon
+from evenstep.torch import SGD, AdamW, Lion, Muon, muon_groups
 
 USUAL = (3.4445, -4.7750, 2.0315)
 SCHEDULE = [(4, -6, 2.9), (3.7, -5.5, 2.3), (1.5, -0.5, 0)]
@@ -270,6 +270,8 @@ def test_cautious_decay_is_added_where_the_update_shrinks_the_weight(device, rul
         (Muon, {"split": [4, 3]}, "adds up to 7"),
         (Muon, {"split": [8, 0]}, "split"),
         (Muon, {"split": 2}, "split"),
+        (Muon, {"split": iter([4, 4])}, "split"),
+        (Muon, {"split": {3, 5}}, "split"),
         (Muon, {"split": [4, 4], "rule": "adamw"}, "split"),
         (Muon, {"stack": True, "flatten": True}, "stack"),
         (Muon, {"normuon_beta2": True}, "normuon_beta2"),
@@ -280,3 +282,34 @@ def test_cautious_decay_is_added_where_the_update_shrinks_the_weight(device, rul
 def test_what_would_be_ignored_is_refused(rule, options, name):
     with pytest.raises((ValueError, TypeError), match=name):
         rule([{"params": new_params(shapes=[(8, 32)]), **options}])
+
+
+@every_recipe
+def test_a_first_gradient_may_come_late(device, recipe):
+    ours, twin = (new_muon(recipe, new_params(device, shapes=shapes_of(recipe))) for _ in "ab")
+    ours.step()
+    for indices in ([2], [0, 1]):
+        for index in indices:
+            params_of(ours)[index].grad = gradient(params_of(ours)[index], index, 0)
+        ours.step()
+        ours.zero_grad()
+    train(twin, steps=[0])
+    torch.testing.assert_close(params_of(ours), params_of(twin), rtol=0, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:Muon. vectors")
+def test_groups_that_are_made_for_the_user_drop_what_doesnt_suit_them():
+    layer = nn.Linear(64, 96)
+    train(Muon([{"params": layer.parameters(), "split": [32, 64], "normuon_beta2": 0.9}]))
+    optimizer = Muon(muon_groups(nn.Conv1d(4, 8, 3), output_layers=[]), stack=True)
+    assert [group["stack"] for group in optimizer.param_groups if group["flatten"]] == [False]
+
+
+def test_a_recipe_as_an_attribute_is_not_passed_over():
+    optimizer = Muon(new_params(shapes=[(8, 32)]))
+    optimizer.cautious_decay = True
+    with pytest.warns(UserWarning, match="cautious_decay"):
+        train(optimizer)
+    optimizer.normuon_beta2 = 0.9
+    with pytest.raises(ValueError, match="normuon_beta2"):
+        train(optimizer)

@@ -61,7 +61,10 @@ _TABLE = {
     "amsgrad nesterov momentum dampening flatten betas ns_steps ns_coefficients adjust_lr_fn": (
         Alias(_is_off, "it is an option of another rule")
     ),
-    "normuon_beta2": Alias(lambda v, f: _is_off(v) or "rule" in f.group, "it is an option of Muon"),
+    "normuon_beta2": Alias(
+        lambda v, f: _is_off(v) or v == f.hyper.options.get("normuon_beta2"),
+        "give it to a group of Muon's",
+    ),
     "max_norm clip_norm clipnorm grad_clip clip_grad clip_grad_norm gradient_clip_val": Alias(
         _clips, "give the optimizer max_grad_norm"
     ),

@@ -13,7 +13,14 @@ from evenstep._flags import uphill_warning
 from evenstep.torch import _schema
 from evenstep.torch._distributed import zero
 from evenstep.torch._foreign import ALIASES, Facts
-from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, Number, Settings
+from evenstep.torch._types import (
+    OPTIONAL_KEYS,
+    WHOLE_OPTIMIZER_OPTIONS,
+    Group,
+    Hyper,
+    Number,
+    Settings,
+)
 
 _OBEYED_ATTRIBUTES = ("found_inf", "grad_scale")
 _OUR_GROUP_OPTIONS = ("weights", "moments", "seed")
@@ -54,7 +61,9 @@ class Options:
         is_ours = inspect.unwrap(kind.step).__module__.startswith("evenstep.")  # type: ignore[attr-defined]
         self._aliases = ALIASES.keys() - defaults.keys() if is_ours else set()
         self._suspect_keys = {*self._aliases, *WHOLE_OPTIMIZER_OPTIONS}
-        self._suspect_attributes = self._aliases.union((*defaults, "ema_decay") if is_ours else ())
+        self._suspect_attributes = self._aliases.union(
+            (*defaults, *OPTIONAL_KEYS) if is_ours else ()
+        )
         self._suspect_attributes.difference_update(_OBEYED_ATTRIBUTES)
 
     def ignored_keys(self, group: Group, hyper: Hyper) -> dict[str, str]:

@@ -19,7 +19,12 @@ from evenstep.torch import (
     TransformersAdafactor,
     muon_groups,
 )
-from evenstep.torch._rules.muon_groups import embeddings_and_heads, likely_output_layers, part_of
+from evenstep.torch._rules.muon_groups import (
+    embeddings_and_heads,
+    for_adamw,
+    likely_output_layers,
+    part_of,
+)
 from evenstep.torch._types import Group
 
 _RULES = {
@@ -94,7 +99,7 @@ def _divided_for_muon(model: torch.nn.Module, groups: list[Group], adams: Group)
         parts += [
             part_of(matrices, lambda _, param: is_kernel.get(param) is False),
             part_of(matrices, lambda _, param: is_kernel.get(param) is True) | {"flatten": True},
-            adams | part_of(group, lambda _, param: param not in is_kernel) | {"rule": "adamw"},
+            adams | for_adamw(part_of(group, lambda _, param: param not in is_kernel)),
         ]
     return [part for part in parts if part["params"]]
 

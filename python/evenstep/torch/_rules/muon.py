@@ -113,6 +113,8 @@ class Muon(Optimizer):
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
+            if param_group.get("flatten") and self.defaults.get("stack"):
+                param_group.setdefault("stack", False)
             if "use_muon" in param_group:
                 param_group.setdefault("rule", "muon" if param_group["use_muon"] else "adamw")
             if _rule_of(self.defaults | param_group) == "adamw":

@@ -51,7 +51,7 @@ def muon_groups(
     if output_layers is None and outputs and not _named_output_layer(model):
         _warn_of_guess(model, outputs[0])
     unsuited = [m for m in model.modules() if isinstance(m, _ADAMW_MODULES)]
-    for_adamw = {param for module in (*outputs, *unsuited) for param in module.parameters()}
+    not_muons = {param for module in (*outputs, *unsuited) for param in module.parameters()}
     convolutions = [m for m in model.modules() if isinstance(m, nn.Conv1d | nn.ConvTranspose1d)]
     kernels = {param for module in convolutions for param in module.parameters()}
 
@@ -63,7 +63,7 @@ def muon_groups(
             continue
         is_vector = sum(size > 1 for size in param.shape) < 2
         is_table = any(word in name.rpartition(".")[2] for word in ("embed", "bias"))
-        if is_vector or is_table or param.is_complex() or param in for_adamw:
+        if is_vector or is_table or param.is_complex() or param in not_muons:
             others.append(param)
         else:
             (flattened if param in kernels else matrices).append(param)
@@ -101,6 +101,12 @@ def part_of(group: Group, belongs: Callable[[str, Any], bool]) -> Group:
     }
 
 
+def for_adamw(group: Group) -> Group:
+    """A part of a group of Muon's, without what only its matrices can obey."""
+    kept = {key: value for key, value in group.items() if key not in ("split", "normuon_beta2")}
+    return kept | {"rule": "adamw"}
+
+
 def _is_no_matrix(_: str, param: object) -> bool:
     if not isinstance(param, Tensor) or nn.parameter.is_lazy(param) or is_flattened(param):
         return False
@@ -132,7 +138,7 @@ def with_groups_for_adamw(given: list[Any]) -> list[Any]:
     parts = {
         id(group): (
             part_of(group, lambda *each: not _looks_unsuited(*each)),
-            part_of(group, _looks_unsuited) | {"rule": "adamw"},
+            for_adamw(part_of(group, _looks_unsuited)),
         )
         for group in open_groups
     }

@@ -81,7 +81,8 @@ evs_status evs_admit_matrices(evs_param_record *record, const evs_group *group) 
                 evs_format_shape(record->ndim, record->shape).text);
     const evs_lines lines = evs_lines_in(record);
     EVS_TRY(evs_check_sides((evs_matrix_shape){lines.rows, lines.columns}));
-    EVS_TRY(check_split(group, lines.rows));
+    if (record->count) /* else it may only keep a place */
+        EVS_TRY(check_split(group, lines.rows));
     if (!lies_as_matrices(record, group))
         record->order = evs_row_major_order(record->ndim);
     return EVS_OK;
