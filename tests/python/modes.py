@@ -50,7 +50,9 @@ class Network(nn.Module):
 def new_run(mode, device="cpu", dtype=torch.bfloat16, rule=AdamW, size=(), **options):
     torch.manual_seed(0)
     model = Network(*size).to(device, dtype)
-    params = muon_groups(model) if rule is Muon else model.named_parameters()
+    params = (
+        muon_groups(model, output_layers=[model.head]) if rule is Muon else model.named_parameters()
+    )
     own = {"momentum": 0.9, "dampening": 0.25} if rule is SGD else {}
     return model, rule(params, **{"lr": 0.01} | own | mode | options)
 

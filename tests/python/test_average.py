@@ -226,6 +226,8 @@ def test_under_zero_every_rank_has_all_averages_and_resumes(world, rule):
     train(first, plain)
     for rank in range(world.size):
         first.consolidate_state_dict(rank)
+        if world.device != "cpu":
+            torch.cuda.synchronize()  # ZeRO doesn't wait for its copies to the host
         if rank == world.rank:
             checkpoint = copy.deepcopy(first.state_dict())
     for param, weight in zip(params_of(second), params_of(first), strict=True):

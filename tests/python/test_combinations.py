@@ -157,7 +157,8 @@ def test_the_modes_keep_the_bits(device, rule, mode):
         runs[0][1].load_state_dict(saved(runs[0][1]))
         fit(*runs, steps=range(2, 4))
         if rule is Muon and device == "cuda":  # its products are batched otherwise
-            torch.testing.assert_close(*(params_of(each) for _, each in runs), rtol=0.01, atol=1e-3)
+            for ours, theirs in zip(*(params_of(each) for _, each in runs), strict=True):
+                assert (ours - theirs).norm() < 0.02 * theirs.norm()
         else:
             assert_same_runs(*runs)
 

@@ -169,13 +169,15 @@ static evs_status apply_to_x(const evs_iteration *it, square q, evs_batch x, evs
     task.matmul.m = it->shape.rows;
     task.matmul.n = it->shape.columns;
     task.matmul.symmetric = false;
+    /* From a BLAS, Q is not quite symmetric, and the order of its factors matters. */
+    task.matmul.b.transposed = tall && !q.is_apart;
     *(tall ? &task.diagonal_b : &task.diagonal_a) = diagonal_of(q);
     return multiply(it, &task);
 }
 
 static evs_status find_polynomial(const evs_iteration *it, evs_triple abc, square r, square *p) {
     evs_product_task task = product_of(it, as_square(it, r), as_square(it, r), as_square(it, *p));
-    task.matmul.b.transposed = true;
+    task.matmul.b.transposed = it->context->device.type == EVS_CPU; /* for its syrk */
     task.matmul.alpha = abc.c / SQUARE_SCALE;
     p->is_apart = has_own_product(it);
     if (p->is_apart) {
