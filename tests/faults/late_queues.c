@@ -67,6 +67,10 @@ static evs_status enqueue(evs_queue queue, operation next, const void *task, siz
     X(fold, evs_fold_task)                                                                         \
     X(prepare, evs_prepare_task)                                                                   \
     X(update, evs_update_task)                                                                     \
+    X(reduce, evs_update_task)                                                                     \
+    X(conclude, evs_prepare_task)                                                                  \
+    X(blend, evs_blend_task)                                                                       \
+    X(normalise_rows, evs_rows_task)                                                               \
     X(matrix_stage, evs_matrix_task)                                                               \
     X(rescale, evs_rescale_task)                                                                   \
     X(norm, evs_norm_task)                                                                         \
