@@ -40,6 +40,8 @@ TEST_ON(ONCE, every_option_is_taken_by_just_the_rules_that_its_row_names) {
         for (int32_t rule = 0; rule < evs_rule_count(); rule++) {
             name_case("%s, rule %d", option.name, rule);
             evs_group group = EVS_GROUP_INIT((evs_rule)rule);
+            if (rule == EVS_MUON && strcmp(option.name, "ns_schedule") == 0)
+                group.ns_steps = 1;
             char *field = (char *)&group + option.offset;
             if (option.dtype == EVS_F64 || !option.dtype)
                 memcpy(field, &(double){strcmp(option.name, "beta2_decay") != 0 ? 0.25 : -0.25},
