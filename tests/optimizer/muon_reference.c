@@ -103,7 +103,7 @@ static double adjusted_lr(const evs_group *group, matrix_shape shape) {
     return group->lr.value * sqrt(fmax(least, rows / columns));
 }
 
-static void normalise_rows(double beta2, double *x, matrix_shape shape, double *means) {
+static void normalise_rows(double beta2, double *x, matrix_shape shape, const double *means) {
     const int64_t count = shape.rows * shape.columns;
     const double before = norm_of(x, count);
     for (int64_t row = 0; row < shape.rows; row++) {

@@ -3,9 +3,10 @@
 
 #include <math.h>
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): e is being declared */
+/* NOLINTBEGIN(bugprone-macro-parentheses): e is being declared */
 #define EACH(e, x)                                                                                 \
     for (reference_element *e = (x)->elements; (e) < (x)->elements + (x)->count; (e)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static double grad_of(const reference_tensor *x, const reference_element *e) {
     return x->grads[e - x->elements];

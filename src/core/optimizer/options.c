@@ -44,7 +44,7 @@ static const option OPTIONS[EVS_NUM_OPTIONS] = {
     {#field,     offsetof(evs_group, field),                                                       \
      &(allowed), (evs_dtype)DTYPE_OF(type),                                                        \
      flags,      sizeof((evs_group *)0)->field / (sizeof(type))},
-    EVS_OPTIONS(ROW)
+    EVS_OPTIONS(ROW) /* NOLINT(bugprone-sizeof-expression): most are no arrays, and count 1 */
 #undef ROW
 };
 

@@ -72,7 +72,8 @@ EVS_INLINE real adafactor_row_scale(real row) {
 
 EVS_INLINE real adafactor_column_scale(const real *c, real column, real mean_of_rows) {
     const real least = c[ADAFACTOR_LEAST_MEAN];
-    return (real)sqrt((mean_of_rows < least ? least : mean_of_rows) / column);
+    const real ratio = (mean_of_rows < least ? least : mean_of_rows) / column;
+    return (real)sqrt(ratio);
 }
 
 EVS_INLINE vreal adafactor_direction(const real *c, vreal g, evs_moments *moments) {

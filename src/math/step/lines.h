@@ -14,7 +14,7 @@ EVS_INLINE real *line_state(const evs_side_desc *side, int slot) {
 }
 
 EVS_INLINE double *shared_sums(const evs_side_desc *side, evs_gap gap) {
-    return (double *)side_data(side, EVS_SLOT_SUMS + gap);
+    return (double *)side_data(side, EVS_SLOT_SUMS + (int)gap);
 }
 
 /* n / d from 1 / d: exact below 2^50, and far quicker than dividing integers. */
