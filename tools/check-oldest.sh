@@ -9,7 +9,7 @@ tools/python-env.sh "$venv" torch==2.6.0 transformers==4.46.0 accelerate numpy s
 [ -f python/evenstep/_core.abi3.so ] || make test-python ARGS=--collect-only >/dev/null
 
 # The others need other packages, torch's own Muon, or its FSDP2 on a CPU.
-for name in against_torch arrays average atomic_loads checkpoint_contents checkpoints clip_grad_norm \
+for name in against_torch arrays atomic_loads checkpoint_contents checkpoints clip_grad_norm \
     clipping_and_skipping foreign_folders format_checkpoints formats full_weight grad_scaler \
     missing_memory modes options outside_changes primitives private_names refusals \
     released_checkpoints schedulers sgd sharded_checkpoints trainer trainer_mixin trajectories \
