@@ -40,9 +40,13 @@ evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t ite
         num_spans += counts[i] > 0;
         tiling.tiles += divide_up(counts[i], tile_size);
     }
+    /* The hints stay far below a thousandth of the data. One tensor needs only one, and a call
+     * that sends its tables, as evs_norm does, then sends next to nothing. */
+    tiling.hint_bits = num_spans == 1 ? 31 : 5;
+    const int64_t tiles_per_hint = (int64_t)1 << tiling.hint_bits;
     const evs_table spans = evs_add_table(tables, num_spans, sizeof *tiling.spans);
     const evs_table hints =
-        evs_add_table(tables, divide_up(tiling.tiles, EVS_TILES_PER_HINT), sizeof *tiling.hints);
+        evs_add_table(tables, divide_up(tiling.tiles, tiles_per_hint), sizeof *tiling.hints);
     tiling.spans = spans.device;
     tiling.hints = hints.device;
     if (!spans.host || !hints.host)
@@ -56,7 +60,7 @@ evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t ite
         const int64_t end = first + divide_up(counts[i], tile_size);
         const evs_tile_span whole = {(int32_t)first, (int32_t)end, (int32_t)i, span + 1};
         ((evs_tile_span *)spans.host)[span] = whole;
-        for (; hint * EVS_TILES_PER_HINT < end; hint++)
+        for (; hint * tiles_per_hint < end; hint++)
             ((evs_tile_span *)hints.host)[hint] = whole;
         first = end;
         span++;

@@ -64,10 +64,6 @@ EVS_INLINE int64_t next_offset(const evs_layout *layout, int64_t index, evs_run 
     return run->offset;
 }
 
-/* One hint for this many tiles: a lookup is then mostly one load, not a bisection, and the hints
- * stay far below a thousandth of the data. */
-enum { EVS_TILES_PER_HINT = 32 };
-
 /* No memory holds 2^31 tiles. */
 typedef struct __attribute__((aligned(16))) evs_tile_span {
     int32_t first, end; /* tiles */
@@ -77,8 +73,10 @@ typedef struct __attribute__((aligned(16))) evs_tile_span {
 
 typedef struct evs_tiling {
     const evs_tile_span *spans;
-    const evs_tile_span *hints; /* a copy of the span of every EVS_TILES_PER_HINT-th tile */
+    /* A copy of the span of every 2^hint_bits-th tile: a lookup is then mostly one load. */
+    const evs_tile_span *hints;
     int64_t tiles, tile_size;
+    int32_t hint_bits;
 } evs_tiling;
 
 enum { EVS_MAX_RANGES = 16 };
@@ -107,7 +105,7 @@ typedef struct evs_tile {
 } evs_tile;
 
 EVS_INLINE evs_tile find_tile(const evs_tiling *tiling, int64_t index) {
-    evs_tile_span span = tiling->hints[(uint64_t)index / EVS_TILES_PER_HINT];
+    evs_tile_span span = tiling->hints[(uint32_t)index >> tiling->hint_bits];
     while (span.end <= index)
         span = tiling->spans[span.next];
     const evs_tile tile = {span.item, (index - span.first) * tiling->tile_size};
