@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+_WIDEST = 80  # a longer cell shifts only its own row
+
 
 def printable(text: str) -> str:
     """Escapes control characters, so that text from a file can't forge a line or recolour one."""
@@ -15,7 +17,9 @@ def format_table(rows: Sequence[Sequence[str]], alignments: str) -> str:
     cells = [[printable(cell) for cell in row] for row in rows]
     padded_cells = [row if len(row) == len(alignments) else row[:-1] for row in cells]
     widths = [
-        max((len(row[column]) for row in padded_cells if column < len(row)), default=0)
+        min(
+            max((len(row[column]) for row in padded_cells if column < len(row)), default=0), _WIDEST
+        )
         for column in range(len(alignments))
     ]
     lines = []

@@ -1,85 +1,67 @@
-"""Opens a file with its format's own library. None of them runs code from the file."""
+"""Opens one file, by the ending of its name. No code in it is run."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import math
+import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from safetensors import safe_open
 
-from evenstep.cli.diff.entries import UNNAMED, Entries, from_numpy
+from evenstep import _files
+from evenstep.cli.diff.entries import Entries, Opaque, read_from
+from evenstep.cli.diff.npy import open_npy, open_npz
+from evenstep.cli.diff.pytorch import open_saved
+from evenstep.cli.diff.tensors import from_raw, mapped, raw_type
 from evenstep.cli.errors import CommandError, require_library, trying_to
 
-_SAFETENSORS_TYPES_NUMPY_LACKS = ("BF16", "F8_", "F6_", "F4")
+_KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
+_FINITE = {"F8_E4M3": "fn", "F8_E8M0": "fnu"}  # what safetensors leaves off PyTorch's names
 
 
-def _open_npy(path: Path, _cleanup: contextlib.ExitStack) -> Entries:
-    array = np.lib.format.open_memmap(path, mode="r")
-    return {UNNAMED: lambda: from_numpy(array)}
+def _read_safetensor(path: Path, code: str, shape: list[int], offset: int) -> object:
+    dtype = re.sub(r"^\D+(?=\d)", lambda kind: _KINDS[kind[0]], code).lower() + _FINITE.get(
+        code, ""
+    )
+    if packed := re.match(r"float([46])(?!\d)", dtype):
+        return Opaque(dtype, shape, mapped(path, offset, math.prod(shape) * int(packed[1]) // 8))
+    element = raw_type(dtype)
+    data = mapped(path, offset, math.prod(shape) * element.itemsize)
+    return from_raw(np.ndarray(shape, element, data), dtype)
 
 
-def _open_npz(path: Path, cleanup: contextlib.ExitStack) -> Entries:
-    file = cleanup.enter_context(path.open("rb"))
-    archive = cleanup.enter_context(np.lib.npyio.NpzFile(file, allow_pickle=False))
-
-    def read(key: str) -> object:
-        member = archive[key]  # bytes, if it isn't an array
-        return from_numpy(member) if isinstance(member, np.ndarray) else member
-
-    return {key: functools.partial(read, key) for key in archive}
-
-
-def _open_safetensors(path: Path, cleanup: contextlib.ExitStack) -> Entries:
-    @functools.cache
-    def opened(framework: str) -> Any:
-        return cleanup.enter_context(safe_open(path, framework))
-
-    def read(key: str) -> object:
-        dtype = opened("numpy").get_slice(key).get_dtype()
-        if not dtype.startswith(_SAFETENSORS_TYPES_NUMPY_LACKS):
-            return from_numpy(opened("numpy").get_tensor(key))
-        require_library("torch", f"reading the {dtype} tensors of {path}")
-        from evenstep.cli.diff.pytorch import from_torch
-
-        return from_torch(opened("pt").get_tensor(key))
-
-    keys = opened("numpy").keys()
-    return {key: functools.partial(read, key) for key in keys}
+def _open_safetensors(path: Path) -> Entries:
+    try:
+        with _files.loading(path) as (_, header):
+            tensors = sorted(header.tensors)
+    except ValueError as error:  # whose message starts with the path
+        raise CommandError(f"cannot read {error}") from error
+    return {
+        key: functools.partial(_read_safetensor, path, code, shape, offset)
+        for key, code, shape, offset in tensors
+    }
 
 
-def _open_pytorch(path: Path, _cleanup: contextlib.ExitStack) -> Entries:
-    require_library("torch", f"reading {path}")
-    from evenstep.cli.diff.pytorch import load_checkpoint
-
-    return load_checkpoint(path)
-
-
-_OPENERS: dict[str, Callable[[Path, contextlib.ExitStack], Entries]] = {
-    ".safetensors": _open_safetensors,
-    ".npy": _open_npy,
-    ".npz": _open_npz,
-    **dict.fromkeys((".pt", ".pth", ".pth.tar", ".bin", ".ckpt"), _open_pytorch),
-}
-SUFFIXES = ", ".join(_OPENERS)
+def _open_pytorch(path: Path) -> Entries:
+    with path.open("rb") as file:
+        require_library("torch", f"reading {path}")
+        return open_saved(file, functools.partial(mapped, path))
 
 
-@contextlib.contextmanager
-def open_entries(path: Path) -> Iterator[Entries]:
+def _open(path: Path, cleanup: contextlib.ExitStack) -> Entries:
+    match path.suffix.lower():
+        case ".safetensors":
+            return _open_safetensors(path)
+        case ".npy":
+            return open_npy(path)
+        case ".npz":
+            return open_npz(path, cleanup)
+    return _open_pytorch(path)
+
+
+def open_file(path: Path, cleanup: contextlib.ExitStack) -> Entries:
     """Opening the file and reading an entry both raise CommandError if they fail."""
-    with contextlib.ExitStack() as cleanup:
-        with trying_to(f"read {path}"):
-            path.open("rb").close()  # the system names a missing file or a folder best
-            suffix = next(filter(path.name.lower().endswith, _OPENERS), None)
-            if suffix is None:
-                raise CommandError(f"cannot read {path}: its name must end in one of {SUFFIXES}")
-            entries = _OPENERS[suffix](path, cleanup)
-
-        def read(key: str) -> object:
-            with trying_to(f"read {key} in {path}"):
-                return entries[key]()
-
-        yield {key: functools.partial(read, key) for key in entries}
+    with trying_to(f"read {path}"):
+        return read_from(path, _open(path, cleanup))

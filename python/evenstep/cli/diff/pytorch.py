@@ -1,64 +1,85 @@
-"""PyTorch's checkpoints and tensors as entries."""
+"""What torch.save writes: a pickle, and the bytes of each storage that it names.
+
+torch.load either runs a pickle's code or refuses its classes, and it keeps all that it has read.
+"""
 
 from __future__ import annotations
 
 import functools
-import pickle
-import warnings
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any
+import io
+import struct
+import zipfile
+from typing import IO, Any
 
-import torch
+from evenstep.cli.diff.entries import Entries
+from evenstep.cli.diff.objects import flatten
+from evenstep.cli.diff.pickles import Call, unpickle
+from evenstep.cli.diff.rebuilding import Storages, tensor_in, type_name
+from evenstep.cli.diff.tensors import Fetch, raw_type
 
-from evenstep.cli.diff.entries import UNNAMED, Entries, Tensor
-
-
-def from_torch(value: object) -> object:
-    if not isinstance(value, torch.Tensor):
-        return value
-    if value.is_meta:
-        raise ValueError("it is a meta tensor, which has no data")
-    tensor = value.detach()
-    if tensor.layout != torch.strided:
-        tensor = tensor.to_dense()
-    if tensor.is_quantized:
-        tensor = tensor.dequantize()
-    elif tensor.is_floating_point() and tensor.element_size() == 1:
-        tensor = tensor.float()
-    elif tensor.dtype == torch.complex32:
-        tensor = tensor.to(torch.complex64)
-    if tensor.data_ptr() % tensor.element_size():  # safetensors needn't align its data
-        tensor = tensor.clone()
-    return Tensor(tensor.resolve_conj().resolve_neg(), str(value.dtype).removeprefix("torch."))
+_ZIP_MARK = b"PK\x03\x04"
+_OLD_MARK = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # of the format before PyTorch 1.6
+_MEMBER_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the two fields that follow it
 
 
-def _leaves(node: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, object]]:
-    if isinstance(node, Mapping | list | tuple):
-        for name, child in node.items() if isinstance(node, Mapping) else enumerate(node):
-            yield from _leaves(child, (*path, str(name)))
+def _place_of(member: zipfile.ZipInfo, file: IO[bytes]) -> tuple[int, int]:
+    if member.compress_type != zipfile.ZIP_STORED:
+        raise ValueError("its tensors are compressed, which torch.save never does")
+    file.seek(member.header_offset)
+    header = file.read(_MEMBER_HEADER.size)
+    if not header.startswith(_ZIP_MARK):
+        raise ValueError(f"it is damaged at {member.filename}")
+    return file.tell() + sum(_MEMBER_HEADER.unpack(header)), member.file_size
+
+
+def _open_zip(file: IO[bytes], fetch: Fetch) -> tuple[Any, Storages]:
+    if not zipfile.is_zipfile(file):
+        raise ValueError("it is truncated")
+    with zipfile.ZipFile(file) as archive:
+        members = {each.filename.partition("/")[2]: each for each in archive.infolist()}
+    if "data.pkl" not in members or "constants.pkl" in members:
+        raise ValueError("it is TorchScript, or another archive that torch.save didn't write")
+
+    def read(name: str) -> bytes:
+        return fetch(*_place_of(members[name], file)).tobytes()
+
+    places = {
+        name.removeprefix("data/"): _place_of(member, file)
+        for name, member in members.items()
+        if name.startswith("data/")
+    }
+    is_big_endian = "byteorder" in members and read("byteorder") == b"big"
+    return unpickle(io.BytesIO(read("data.pkl"))), Storages(fetch, places, is_big_endian)
+
+
+def _open_old_format(file: IO[bytes], fetch: Fetch) -> tuple[Any, Storages]:
+    """Five pickles, and then each storage behind its length."""
+    storages: list[Call] = []
+    _mark, _version, _system, root, keys = (unpickle(file, storages) for _ in range(5))
+    sizes = {
+        key: length * raw_type(type_name(kind)).itemsize
+        for kind, key, _, length, *_ in (each.args for each in storages)
+    }
+    places, end = {}, file.tell()
+    for key in keys:
+        places[key] = end + 8, sizes[key]
+        end = sum(places[key])
+    if end > file.seek(0, io.SEEK_END):
+        raise ValueError("it is truncated")
+    return root, Storages(fetch, places)
+
+
+def open_saved(file: IO[bytes], fetch: Fetch) -> Entries:
+    """`fetch` reads the same bytes as `file`, which may be closed afterwards."""
+    start = file.read(32)
+    file.seek(0)
+    if start.startswith(_ZIP_MARK):
+        root, storages = _open_zip(file, fetch)
+    elif _OLD_MARK in start:
+        root, storages = _open_old_format(file, fetch)
     else:
-        yield ".".join(path) if path else UNNAMED, node
-
-
-def _load(path: Path) -> object:
-    # Unchecked indices of a damaged sparse tensor would be written through.
-    checking_sparse_indices: Any = torch.sparse.check_sparse_tensor_invariants
-    try:
-        with warnings.catch_warnings(), checking_sparse_indices():
-            warnings.simplefilter("ignore")  # they are advice to the caller of torch.load
-            return torch.load(path, "cpu", weights_only=True, mmap=True)
-    except pickle.UnpicklingError as error:
-        # PyTorch buries the cause in a page on how to turn the protection off.
-        cause = str(error.__context__ or error).partition(". ")[0]
-        raise ValueError(f"damaged, or more than tensors and plain values ({cause})") from error
-
-
-def load_checkpoint(path: Path) -> Entries:
-    """Nested dicts, lists and tuples give dotted keys, such as "optimizer.state.0.exp_avg"."""
-    entries: Entries = {}
-    for key, leaf in _leaves(_load(path)):
-        if key in entries:
-            raise ValueError(f"two entries have the key {key}")
-        entries[key] = functools.partial(from_torch, leaf)
-    return entries
+        raise ValueError(
+            "torch.save didn't write it, and its name doesn't end in .safetensors, .npy, .npz or "
+            ".json"
+        )
+    return flatten(root, functools.partial(tensor_in, storages))
