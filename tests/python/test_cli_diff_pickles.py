@@ -47,6 +47,14 @@ def linear(value):
     return layer
 
 
+class Scaled(torch.Tensor):
+    @staticmethod
+    def by(scale):
+        tensor = MATRIX.as_subclass(Scaled)
+        tensor.scale = scale
+        return tensor
+
+
 # Each makes an object of 1 or 2, and has the key at which the two differ.
 OBJECTS = {
     "namespace": (lambda n: argparse.Namespace(lr=n / 10, name="run"), "x.lr"),
@@ -67,6 +75,7 @@ OBJECTS = {
     "bytes": (lambda n: b"\xff" * n, "x"),
     "dtype": (lambda n: [torch.half, torch.float][n - 1], "x"),
     "storage": (lambda n: (MATRIX * n).untyped_storage(), "x"),
+    "tensor subclass": (Scaled.by, "x.(args).3.scale"),
     "circle": (in_a_circle, "x.value"),
     "module": (linear, "x._parameters.weight"),
 }
@@ -121,7 +130,8 @@ def test_archives_that_torch_save_wouldnt_write_here(diff):
     a = write("a.pt", {"w": MATRIX.T})
     swapped = {"byteorder": b"big", "data/0": MATRIX.numpy().astype(">f4").tobytes()}
     assert diff(rewritten(a, swapped), a).status == 0
-    assert_trouble(diff(rewritten(a, {"data/0": bytes(8)}), a), "cannot read w in changed.pt")
+    for short in (bytes(8), b""):
+        assert_trouble(diff(rewritten(a, {"data/0": short}), a), "cannot read w in changed.pt")
     assert_trouble(diff(rewritten(a, {}, zipfile.ZIP_DEFLATED), a), "compressed")
 
 

@@ -15,7 +15,7 @@ from evenstep.cli.diff.entries import UNNAMED, Entries, Opaque, Tensor, collect,
 from evenstep.cli.diff.pickles import Call, unpickle
 from evenstep.cli.diff.pytorch import open_saved
 from evenstep.cli.diff.shards import inside
-from evenstep.cli.diff.tensors import in_memory, mapped
+from evenstep.cli.diff.tensors import in_memory
 from evenstep.cli.errors import require_library, trying_to
 
 METADATA = ".metadata"
@@ -30,7 +30,9 @@ class _Piece(NamedTuple):
     corner: tuple[int, ...]  # where it starts in the whole tensor
 
     def open(self) -> Entries:
-        data = mapped(self.path, self.offset, self.length).tobytes()
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            data = file.read(self.length)
         return open_saved(io.BytesIO(data), in_memory(data))
 
 
@@ -52,21 +54,20 @@ def _assemble(shape: list[int], pieces: list[_Piece]) -> object:
         ends = map(sum, zip(piece.corner, part.shape, strict=True))
         whole[tuple(map(slice, piece.corner, ends))] = values
         filled += math.prod(part.shape)
-        del part, values
+        del part, values  # before the next piece is read
     if filled != math.prod(shape):
         raise ValueError(f"its pieces hold {filled} elements, but its shape is {shape}")
     return Opaque(dtype, shape, whole) if is_opaque else Tensor(whole, dtype)
 
 
 def _pieces_by_key(folder: Path, places: dict[Call, Call]) -> dict[str, list[_Piece]]:
-    find = functools.cache(lambda name: (path := inside(folder, name), path.stat().st_size))
     pieces = defaultdict(list)
     for index, place in places.items():
         if extensions := place.state.get("transform_descriptors"):
             raise ValueError(f"it was saved with {', '.join(extensions)}, which is not supported")
-        path, size = find(place.state["relative_path"])
+        path = inside(folder, place.state["relative_path"])
         offset, length = place.state["offset"], place.state["length"]
-        if offset + length > size:
+        if offset + length > path.stat().st_size:
             raise ValueError(f"{path.name} is truncated")
         corner = index.state.get("offset")
         pieces[index.state["fqn"]].append(

@@ -45,26 +45,19 @@ class Storages:
     def _bytes_of(self, storage: Call) -> NDArray[np.uint8]:
         _type, key, _device, _length, *part = storage.args
         if any(part):
-            raise ValueError(
-                "it lies in a view of a storage, which only PyTorch 0.4 and older saved"
-            )
+            raise ValueError("it lies in a view of a storage, which only early PyTorch had")
         return self.fetch(*self.places[key])
 
     def view(self, storage: Call, start: int, shape: Any, strides: Any, dtype: str) -> Any:
-        if "x" in dtype and dtype.startswith("q"):  # its shape counts the numbers in a byte too
-            return Opaque(dtype, list(shape), self._bytes_of(storage))
-        element = raw_type(dtype)
-        raw: NDArray[Any] = (
-            np.empty(shape, element)
-            if 0 in shape
-            else np.ndarray(
-                shape,
-                element,
-                self._bytes_of(storage),
-                start * element.itemsize,
-                [stride * element.itemsize for stride in strides],
-            )
-        )
+        data, element = self._bytes_of(storage), raw_type(dtype)
+        if dtype in ("quint4x2", "quint2x4"):  # its shape counts the numbers within a byte too
+            return Opaque(dtype, list(shape), data)
+        if 0 in shape:
+            return from_raw(np.empty(shape, element), dtype.removeprefix("q"))
+        if not data.size:  # NumPy checks the bounds of every other buffer
+            raise ValueError("its storage had been freed when it was saved")
+        steps = [stride * element.itemsize for stride in strides]
+        raw: NDArray[Any] = np.ndarray(shape, element, data, start * element.itemsize, steps)
         if self.is_big_endian:
             width = element.itemsize // (2 if "complex" in dtype else 1)
             raw = raw.flatten().view(f"u{width}").byteswap().view(element).reshape(shape)
@@ -155,11 +148,13 @@ _MAKERS: dict[str, Callable[..., Any]] = {
 
 
 def _is_tensor(node: Any) -> bool:
-    """Of the subclasses that only hold other tensors, DTensor is one, and the rest are objects."""
+    """A subclass with fields of its own is an object instead, unless it is a DTensor."""
     if not isinstance(node, Call) or node.name not in _MAKERS:
         return False
     if node.name == _SUBCLASS:
-        return node.args[0].name in _MAKERS or node.args[1].name.endswith(".DTensor")
+        make, kind, _, state = node.args
+        is_plain = make.name in _MAKERS and (kind.name == "torch.Tensor" or not state)
+        return is_plain or bool(kind.name.endswith(".DTensor"))
     return _MAKERS[node.name] is not _wrapped or _is_tensor(node.args[0])
 
 
