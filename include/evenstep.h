@@ -440,18 +440,22 @@ typedef struct evs_loss_scale {
 #define EVS_LOSS_SCALE_INIT                                                                        \
     { sizeof(evs_loss_scale), 65536.0, 2.0, 0.5, 2000, 1.0 / 16384, 1.7014118346046923e38 }
 
-/* The state of the optimizer as a whole, each a single element:
+#define EVS_RECENT_NORMS 128
+
+/* The state of the optimizer as a whole, each a single element unless it says otherwise:
  *   "sum_squares"    f64  of the gradients as stored; written by measure and read by apply
  *   "grad_norm"      f64  of the last step, unscaled, before clipping; NaN if it measured nothing
  *   "skipped_steps"  i64  in all
  *   "skip_streak"    i64  in a row: 0 if the last step was applied
  *   "loss_scale"     f32  with a dynamic loss scale
  *   "good_steps"     i64  with a dynamic loss scale: steps since it last grew or backed off
- * and with a group of Prodigy's:
- *   "d", "d_max", "d_hat"  f64  its estimate, which starts as d0; the largest and the last proposal
- *   "d_numerator"    f64  of that proposal
- *   "k"              i64  the steps that have made one
- *   "d_progress", "d_denom"  f64  the last step's sums: of the numerator's rise, and of |s| */
+ * with skip_spikes:
+ *   "recent_norms"   f64  a ring of EVS_RECENT_NORMS, contiguous; 0 where empty, negative for
+ * spikes "recent_count"   i64  how many have been put there "spiked"         i64  1 if the last
+ * step was skipped as a spike and with a group of Prodigy's: "d", "d_max", "d_hat"  f64  its
+ * estimate, which starts as d0; the largest and the last proposal "d_numerator"    f64  of that
+ * proposal "k"              i64  the steps that have made one "d_progress", "d_denom"  f64  the
+ * last step's sums: of the numerator's rise, and of |s| */
 typedef struct evs_optimizer_options {
     size_t struct_size;
     const evs_group *groups;
@@ -470,12 +474,15 @@ typedef struct evs_optimizer_options {
     /* Copies of the state neither wait for the stream's earlier work nor hold up its later work.
      * Touch offloaded state only after evs_optimizer_synchronize, and be done before a step. */
     bool unordered_copies;
+    /* If not 0, every step is measured, and skipped if its norm lies more than so many standard
+     * deviations above the mean of the recent ones. docs/watching.md has the details. */
+    double skip_spikes;
 } evs_optimizer_options;
 
 #define EVS_OPTIMIZER_OPTIONS_INIT                                                                 \
     {                                                                                              \
         sizeof(evs_optimizer_options), NULL, 0, NULL, 0, NULL, NULL, 0, 1000000000, false,         \
-            {NULL, 1 << 28}, false                                                                 \
+            {NULL, 1 << 28}, false, 0.0                                                            \
     }
 
 typedef struct evs_optimizer evs_optimizer;
@@ -722,10 +729,10 @@ typedef struct evs_step_options {
     false, false, 0, false, {NULL, 0}, false, false, false}
 /* clang-format on */
 
-/* One step; NULL options mean the defaults. With a clip, a scale or skip_nonfinite it is measure
- * and then apply, otherwise apply alone. found_inf skips it, as does a norm that isn't finite or
- * that could overflow the state (docs/arithmetic.md): no weight, moment or count changes, and
- * outputs and copies get the unchanged values.
+/* One step; NULL options mean the defaults. With a clip, a scale, skip_nonfinite or skip_spikes it
+ * is measure and then apply, otherwise apply alone. found_inf skips it, as does a norm that isn't
+ * finite or that could overflow the state (docs/arithmetic.md): no weight, moment or count changes,
+ * and outputs and copies get the unchanged values.
  *
  * It never waits for the GPU and allocates nothing, except on the first step and after a
  * gradient's type or strides have changed; after a rebinding it allocates on the host. From the
@@ -834,6 +841,83 @@ EVS_API evs_status evs_optimizer_recall_grad(evs_optimizer *optimizer, int64_t p
 /* Waits for the context's stream and for the optimizer's copies. */
 EVS_API evs_status evs_optimizer_synchronize(evs_optimizer *optimizer);
 
+/* ---- The optimizer: what the run is doing ------------------------------------------------- */
+
+/* docs/watching.md is the tour. These calls come between steps, and wait for the device; the steps
+ * themselves never do. Results go to the host. For a shard, they are about its own part. */
+
+/* In the place of a norm. */
+#define EVS_NO_GRAD (-1.0)
+#define EVS_UNKNOWN (-2.0)
+
+/* A norm for each parameter: of its gradient in the last step, unscaled and before the clip. It is
+ * EVS_NO_GRAD without one, and 0 for a finite one that isn't `in_norm`. If that step measured
+ * nothing, its gradients are measured now, so they must still be bound, and unchanged. */
+EVS_API evs_status evs_optimizer_grad_norms(evs_optimizer *optimizer, double *norms);
+
+typedef enum evs_skip_reason {
+    EVS_SKIP_NONE = 0,
+    EVS_SKIP_NONFINITE = 1, /* a gradient held inf or NaN */
+    EVS_SKIP_OVERFLOW = 2,  /* the gradients were finite, but could have overflowed the state */
+    EVS_SKIP_SPIKE = 3,
+    EVS_SKIP_FOUND_INF = 4,  /* the caller's flag was set */
+    EVS_SKIP_GRAD_SCALE = 5, /* one on the device wasn't positive and finite */
+    EVS_SKIP_LR = 6          /* one on the device wasn't finite */
+} evs_skip_reason;
+
+/* A name such as "spike", and NULL past the last reason. */
+EVS_API const char *evs_skip_reason_name(evs_skip_reason reason);
+
+typedef struct evs_skip {
+    size_t struct_size;
+    evs_skip_reason reason; /* EVS_SKIP_NONE if none was since the creation, or the last load */
+    /* Its number, from 1, and the steps so far. Skipped ones count. A load starts from the file's
+     * largest count plus its skipped steps. */
+    int64_t step, steps;
+    double grad_norm; /* NaN if it was not measured */
+    double limit;     /* above which a norm was a spike; infinite if there was none */
+    int64_t num_causes;
+} evs_skip;
+
+#define EVS_SKIP_INIT                                                                              \
+    { sizeof(evs_skip), EVS_SKIP_NONE, 0, 0, 0.0, 0.0, 0 }
+
+/* The last step that was skipped, wholly or for single tensors. `causes` gets at most `capacity`
+ * indices of parameters: those whose gradients weren't finite; or for a spike or an overflow, the
+ * fewest that make up 90% of the squared norm's rise since the last applied step, largest first. */
+EVS_API evs_status evs_optimizer_last_skip(evs_optimizer *optimizer, evs_skip *skip,
+                                           int64_t *causes, int64_t capacity);
+
+typedef struct evs_param_report {
+    double weight_norm;  /* in all the precision that is kept */
+    double grad_norm;    /* as evs_optimizer_grad_norms gives it, or EVS_UNKNOWN */
+    double update_norm;  /* of the last step's change, before rounding, or EVS_UNKNOWN */
+    int64_t moved, lost; /* the elements that it meant to change, and those that rounding undid */
+    bool estimated;      /* Muon's direction is gone, and is taken to be fully orthogonal */
+} evs_param_report;
+
+/* One for each parameter. It works the last update out again from the state, which it only reads.
+ * Rules that keep no mean of the gradient need that step's gradient for it, bound and unchanged. */
+EVS_API evs_status evs_optimizer_report(evs_optimizer *optimizer, evs_param_report *reports);
+
+/* One number from evs_checksum of each weight and each tensor of its state, or of their outputs. */
+EVS_API evs_status evs_optimizer_checksum(evs_optimizer *optimizer, uint64_t *checksum);
+
+/* Replaces each of the host's numbers by the largest among all ranks, as MPI_Allreduce does with
+ * MPI_IN_PLACE, MPI_UINT64_T and MPI_MAX. Returns false if it has failed. */
+typedef bool evs_all_reduce_max(void *user, uint64_t *numbers, int64_t count);
+
+typedef struct evs_difference {
+    int64_t param;    /* -1 if there is none */
+    const char *name; /* "weight", or that of the state; it lasts forever */
+} evs_difference;
+
+/* All replicas call it, and all learn the first tensor whose checksum differs among them. That is
+ * not an error; it is one if they have different numbers of tensors. */
+EVS_API evs_status evs_optimizer_check_replicas(evs_optimizer *optimizer,
+                                                evs_all_reduce_max *all_reduce, void *user,
+                                                evs_difference *difference);
+
 /* ---- Primitives --------------------------------------------------------------------------- */
 
 /* Where evs_norm puts its results. Any of the four may be NULL. */
@@ -856,6 +940,12 @@ typedef struct evs_norm_outputs {
  * it. */
 EVS_API evs_status evs_norm(evs_context *context, const evs_tensor *tensors, int64_t count,
                             const evs_norm_outputs *outputs);
+
+/* For each of up to EVS_MAX_PARAMS tensors of any types, a number from the bytes of its elements in
+ * row-major order, which is the same on every device and for any strides. It shows accidents, but
+ * is no defence against forgery. The numbers go to the host, and the call waits. */
+EVS_API evs_status evs_checksum(evs_context *context, const evs_tensor *tensors, int64_t count,
+                                uint64_t *checksums);
 
 /* Sets every element. A floating type takes the value rounded to nearest, unless it overflows, and
  * a complex type takes it as the real part. An integer type or bool must hold it exactly. */
@@ -982,6 +1072,7 @@ EVS_API evs_status evs_rule_info_init(evs_rule_info *info, size_t size);
 EVS_API evs_status evs_option_info_init(evs_option_info *info, size_t size);
 EVS_API evs_status evs_param_info_init(evs_param_info *info, size_t size);
 EVS_API evs_status evs_step_options_init(evs_step_options *options, size_t size);
+EVS_API evs_status evs_skip_init(evs_skip *skip, size_t size);
 EVS_API evs_status evs_norm_outputs_init(evs_norm_outputs *outputs, size_t size);
 EVS_API evs_status evs_matmul_options_init(evs_matmul_options *options, size_t size);
 EVS_API evs_status evs_compare_options_init(evs_compare_options *options, size_t size);

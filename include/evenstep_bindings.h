@@ -12,6 +12,17 @@
 evs_status evs_move_to_mode(evs_context *context, const evs_storage *weight, const evs_tensor *z,
                             double beta1, bool train_mode);
 
+/* For a binding that joins several optimizers into one, or builds one anew in the middle of a run.
+ * The first forgets the last step and skip, and counts on from so many steps. The other two are the
+ * halves of evs_optimizer_last_skip: the `rises` of a parameter's shards add up. */
+evs_status evs_restart_journal(evs_optimizer *optimizer, int64_t steps);
+evs_status evs_read_skip(evs_optimizer *optimizer, evs_skip *skip, double *rises);
+evs_status evs_find_causes(evs_skip_reason reason, const double *rises, int64_t count,
+                           int64_t *causes, int64_t *num_causes);
+
+/* Whether evs_optimizer_grad_norms can tell them. */
+bool evs_knows_grad_norms(const evs_optimizer *optimizer);
+
 typedef struct evs_metadata {
     char *key, *value;
     bool used;

@@ -12,9 +12,9 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false>")
 
 set(optimizer_sources
-  accumulators.c allocate.c buckets.c create.c describe.c grad.c kernels.c open_step.c options.c
-  param.c phases.c rebind.c reduce.c regions.c replace.c schema.c sides.c slots.c state.c step.c
-  step_tables.c train_mode.c
+  accumulators.c allocate.c buckets.c create.c describe.c grad.c journal.c kernels.c open_step.c
+  options.c param.c phases.c rebind.c reduce.c regions.c replace.c replicas.c report.c schema.c
+  sides.c slots.c state.c step.c step_tables.c train_mode.c
   file/header.c file/match.c file/outline.c file/pack.c file/parse.c file/paths.c file/restore.c
   file/text.c file/transfer.c
   muon/batches.c muon/newton_schulz.c muon/orthogonalize.c muon/polynomials.c muon/sets.c
@@ -23,9 +23,9 @@ set(optimizer_sources
 list(TRANSFORM optimizer_sources PREPEND core/optimizer/)
 add_library(evs_objects OBJECT
   base/error.c base/sizes.c
-  core/compare.c core/context.c core/convert.c core/defaults.c core/fill.c core/matmul.c
-  core/memory.c core/norm.c core/order.c core/overlap.c core/pinned.c core/random.c core/report.c
-  core/scratch.c core/tables.c core/tensor.c
+  core/checksum.c core/compare.c core/context.c core/convert.c core/defaults.c core/fill.c
+  core/matmul.c core/memory.c core/norm.c core/order.c core/overlap.c core/pinned.c core/random.c
+  core/report.c core/scratch.c core/tables.c core/tensor.c
   ${optimizer_sources}
   cpu/backend.c cpu/blas.c cpu/bus.c cpu/isa.c cpu/matmul.c cpu/processor.c cpu/threads.c)
 target_link_libraries(evs_objects PRIVATE OpenMP::OpenMP_C)
@@ -71,7 +71,8 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_instruction_set(neon)
 endif()
 
-set(gpu_sources gpu/kernels_f32.cu gpu/kernels_f64.cu gpu/backend.cu gpu/blas.cu gpu/bus.cu)
+set(gpu_sources
+  gpu/kernels_f32.cu gpu/kernels_f64.cu gpu/kernels_report.cu gpu/backend.cu gpu/blas.cu gpu/bus.cu)
 file(READ tasks/step_task.h step_task)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS tasks/step_task.h)
 string(REGEX MATCHALL "EVS_VARIANT_[A-Z0-9_]+" variants "${step_task}")

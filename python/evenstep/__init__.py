@@ -8,7 +8,8 @@ from evenstep import _core
 from evenstep._accuracy import NotCloseError, Report, assert_close, compare
 from evenstep._machine import DeviceInfo, blas_name, devices, self_test
 from evenstep._optimizer import Optimizer
-from evenstep._primitives import fill, matmul, norm, normal, uniform
+from evenstep._primitives import checksums, fill, matmul, norm, normal, uniform
+from evenstep._watching import Skip, StepReport, TensorSizes
 
 __version__: str = _core.version
 
@@ -17,8 +18,12 @@ __all__ = [
     "NotCloseError",
     "Optimizer",
     "Report",
+    "Skip",
+    "StepReport",
+    "TensorSizes",
     "assert_close",
     "blas_name",
+    "checksums",
     "compare",
     "devices",
     "fill",
@@ -30,5 +35,5 @@ __all__ = [
 ]
 
 # A pickle names a class by its module, and the private ones may move.
-for _public in (DeviceInfo, NotCloseError, Optimizer, Report):
+for _public in (DeviceInfo, NotCloseError, Optimizer, Report, Skip, StepReport, TensorSizes):
     _public.__module__ = __name__

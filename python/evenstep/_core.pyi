@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from evenstep._files import Header, LayOut
+from evenstep._watching import ReportPart
 
 version: str
 rules: list[tuple[str, int, bool]]  # as evs_rule_info, in the order of evs_rule
@@ -13,6 +14,7 @@ moment_formats: list[str]
 int8_group_size: int
 max_dims: int
 max_params: int
+recent_norms: int
 
 # As evs_state_info: name, part_of, option, per, first, idle, and the tensor's type and shape.
 _StateInfo = tuple[str, str, str | None, str, str | None, bool, str, list[int]]
@@ -50,6 +52,8 @@ def move_to_mode(weight: object, z: object, beta1: float, train_mode: bool, /) -
 def norm(arrays: tuple[object, ...], out: object, per_tensor: bool, /) -> Any:
     """Returns `out`. If that is None, it returns a float, or with `per_tensor` a list of them."""
 
+def checksum(arrays: tuple[object, ...], /) -> list[int]: ...
+def find_causes(reason: str, rises: list[float], /) -> list[int]: ...
 def matmul(
     a: object,
     b: object,
@@ -74,6 +78,8 @@ def compare(
 
 # Groups, parameters, totals, and a loss scale's first fields: evs_optimizer_options.
 _Lent = tuple[list[Any], list[Any], dict[str, Any], tuple[float, ...] | None]
+# The steps so far, and the last skip's number, reason, norm, limit and rises. The number may be 0.
+_Skip = tuple[int, int, str, float, float, list[float]]
 _Options = list[tuple[str, Any]]
 
 def save_lent(lent: _Lent, with_weights: bool, lay_out: LayOut, /) -> None: ...
@@ -86,7 +92,12 @@ class ArrayOptimizer:
     """The library's optimizer with state of its own. It keeps no array alive."""
 
     def __init__(
-        self, hypers: list[Any], descs: list[Any], loss_scale: tuple[float, ...] | None, /
+        self,
+        hypers: list[Any],
+        descs: list[Any],
+        loss_scale: tuple[float, ...] | None,
+        skip_spikes: float,
+        /,
     ) -> None: ...
     def step(
         self, hypers: list[Any], weights: list[Any], grads: list[Any], options: tuple[Any, ...], /
@@ -101,6 +112,10 @@ class ArrayOptimizer:
         self, hypers: list[Any], weights: list[Any], train_mode: bool, /
     ) -> None: ...
     def copy_average(self, index: int, out: object, /) -> None: ...
+    def grad_norms(self, weights: list[Any], grads: list[Any], /) -> list[float] | None: ...
+    def read_skip(self) -> _Skip: ...
+    def report(self, weights: list[Any], grads: list[Any], /) -> list[ReportPart]: ...
+    def checksum(self, weights: list[Any], grads: list[Any], /) -> int: ...
     def get_group(self, index: int, /) -> _Options: ...
     def get_total(self, name: str, /) -> float: ...
 
@@ -117,6 +132,7 @@ class Optimizer:
         is_neg: Callable[[Any], bool],
         workspace_limit: int,
         staging: object,
+        skip_spikes: float,
         /,
     ) -> None: ...
     def bind(
@@ -152,6 +168,11 @@ class Optimizer:
         """Begins and decides a step with no norm. skip_nonfinite then skips single tensors."""
     def apply_bucket(self, places: list[int], workspace: object, /) -> None: ...
     def end_step(self) -> None: ...
+    def grad_norms(self) -> list[float] | None:
+        """None if they can't be told."""
+    def read_skip(self) -> _Skip: ...
+    def restart_journal(self, steps: int, /) -> None: ...
+    def report(self) -> list[ReportPart]: ...
 
 class Snapshot:
     """For each parameter, what its state's dict holds and where its tensors lie."""

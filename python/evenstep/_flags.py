@@ -1,5 +1,7 @@
 """Checks of options that C would take, but that Python's users don't mean."""
 
+import math
+import numbers
 import operator
 from typing import Any
 
@@ -16,6 +18,18 @@ def check_flags(**flags: object) -> None:
 def check_max_grad_norm(value: Any) -> None:
     if value is not None and not value > 0:
         raise ValueError(f"max_grad_norm: is {value}, but must be positive, or None for no clip")
+
+
+def check_skip_spikes(value: Any) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(
+            f"skip_spikes: must be a number of deviations, such as 6, or None, not {value!r}"
+        )
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"skip_spikes: is {value}, but must be positive and finite, or None")
+    return float(value)
 
 
 def check_u64(value: int, name: str) -> int:

@@ -1,5 +1,6 @@
 """The optimizer for arrays of NumPy or any other producer of DLPack."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sized
@@ -8,10 +9,18 @@ from typing import Any, cast
 from evenstep import _blas, _core, _files
 from evenstep._dlpack import Array, check_writable, mark_written, on_gpu, readable
 from evenstep._files import FilePath
-from evenstep._flags import check_flags, check_max_grad_norm, check_u64, uphill_warning
+from evenstep._flags import (
+    check_flags,
+    check_max_grad_norm,
+    check_skip_spikes,
+    check_u64,
+    uphill_warning,
+)
 from evenstep._recipes import polynomial_options, split_option
+from evenstep._watching import NO_GRAD, UNMEASURED, Key, Skip, SkipPart, StepReport, join_skips
 
 Arrays = Iterable[Array] | Mapping[str, Array]
+Grads = Iterable[Array | None] | Mapping[str, Array | None]
 Group = dict[str, Any]
 
 _RULES = {name: matrices for name, _, matrices in _core.rules}
@@ -69,6 +78,7 @@ class Optimizer:
     rule: "adamw", "sgd", "muon", "adafactor", or any other of docs/c-guide.md's.
     max_grad_norm: clips the L2 norm of all gradients, which stay as they are.
     skip_nonfinite: skips a step whose gradients hold inf or NaN, as a clip always does.
+    skip_spikes: skips a step whose norm is so many deviations above the mean of the last 128.
     loss_scale: the first value of a loss scale that adapts. See the attribute.
     options: the rule's, under the names of C's evs_group or as `betas`, and the formats `weights`
         and `moments`. See docs/c-guide.md and docs/formats.md.
@@ -97,6 +107,7 @@ class Optimizer:
         *,
         max_grad_norm: float | None = None,
         skip_nonfinite: bool = False,
+        skip_spikes: float | None = None,
         loss_scale: float | None = None,
         **options: Any,
     ) -> None:
@@ -130,7 +141,9 @@ class Optimizer:
         self._has_warned = False
         self._scales = loss_scale is not None
         scale = None if loss_scale is None else (loss_scale,)
-        self._native = _core.ArrayOptimizer(self._hypers(), descs, scale)
+        self._native = _core.ArrayOptimizer(
+            self._hypers(), descs, scale, check_skip_spikes(skip_spikes) or 0
+        )
         self._read_groups()
 
     @property
@@ -152,12 +165,9 @@ class Optimizer:
         """What to multiply the next loss by; 1 without a loss scale."""
         return self._native.get_total("loss_scale") if self._scales else 1.0
 
-    def step(self, grads: Iterable[Array | None] | Mapping[str, Array | None]) -> None:
+    def step(self, grads: Grads) -> None:
         """Takes a gradient for each parameter, in their order or by name. None leaves one out."""
-        listed = [
-            grad if grad is None else readable(grad, "grads")
-            for grad in self._line_up(grads, "grads")
-        ]
+        listed = self._read_grads(grads)
         self._check_weights()
         for group in self._groups:
             if not self._has_warned and (message := uphill_warning(float(group["lr"]))):
@@ -165,6 +175,32 @@ class Optimizer:
                 warnings.warn(message, stacklevel=2)
         self._native.step(self._hypers(), self._weights, listed, self._step_options())
         mark_written(*self._weights)
+
+    def grad_norms(self, grads: Grads | None = None) -> dict[Key, float]:
+        """Each gradient's norm in the last step, unscaled and before the clip, by name or index. A
+        step that measured nothing needs its `grads` again."""
+        self._check_weights()
+        if (norms := self._native.grad_norms(self._weights, self._grads_again(grads))) is None:
+            raise RuntimeError(f"{UNMEASURED}, or give this call that step's gradients")
+        return {key: norm for key, norm in zip(self._keys(), norms, strict=True) if norm != NO_GRAD}
+
+    def last_skip(self) -> Skip | None:
+        """The last step that was skipped, why, and because of which tensors."""
+        _, step, reason, norm, limit, rises = self._native.read_skip()
+        by_key = dict(zip(self._keys(), rises, strict=False))
+        return join_skips([SkipPart(step, reason, norm, limit, by_key)])
+
+    def report(self, grads: Grads | None = None) -> StepReport:
+        """Each tensor's sizes in the last step. Some rules need that step's `grads` again."""
+        self._check_weights()
+        rows = self._native.report(self._weights, self._grads_again(grads))
+        counts = (math.prod(weight.shape) for weight in self._weights)
+        return StepReport(dict(zip(self._keys(), zip(counts, rows, strict=True), strict=True)))
+
+    def checksum(self) -> int:
+        """Of the weights and their state. It is the same on every device, and the same as C's."""
+        self._check_weights()
+        return self._native.checksum(self._weights, self._grads_again(None))
 
     def train(self) -> None:
         """Moves the weights of "adamw_schedule_free" back from their average."""
@@ -206,6 +242,15 @@ class Optimizer:
             self._read_groups()
         if with_weights:
             mark_written(*self._weights)
+
+    def _keys(self) -> list[Key]:
+        return [name or index for index, name in enumerate(self._names)]
+
+    def _read_grads(self, grads: Grads) -> list[Any]:
+        return [g if g is None else readable(g, "grads") for g in self._line_up(grads, "grads")]
+
+    def _grads_again(self, grads: Grads | None) -> list[Any]:
+        return [None] * len(self._weights) if grads is None else self._read_grads(grads)
 
     def _line_up(self, arrays: Any, what: str) -> list[Any]:
         if not isinstance(arrays, Mapping):

@@ -1,4 +1,4 @@
-"""Norm, matrix product, fill and random numbers. Results go into arrays that the caller owns."""
+"""Norm, checksum, matrix product, fill and random numbers. The caller owns all arrays."""
 
 import numbers
 from collections.abc import Iterable
@@ -11,6 +11,12 @@ from evenstep._dlpack import Array, on_gpu, readable, writing
 from evenstep._flags import check_flags, check_u64
 
 Out = TypeVar("Out", bound=Array)
+
+
+def _one_or_several(arrays: Array | Iterable[Array]) -> tuple[object, ...]:
+    if not hasattr(arrays, "__dlpack__") and isinstance(arrays, Iterable):
+        return tuple(readable(each, "arrays") for each in arrays)
+    return (readable(arrays, "arrays"),)
 
 
 @overload
@@ -28,10 +34,7 @@ def norm(
     rounded once, and nothing waits for it.
     """
     check_flags(per_tensor=per_tensor)
-    if not hasattr(arrays, "__dlpack__") and isinstance(arrays, Iterable):
-        inputs = tuple(readable(each, "arrays") for each in arrays)
-    else:
-        inputs = (readable(arrays, "arrays"),)
+    inputs = _one_or_several(arrays)
     if out is None:
         return _core.norm(inputs, None, per_tensor)  # type: ignore[no-any-return]
     if per_tensor:
@@ -39,6 +42,12 @@ def norm(
     with writing(out, "out"):
         _core.norm(inputs, out, False)
     return out
+
+
+def checksums(arrays: Array | Iterable[Array]) -> list[int]:
+    """A 64-bit number for each of some arrays of one device, from the bytes of its elements. It is
+    the same on every device, and for any strides."""
+    return _core.checksum(_one_or_several(arrays))
 
 
 def matmul(

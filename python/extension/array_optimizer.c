@@ -75,6 +75,11 @@ static PyObject *give_back(borrowed *b, bool fine) {
     return fine ? Py_NewRef(Py_None) : NULL;
 }
 
+static void unbind_grads(optimizer *self) {
+    for (Py_ssize_t i = 0; !self->running && i < self->places; i++)
+        evs_optimizer_set_grad(self->optimizer, i, NULL);
+}
+
 static PyObject *step(PyObject *object, PyObject *args) {
     optimizer *self = (optimizer *)object;
     PyObject *hypers = NULL, *weights = NULL, *grads = NULL, *options = NULL;
@@ -88,9 +93,33 @@ static PyObject *step(PyObject *object, PyObject *args) {
         PyThreadState *thread = begin_running(self);
         fine = end(self, thread, evs_optimizer_step(self->optimizer, &self->options), &b);
     }
-    for (Py_ssize_t i = 0; !self->running && i < self->places; i++)
-        evs_optimizer_set_grad(self->optimizer, i, NULL);
+    unbind_grads(self);
     return give_back(&b, fine);
+}
+
+static PyObject *read_arrays(PyObject *object, PyObject *args, PyCFunction read) {
+    optimizer *self = (optimizer *)object;
+    PyObject *weights = NULL, *grads = NULL, *result = NULL;
+    borrowed b = {0};
+    if (PyArg_ParseTuple(args, "O!O!", &PyList_Type, &weights, &PyList_Type, &grads) &&
+        follow_weights((array_optimizer *)self, weights, &b) && bind_grads(self, grads, &b) &&
+        follow_stream(self, &b))
+        result = read(object, NULL);
+    unbind_grads(self);
+    give_back(&b, false);
+    return result;
+}
+
+static PyObject *grad_norms_of(PyObject *object, PyObject *args) {
+    return read_arrays(object, args, grad_norms);
+}
+
+static PyObject *report_of(PyObject *object, PyObject *args) {
+    return read_arrays(object, args, report);
+}
+
+static PyObject *checksum_of(PyObject *object, PyObject *args) {
+    return read_arrays(object, args, optimizer_checksum);
 }
 
 static PyObject *save(PyObject *object, PyObject *args) {
@@ -194,7 +223,7 @@ static PyObject *get_total(PyObject *object, PyObject *args) {
 }
 
 static bool set_up(array_optimizer *self, PyObject *hypers, PyObject *descs, PyObject *scale,
-                   borrowed *b) {
+                   evs_optimizer_options options, borrowed *b) {
     optimizer *base = &self->base;
     base->places = PyList_Size(descs);
     self->weights = allocate(base->places, sizeof *self->weights);
@@ -207,7 +236,6 @@ static bool set_up(array_optimizer *self, PyObject *hypers, PyObject *descs, PyO
         self->weights[i] = *weight;
     }
     evs_context_options where = EVS_CONTEXT_OPTIONS_INIT;
-    evs_optimizer_options options = EVS_OPTIMIZER_OPTIONS_INIT;
     evs_loss_scale loss_scale;
     PyObject *no_totals = b->arrays ? PyDict_New() : NULL;
     if (no_totals)
@@ -223,11 +251,13 @@ static bool set_up(array_optimizer *self, PyObject *hypers, PyObject *descs, PyO
 static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     (void)kwargs;
     PyObject *hypers = NULL, *descs = NULL, *scale = NULL;
-    if (!PyArg_ParseTuple(args, "O!O!O", &PyList_Type, &hypers, &PyList_Type, &descs, &scale))
+    evs_optimizer_options options = EVS_OPTIMIZER_OPTIONS_INIT;
+    if (!PyArg_ParseTuple(args, "O!O!Od", &PyList_Type, &hypers, &PyList_Type, &descs, &scale,
+                          &options.skip_spikes))
         return NULL;
     PyObject *self = PyType_GenericAlloc(type, 0);
     borrowed b = {0};
-    if (self && !set_up((array_optimizer *)self, hypers, descs, scale, &b))
+    if (self && !set_up((array_optimizer *)self, hypers, descs, scale, options, &b))
         Py_CLEAR(self);
     give_back(&b, false);
     return self;
@@ -248,6 +278,10 @@ static PyMethodDef methods[] = {{"step", step, METH_VARARGS, NULL},
                                 {"get_total", get_total, METH_VARARGS, NULL},
                                 {"set_train_mode", set_train_mode, METH_VARARGS, NULL},
                                 {"copy_average", copy_average, METH_VARARGS, NULL},
+                                {"grad_norms", grad_norms_of, METH_VARARGS, NULL},
+                                {"read_skip", read_skip, METH_NOARGS, NULL},
+                                {"report", report_of, METH_VARARGS, NULL},
+                                {"checksum", checksum_of, METH_VARARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {

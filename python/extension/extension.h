@@ -61,7 +61,7 @@ bool end_call(evs_context *context, evs_status status, const array *arrays, Py_s
 
 /* The module's functions and types, by file. */
 extern PyMethodDef primitive_functions[], machine_functions[], schema_functions[],
-    snapshot_functions[], file_functions[];
+    snapshot_functions[], file_functions[], watching_functions[];
 extern PyType_Spec optimizer_spec, array_optimizer_spec, snapshot_spec;
 bool add_schema(PyObject *module);
 

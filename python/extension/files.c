@@ -100,6 +100,7 @@ static bool read_lent(PyObject *tuple, lent *l) {
     bool fine = groups && read_params(descs, host, &l->list) &&
                 read_state(totals, &l->options.state, &l->options.num_state) &&
                 read_loss_scale(scale, &l->loss_scale, &l->options);
+    l->options.skip_spikes = PyDict_GetItemString(totals, "recent_norms") != NULL;
     l->options.params = l->list.params;
     l->options.num_params = l->list.count;
     for (Py_ssize_t i = 0; fine && i < l->options.num_groups; i++)

@@ -66,7 +66,9 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (module && PyModule_AddFunctions(module, machine_functions) == 0 &&
         PyModule_AddFunctions(module, schema_functions) == 0 &&
         PyModule_AddFunctions(module, snapshot_functions) == 0 &&
-        PyModule_AddFunctions(module, file_functions) == 0 && add_schema(module) &&
+        PyModule_AddFunctions(module, file_functions) == 0 &&
+        PyModule_AddFunctions(module, watching_functions) == 0 && add_schema(module) &&
+        PyModule_AddIntConstant(module, "recent_norms", EVS_RECENT_NORMS) == 0 &&
         PyModule_AddStringConstant(module, "version", evs_version()) == 0 &&
         add_type(module, &optimizer_spec) && add_type(module, &array_optimizer_spec) &&
         add_type(module, &snapshot_spec))

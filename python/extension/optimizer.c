@@ -142,9 +142,9 @@ static bool bind_grads(optimizer *self, sources from, char *present, PyObject *u
 
 bool set_options(optimizer *self, PyObject *tuple) {
     evs_step_options options = EVS_STEP_OPTIONS_INIT;
-    PyObject *clip = NULL, *scale = NULL, *found_inf = NULL;
+    PyObject *clip = NULL, *scale = NULL, *found_inf = NULL, *spikes = NULL;
     int skip_nonfinite = 0;
-    if (!PyArg_ParseTuple(tuple, "OpOO", &clip, &skip_nonfinite, &scale, &found_inf) ||
+    if (!PyArg_ParseTuple(tuple, "OpOO|O", &clip, &skip_nonfinite, &scale, &found_inf, &spikes) ||
         (clip != Py_None && !read_number(clip, "max_grad_norm", &options.max_grad_norm)) ||
         (scale != Py_None && !read_scalar(scale, "scale", self->device, &options.grad_scale)) ||
         (found_inf != Py_None &&
@@ -262,9 +262,9 @@ static PyObject *create(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
     PyObject *staging = NULL;
     Py_ssize_t workspace_limit = 0;
     evs_optimizer_options memory = EVS_OPTIMIZER_OPTIONS_INIT;
-    if (!PyArg_ParseTuple(args, "O&OO!O!O!OnO", parse_device, &options.device, &stream,
+    if (!PyArg_ParseTuple(args, "O&OO!O!O!OnOd", parse_device, &options.device, &stream,
                           &PyList_Type, &hypers, &PyList_Type, &descs, &PyDict_Type, &totals,
-                          &is_neg, &workspace_limit, &staging) ||
+                          &is_neg, &workspace_limit, &staging, &memory.skip_spikes) ||
         !read_workspace(staging, &memory.staging))
         return NULL;
     memory.workspace_limit = (size_t)workspace_limit;
@@ -319,6 +319,10 @@ static PyMethodDef methods[] = {{"bind", bind, METH_VARARGS, NULL},
                                 {"open_step", open_step, METH_NOARGS, NULL},
                                 {"apply_bucket", apply_bucket, METH_VARARGS, NULL},
                                 {"end_step", end_step, METH_NOARGS, NULL},
+                                {"grad_norms", grad_norms, METH_NOARGS, NULL},
+                                {"read_skip", read_skip, METH_NOARGS, NULL},
+                                {"restart_journal", restart_journal, METH_VARARGS, NULL},
+                                {"report", report, METH_NOARGS, NULL},
                                 {NULL, NULL, 0, NULL}};
 
 static PyType_Slot slots[] = {

@@ -41,4 +41,11 @@ PyObject *open_step(PyObject *object, PyObject *no_args);
 PyObject *apply_bucket(PyObject *object, PyObject *args);
 PyObject *end_step(PyObject *object, PyObject *no_args);
 
+/* watching.c */
+PyObject *grad_norms(PyObject *object, PyObject *no_args);
+PyObject *read_skip(PyObject *object, PyObject *no_args);
+PyObject *restart_journal(PyObject *object, PyObject *args);
+PyObject *report(PyObject *object, PyObject *no_args);
+PyObject *optimizer_checksum(PyObject *object, PyObject *no_args);
+
 #endif

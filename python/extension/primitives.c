@@ -303,6 +303,36 @@ static PyObject *norm(PyObject *module, PyObject *args) {
     return result;
 }
 
+typedef struct checksums {
+    norms inputs;
+    uint64_t *numbers;
+} checksums;
+
+static evs_status run_checksum(evs_context *context, const array *arrays, void *arguments) {
+    (void)arrays;
+    const checksums *c = arguments;
+    return evs_checksum(context, c->inputs.tensors, c->inputs.count, c->numbers);
+}
+
+static PyObject *checksum(PyObject *module, PyObject *inputs) {
+    (void)module;
+    const Py_ssize_t count = PyTuple_Size(inputs);
+    checksums c = {{.tensors = allocate(count, sizeof(evs_tensor)), .count = count},
+                   allocate(count, sizeof(uint64_t))};
+    array *arrays = c.inputs.tensors && c.numbers ? allocate(count + 1, sizeof *arrays) : NULL;
+    PyObject *list =
+        arrays && read_inputs(inputs, &c.inputs, arrays) && call(run_checksum, arrays, count, &c)
+            ? PyList_New(0)
+            : NULL;
+    for (Py_ssize_t i = 0; list && i < count; i++)
+        append(&list, PyLong_FromUnsignedLongLong(c.numbers[i]));
+    release_arrays(arrays, arrays ? count : 0);
+    PyMem_Free(arrays);
+    PyMem_Free(c.inputs.tensors);
+    PyMem_Free(c.numbers);
+    return list;
+}
+
 PyMethodDef primitive_functions[] = {
     {"fill", fill, METH_VARARGS, NULL},
     {"random", random_numbers, METH_VARARGS, NULL},
@@ -311,6 +341,7 @@ PyMethodDef primitive_functions[] = {
     {"matmul", matmul, METH_VARARGS, NULL},
     {"compare", compare, METH_VARARGS, NULL},
     {"norm", norm, METH_VARARGS, NULL},
+    {"checksum", checksum, METH_O, NULL},
     {"convert", convert, METH_VARARGS, NULL},
     {"move_to_mode", move_to_mode, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

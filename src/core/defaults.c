@@ -62,6 +62,11 @@ evs_status evs_step_options_init(evs_step_options *options, size_t size) {
     return fill_in(options, size, &DEFAULTS, EVS_FIRST_STEP_OPTIONS_SIZE);
 }
 
+evs_status evs_skip_init(evs_skip *skip, size_t size) {
+    static const evs_skip DEFAULTS = EVS_SKIP_INIT;
+    return fill_in(skip, size, &DEFAULTS, sizeof *skip);
+}
+
 evs_status evs_norm_outputs_init(evs_norm_outputs *outputs, size_t size) {
     static const evs_norm_outputs DEFAULTS = EVS_NORM_OUTPUTS_INIT;
     return fill_in(outputs, size, &DEFAULTS, EVS_FIRST_NORM_OUTPUTS_SIZE);

@@ -5,7 +5,6 @@
 #include "base/sizes.h"
 #include "core/order.h"
 #include "core/overlap.h"
-#include "core/scratch.h"
 #include "core/tables.h"
 #include "core/tensor.h"
 #include "tasks/backend.h"
@@ -95,8 +94,8 @@ static double *add_output(const request *r, evs_tables *tables, double *output, 
                                             : output;
 }
 
-/* Returns the bytes that the host writes. */
-static size_t lay_out(request *r, evs_tables *tables) {
+static size_t lay_out(void *what, evs_tables *tables) {
+    request *r = what;
     r->sum.tiling =
         evs_add_tiling(tables, r->sizes, r->count, evs_sum_tile_size(r->sizes, r->count));
     r->sum.tiles = evs_first_ones(r->sum.tiling.tiles);
@@ -113,19 +112,6 @@ static size_t lay_out(request *r, evs_tables *tables) {
     return written;
 }
 
-static evs_status send_tables(evs_context *context, request *r) {
-    evs_tables sizing = {0};
-    const size_t written = lay_out(r, &sizing);
-    evs_tables tables = {0};
-    EVS_TRY(evs_get_scratch(context, sizing.bytes, &tables.device));
-    EVS_HOST_ALLOC(tables.host, written);
-    lay_out(r, &tables);
-    const evs_status status =
-        written ? context->backend->send(context, tables.device, tables.host, written) : EVS_OK;
-    free(tables.host);
-    return status;
-}
-
 static evs_status fetch(evs_context *context, double *to, const double *from, int64_t count) {
     return to ? evs_copy(context, to, from, (size_t)count * sizeof *to) : EVS_OK;
 }
@@ -135,7 +121,7 @@ static evs_status run(evs_context *context, request *r) {
     EVS_TRY(check_request(r, context->device));
     EVS_REQUIRE(outputs->on_device || !context->backend->capturing(context),
                 "outputs.on_device: must be set while a graph is being captured");
-    EVS_TRY(send_tables(context, r));
+    EVS_TRY(evs_send_tables(context, lay_out, r));
     if (r->sum.tiling.tiles > 0)
         EVS_TRY(context->backend->sum(context, &r->sum));
     EVS_TRY(context->backend->norm(context, &r->norm));

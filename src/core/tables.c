@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/error.h"
+#include "core/scratch.h"
 #include "tasks/backend.h"
 #include "tasks/sum_task.h"
 
@@ -28,6 +29,19 @@ evs_status evs_build_tables(evs_context *context, evs_lay_out_fn *lay_out, void 
     EVS_HOST_ALLOC(tables.host, written);
     lay_out(what, &tables);
     const evs_status status = evs_upload(context, *memory, tables.host, written);
+    free(tables.host);
+    return status;
+}
+
+evs_status evs_send_tables(evs_context *context, evs_lay_out_fn *lay_out, void *what) {
+    evs_tables sizing = {0};
+    const size_t written = lay_out(what, &sizing);
+    evs_tables tables = {0};
+    EVS_TRY(evs_get_scratch(context, sizing.bytes, &tables.device));
+    EVS_HOST_ALLOC(tables.host, written);
+    lay_out(what, &tables);
+    const evs_status status =
+        written ? context->backend->send(context, tables.device, tables.host, written) : EVS_OK;
     free(tables.host);
     return status;
 }

@@ -29,6 +29,9 @@ typedef size_t evs_lay_out_fn(void *what, evs_tables *tables);
 evs_status evs_build_tables(evs_context *context, evs_lay_out_fn *lay_out, void *what,
                             void **memory);
 
+/* The same for one call, in the context's scratch memory. Nothing waits. */
+evs_status evs_send_tables(evs_context *context, evs_lay_out_fn *lay_out, void *what);
+
 /* Tiles over the items that have elements. */
 evs_tiling evs_add_tiling(evs_tables *tables, const int64_t *counts, int64_t items,
                           int64_t tile_size);

@@ -147,6 +147,19 @@ static evs_status normalise_rows(evs_context *context, const evs_rows_task *task
     return EVS_OK;
 }
 
+static evs_status report(evs_context *context, const evs_report_task *task) {
+    const evs_isa *isa = isa_of(context);
+    evs_cpu_run(context, task->f64 ? isa->f64->report : isa->f32->report, task, task->tiling.tiles,
+                task->elements);
+    return EVS_OK;
+}
+
+static evs_status checksum(evs_context *context, const evs_checksum_task *task) {
+    evs_cpu_run(context, isa_of(context)->f64->checksum, task, task->tiling.tiles,
+                task->tiling.tiles * EVS_CHECKSUM_TILE);
+    return EVS_OK;
+}
+
 static evs_status norm(evs_context *context, const evs_norm_task *task) {
     evs_cpu_run(context, isa_of(context)->f64->norm, task, 1 + task->tensors,
                 task->tensors * EVS_SUM_COLUMNS);
@@ -204,6 +217,8 @@ const evs_backend *evs_cpu_backend(void) {
         .matrix_stage = matrix_stage,
         .rescale = rescale,
         .normalise_rows = normalise_rows,
+        .report = report,
+        .checksum = checksum,
         .norm = norm,
         .compare = compare,
         .fill = fill,

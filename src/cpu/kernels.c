@@ -6,6 +6,7 @@
 #include "cpu/loops/matrices.h"
 #include "cpu/loops/random.h"
 #include "cpu/loops/reduce.h"
+#include "cpu/loops/report.h"
 #include "cpu/loops/update.h"
 
 #if EVS_REAL_BITS == 32
@@ -15,6 +16,7 @@
 
 const evs_f32_kernels EVS_KERNELS = {.update = update_tile,
                                      .reduce = reduce_tile,
+                                     .report = report_tile,
                                      .blend = blend_tile,
                                      .add = add_tile,
                                      .matrix_stage = matrix_tile,
@@ -27,12 +29,14 @@ const evs_f32_kernels EVS_KERNELS = {.update = update_tile,
 
 #else
 
+#include "cpu/loops/checksum.h"
 #include "cpu/loops/compare.h"
 #include "cpu/loops/prepare.h"
 #include "cpu/loops/sum.h"
 
 const evs_f64_kernels EVS_KERNELS = {.update = update_tile,
                                      .reduce = reduce_tile,
+                                     .report = report_tile,
                                      .blend = blend_tile,
                                      .add = add_tile,
                                      .matrix_stage = matrix_tile,
@@ -42,6 +46,7 @@ const evs_f64_kernels EVS_KERNELS = {.update = update_tile,
                                      .sum_pair = sum_tile_pair,
                                      .fold = fold_all,
                                      .norm = norm_part,
+                                     .checksum = checksum_tile,
                                      .compare = compare_tile,
                                      .conclude = conclude_comparison};
 

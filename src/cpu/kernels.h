@@ -13,14 +13,14 @@ enum { EVS_CPU_TILE = 1 << 14 };
 typedef void evs_tile_fn(const void *task, int64_t tile);
 
 typedef struct evs_f32_kernels {
-    evs_tile_fn *update, *reduce, *blend, *add, *matrix_stage, *random, *fill, *convert, *rescale,
-        *normalise_rows;
+    evs_tile_fn *update, *reduce, *report, *blend, *add, *matrix_stage, *random, *fill, *convert,
+        *rescale, *normalise_rows;
     void (*cast)(evs_operand to, evs_operand from, int64_t begin, int64_t end);
 } evs_f32_kernels;
 
 typedef struct evs_f64_kernels {
-    evs_tile_fn *update, *reduce, *blend, *add, *matrix_stage, *random, *prepare, *conclude_step,
-        *sum_pair, *fold, *norm, *compare, *conclude;
+    evs_tile_fn *update, *reduce, *report, *blend, *add, *matrix_stage, *random, *prepare,
+        *conclude_step, *sum_pair, *fold, *norm, *checksum, *compare, *conclude;
 } evs_f64_kernels;
 
 extern const evs_f32_kernels evs_scalar_f32, evs_avx2_f32, evs_avx512_f32, evs_neon_f32;

@@ -126,6 +126,10 @@ static evs_status matrix_stage(evs_context *context, const evs_matrix_task *task
     return (task->f64 ? evs_gpu_matrix_stage_f64 : evs_gpu_matrix_stage_f32)(context, task);
 }
 
+static evs_status report(evs_context *context, const evs_report_task *task) {
+    return (task->f64 ? evs_gpu_report_f64 : evs_gpu_report_f32)(context, task);
+}
+
 static evs_status add(evs_context *context, const evs_add_task *task) {
     return (task->f64 ? evs_gpu_add_f64 : evs_gpu_add_f32)(context, task);
 }
@@ -159,6 +163,8 @@ const evs_backend *evs_gpu_backend(void) {
         .matrix_stage = matrix_stage,
         .rescale = evs_gpu_rescale,
         .normalise_rows = evs_gpu_normalise_rows,
+        .report = report,
+        .checksum = evs_gpu_checksum,
         .norm = evs_gpu_norm,
         .compare = evs_gpu_compare,
         .fill = evs_gpu_fill,

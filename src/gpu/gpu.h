@@ -107,6 +107,9 @@ evs_status evs_gpu_rescale(evs_context *context, const evs_rescale_task *task);
 evs_status evs_gpu_normalise_rows(evs_context *context, const evs_rows_task *task);
 evs_status evs_gpu_send(evs_context *context, void *to, const void *from_host, size_t bytes);
 
+/* kernels_report.cu */
+evs_status evs_gpu_report_f32(evs_context *context, const evs_report_task *task);
+
 /* kernels_update.cu.in */
 template <evs_variant VARIANT>
 evs_status evs_gpu_update(evs_context *context, const evs_update_task *task);
@@ -119,6 +122,8 @@ evs_status evs_gpu_add_f64(evs_context *context, const evs_add_task *task);
 evs_status evs_gpu_blend_f64(evs_context *context, const evs_blend_task *task);
 evs_status evs_gpu_lines_f64(evs_context *context, const evs_update_task *task);
 evs_status evs_gpu_random_f64(evs_context *context, const evs_random_task *task);
+evs_status evs_gpu_report_f64(evs_context *context, const evs_report_task *task);
+evs_status evs_gpu_checksum(evs_context *context, const evs_checksum_task *task);
 evs_status evs_gpu_prepare(evs_context *context, const evs_prepare_task *task);
 evs_status evs_gpu_conclude(evs_context *context, const evs_prepare_task *task);
 evs_status evs_gpu_sum(evs_context *context, const evs_sum_task *task);

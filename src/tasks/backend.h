@@ -4,8 +4,10 @@
 #define EVS_TASKS_BACKEND_H
 
 #include "tasks/bus.h"
+#include "tasks/checksum_task.h"
 #include "tasks/compare_task.h"
 #include "tasks/matrix_task.h"
+#include "tasks/report_task.h"
 #include "tasks/step_task.h"
 #include "tasks/sum_task.h"
 #include "tasks/write_task.h"
@@ -70,7 +72,9 @@ typedef struct evs_backend {
     evs_status (*matrix_stage)(evs_context *context, const evs_matrix_task *task);
     evs_status (*rescale)(evs_context *context, const evs_rescale_task *task);
     evs_status (*normalise_rows)(evs_context *context, const evs_rows_task *task);
+    evs_status (*report)(evs_context *context, const evs_report_task *task);
 
+    evs_status (*checksum)(evs_context *context, const evs_checksum_task *task);
     evs_status (*norm)(evs_context *context, const evs_norm_task *task);
     evs_status (*compare)(evs_context *context, const evs_compare_task *task);
     evs_status (*fill)(evs_context *context, const evs_fill_task *task);

@@ -2,6 +2,7 @@
 #ifndef EVS_TASKS_STEP_TASK_H
 #define EVS_TASKS_STEP_TASK_H
 
+#include "tasks/journal.h"
 #include "tasks/layout.h"
 #include "tasks/options.h"
 #include "tasks/reduce_order.h"
@@ -177,6 +178,9 @@ enum {
     EVS_TOTAL_SKIP_STREAK,
     EVS_TOTAL_LOSS_SCALE, /* this and the next are NULL without a dynamic loss scale */
     EVS_TOTAL_GOOD_STEPS,
+    EVS_TOTAL_RECENT_NORMS, /* these three are NULL without skip_spikes */
+    EVS_TOTAL_RECENT_COUNT,
+    EVS_TOTAL_SPIKED,
     EVS_TOTAL_D, /* the others are NULL without Prodigy */
     EVS_TOTAL_D_MAX,
     EVS_TOTAL_D_HAT,
@@ -196,7 +200,8 @@ typedef struct evs_distance {
 typedef struct evs_decision {
     double norm;
     double factor; /* of every gradient: the clip over the scale */
-    bool skip;
+    double scale;
+    evs_skip_reason skip;
     evs_distance distance; /* before the step */
 } evs_decision;
 
@@ -210,7 +215,9 @@ typedef struct evs_prepare_task {
     evs_ranges params;
     int64_t t; /* 0: each parameter's own count + 1 */
     bool zero_grads, advance_counts;
-    const double *tensor_sums; /* if not NULL, each parameter is also judged by its own */
+    evs_journal journal;
+    bool has_sums;       /* the journal's are this step's */
+    bool judges_tensors; /* each parameter is also judged by its own */
     int64_t tensors;
     /* It first makes and records the decision, from the fields below. Else it finds it there.
      * A conclusion that decides records Prodigy's distance. */
@@ -228,6 +235,7 @@ typedef struct evs_prepare_task {
     double max_grad_norm;
     evs_scalar grad_scale, found_inf; /* a dynamic loss scale comes as the former */
     evs_loss_scale loss_scale;
+    evs_spike_rule spikes;
     void *totals[EVS_TOTALS];
 } evs_prepare_task;
 

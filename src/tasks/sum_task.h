@@ -4,14 +4,17 @@
  * 2. Each column is added up from the first row to the last.
  * 3. The columns are folded in halves: column j takes in column j + 512, then j + 256, and so on.
  * 4. The tiles' sums, in list order, are laid out in rows again and go through 2 and 3.
+ * 5. For the optimizer's journal, each tensor's own tiles do that too, in rows of
+ *    EVS_TENSOR_COLUMNS.
  *
  * A GPU block holds one row in its registers, and a CPU thread holds it in its first cache. */
 #ifndef EVS_TASKS_SUM_TASK_H
 #define EVS_TASKS_SUM_TASK_H
 
+#include "tasks/journal.h"
 #include "tasks/layout.h"
 
-enum { EVS_SUM_COLUMNS = 1024 };
+enum { EVS_SUM_COLUMNS = 1024, EVS_TENSOR_COLUMNS = 32 };
 
 /* Squares of f64 numbers can leave f64's range. With `rescale`, each tile has three sums, a plane
  * of all tiles apart: of the numbers as they are, shrunk by 2^-600, and enlarged by 2^600. */
@@ -37,15 +40,19 @@ typedef struct evs_sum_task {
     bool rescale;
 } evs_sum_task;
 
-/* Step 4, for the optimizer. */
+/* Steps 4 and 5, for the optimizer. What else a decision needs beforehand rides along. */
 typedef struct evs_fold_task {
     const double *tile_sums;
     int64_t tiles;
     evs_scalar found_inf; /* non-zero makes the result infinite */
-    double *result;
+    double *result;       /* NULL: there is no step 4 */
     /* If not NULL, copied: the decision goes by the copy while it changes the scale itself. */
     const float *loss_scale;
     float *loss_scale_copy;
+    evs_ranges tensors;
+    const int32_t *first_tiles; /* of each tensor, and then their number */
+    evs_journal journal;
+    evs_spike_rule spikes;
 } evs_fold_task;
 
 /* Step 4, for evs_norm: part 0 is all tiles, and part i + 1 those of tensor i. */

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from evenstep import _core
+from evenstep._watching import Key
 from evenstep.torch._types import Group
 
 
@@ -28,6 +29,13 @@ def named_params(groups: list[Group], start: int = 0) -> Iterator[tuple[int, Ten
     for index, group in enumerate(groups[start:], start):
         for place, param in enumerate(group["params"]):
             yield index, param, name_of(groups, index, place)
+
+
+def keyed_params(groups: list[Group]) -> Iterator[tuple[Key, Tensor]]:
+    """Each parameter with its name, or else with its index among all, as in a state dict."""
+    names = [str(name) for group in groups if has_names(group) for name in group["param_names"]]
+    params = list(all_params(groups))
+    return zip(names if len(set(names)) == len(params) else range(len(params)), params, strict=True)
 
 
 def all_params(groups: list[Group]) -> Iterator[Tensor]:

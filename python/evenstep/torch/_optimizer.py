@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from evenstep._files import FilePath
-from evenstep._flags import check_flags, check_max_grad_norm
+from evenstep._flags import check_flags, check_max_grad_norm, check_skip_spikes
+from evenstep._watching import Key, Skip, StepReport
 from evenstep.torch import _private, _schema, _wrappers
 from evenstep.torch._backward import hooks, refusals
 from evenstep.torch._backward.stepper import BucketStepper
 from evenstep.torch._backward.taker import Taker
-from evenstep.torch._distributed import folders, ranks, shards, zero
+from evenstep.torch._distributed import folders, ranks, replicas, shards, zero
 from evenstep.torch._file.loading import load as load_file
 from evenstep.torch._file.saving import save as save_file
 from evenstep.torch._groups import Finder, all_params, check_number_of_params, named_params
@@ -37,8 +38,9 @@ from evenstep.torch._state import (
 from evenstep.torch._state.copies import Copies
 from evenstep.torch._state.first_weights import FirstWeights
 from evenstep.torch._step.enlisting import Inputs
+from evenstep.torch._step.journal import Journal
 from evenstep.torch._step.stepper import Stepper
-from evenstep.torch._step.totals import Totals
+from evenstep.torch._step.totals import Counts, Totals
 from evenstep.torch._types import (
     OPTIONAL_KEYS,
     WHOLE_OPTIMIZER_OPTIONS,
@@ -52,11 +54,12 @@ from evenstep.torch._types import (
 )
 
 
-def _fresh_attributes(skipped_steps: int = 0) -> dict[str, Any]:
+def _fresh_attributes(counts: Counts | None = None) -> dict[str, Any]:
     """All that belongs to one state, and goes when a load brings another."""
     return {
         "_stepper": None,
-        "_totals": Totals(skipped_steps),
+        "_totals": Totals(counts or Counts()),
+        "_journal": Journal(),
         "_copies": Copies(),
         "_finder": Finder(),
         "_first_weights": FirstWeights(),
@@ -71,6 +74,7 @@ class Optimizer(_private.AskedAboutScaling):
 
     max_grad_norm: clips the L2 norm of all gradients, inside the step. `.grad` stays as it is.
     skip_nonfinite: skips a step whose gradients hold inf or NaN, as a clip always does.
+    skip_spikes: skips a step whose norm is so many deviations above the mean of the last 128.
     weights: for bf16, "stochastic" ("auto"), "split8", "split16", "master" or "nearest"; for f16,
         "master" ("auto") or "nearest".
     moments: "f32", "bf16", "int8", Muon's "linear8" or, with a risk, "f16". "auto" is "bf16" for a
@@ -87,13 +91,14 @@ class Optimizer(_private.AskedAboutScaling):
 
     weights, moments, seed and ema_decay can differ by group. The others are attributes.
     As with torch's fused optimizers, a step obeys the attributes `grad_scale` and `found_inf`.
-    See docs/formats.md, docs/larger-models.md and docs/distributed.md.
+    See docs/formats.md, docs/larger-models.md, docs/distributed.md and docs/watching.md.
     """
 
     _stepper: Stepper | None
     _finder: Finder
     _first_weights: FirstWeights
     _totals: Totals
+    _journal: Journal
     _copies: Copies
     _taker: Taker | None
     _has_all_groups = True
@@ -106,6 +111,7 @@ class Optimizer(_private.AskedAboutScaling):
         *,
         max_grad_norm: float | None,
         skip_nonfinite: bool,
+        skip_spikes: float | None,
         weights: str,
         moments: str,
         seed: int,
@@ -124,6 +130,7 @@ class Optimizer(_private.AskedAboutScaling):
         self._start_mode()
         self.max_grad_norm = max_grad_norm
         self.skip_nonfinite = skip_nonfinite
+        self.skip_spikes = skip_spikes
         self.offload = offload
         self.step_in_backward = step_in_backward
         self.unreplicated = unreplicated
@@ -198,6 +205,16 @@ class Optimizer(_private.AskedAboutScaling):
         set_whole_option(self, "skip_nonfinite", value)
 
     @property
+    def skip_spikes(self) -> float | None:
+        return self._settings.skip_spikes
+
+    @skip_spikes.setter
+    def skip_spikes(self, value: float | None) -> None:
+        value = check_skip_spikes(value)
+        refusals.check_settings(dataclasses.replace(self._settings, skip_spikes=value))
+        set_whole_option(self, "skip_spikes", value)
+
+    @property
     def offload(self) -> Offload:
         return self._settings.offload
 
@@ -265,8 +282,7 @@ class Optimizer(_private.AskedAboutScaling):
         """Inside, the parameters hold the averages of `ema_decay`, to be evaluated or saved, and
         `get_full_weight` gives them unrounded. Afterwards every bit is as before. The weights wait
         in a copy, which lies on the host with `offload`."""
-        if self._taker and self._taker.is_mid_step:
-            raise RuntimeError("averaged_weights: cannot come between a backward pass and its step")
+        self._between_steps("averaged_weights")
         with average.in_model(self.param_groups, self.state, self._settings):
             yield
 
@@ -290,7 +306,7 @@ class Optimizer(_private.AskedAboutScaling):
 
     @norm_process_group.setter
     def norm_process_group(self, value: Any) -> None:
-        ranks.check_group(value)
+        ranks.check_group(value, "norm_process_group")
         zeros = getattr(zero.wrapper_of(self._settings), "process_group", None)
         set_whole_option(self, "norm_process_group", value or zeros)
 
@@ -313,8 +329,49 @@ class Optimizer(_private.AskedAboutScaling):
 
     @property
     def skipped_steps(self) -> Tensor:
-        """How many steps were skipped because of inf, NaN or overflow."""
+        """How many steps were skipped for any reason."""
         return self._totals.main["skipped_steps"].clone()
+
+    # These five wait for the GPU. With DTensors or ZeRO, all ranks must call the first three.
+    def grad_norms(self) -> dict[Key, float]:
+        """Each gradient's norm in the last step, unscaled and before the clip, by name or index.
+        If that step measured nothing, `.grad` is measured now, so ask before `zero_grad`."""
+        return self._journal.grad_norms(self._stepper, self._between_steps("grad_norms"))
+
+    def last_skip(self) -> Skip | None:
+        """The last step that was skipped, why, and because of which tensors."""
+        return self._journal.last_skip(self._stepper)
+
+    def report(self) -> StepReport:
+        """A table of each tensor's weight, gradient and update in the last step, and of updates
+        lost to rounding. Some rules need `.grad` for it, so ask before `zero_grad`."""
+        average.refuse_inside(self._settings, "report")
+        return self._journal.report(self._stepper, self._between_steps("report"))
+
+    def checksum(self) -> int:
+        """Of the weights and the state that this process holds. It is the same on every device."""
+        return replicas.checksum_of(self.param_groups, self.state)
+
+    def check_replicas(self, group: Any = None) -> None:
+        """Raises RuntimeError, with the first tensor's name, unless the ranks that hold the same
+        weights and state agree in every bit. All ranks of `group` (by default, all) call it."""
+        replicas.check(self.param_groups, self.state, self._settings, group)
+
+    def _between_steps(self, call: str) -> Inputs:
+        if self._taker and self._taker.is_mid_step:
+            raise RuntimeError(f"{call}: cannot come between a backward pass and its step")
+        return Inputs(self.param_groups, [], self.state)
+
+    def _counts(self) -> Counts:
+        if self._settings.skip_spikes:  # torch.distributed.checkpoint loads only what is there
+            self._totals.make_room_for_spikes()
+        return Counts(int(self.skipped_steps), self._totals.recent_norms())
+
+    def _note_outside_skip(self) -> None:
+        """For a scaler that didn't call the step at all."""
+        inputs = Inputs(self.param_groups, [], self.state)
+        self._journal.note_outside_skip(self._stepper, inputs, self._totals)
+        self._totals.count_outside_skip()
 
     def add_param_group(self, param_group: Group) -> None:
         if isinstance(param_group, dict):
@@ -344,6 +401,8 @@ class Optimizer(_private.AskedAboutScaling):
         """It also clears the gradients on the host, which the model's `zero_grad` can't."""
         if self._taker:
             self._taker.zero_grad(set_to_none)
+        if self._stepper:
+            self._stepper.has_grads = False
         super().zero_grad(set_to_none)
 
     def get_full_weight(self, param: Tensor) -> Tensor:
@@ -434,22 +493,28 @@ class Optimizer(_private.AskedAboutScaling):
             scale = own_scale if scale is None else scale * own_scale
         if (own_flag := getattr(self, "found_inf", None)) is not None:
             found_inf = own_flag if found_inf is None else found_inf + abs(own_flag * 1.0)
-        return StepOptions(settings.max_grad_norm, settings.skip_nonfinite, scale, found_inf)
+        skips_spikes = settings.skip_spikes is not None
+        return StepOptions(
+            settings.max_grad_norm, settings.skip_nonfinite, scale, found_inf, skips_spikes
+        )
 
     def _new_stepper(self, inputs: Inputs, options: StepOptions) -> Stepper:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():  # type: ignore[no-untyped-call]
             raise RuntimeError("run one warm-up step before capturing the step in a CUDA graph")
         self._drop_stepper()  # its memory goes before the next one's comes
         arguments = (inputs, self._totals, self._settings, options)
+        self._journal.begin(inputs, self._totals)
         # State must outlive an inference_mode around the first step.
         with torch.inference_mode(False):
-            if self._taker:
-                return BucketStepper(*arguments, self._taker.on_host)
-            return Stepper(*arguments)
+            taker = self._taker
+            stepper = BucketStepper(*arguments, taker.on_host) if taker else Stepper(*arguments)
+        self._journal.hand_to(stepper)
+        return stepper
 
-    def _drop_stepper(self) -> None:
+    def _drop_stepper(self, *, mid_step: bool = False) -> None:
         if self._stepper:
             self._stepper.wait()
+            self._journal.take_from(self._stepper, mid_step=mid_step)
         self._stepper = None
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -463,9 +528,7 @@ class Optimizer(_private.AskedAboutScaling):
         hypers = [self._hyper(group) for group in self.param_groups]
         copies = self._copies if portable else None
         with torch.inference_mode(False):
-            saved = checkpoint.export(
-                self.param_groups, hypers, self.state, self.skipped_steps, copies
-            )
+            saved = checkpoint.export(self.param_groups, hypers, self.state, self._counts(), copies)
             for live, group in zip(self.param_groups, saved["param_groups"], strict=True):
                 pairs = zip(live["params"], group["params"], strict=True)
                 states = {p: saved["state"][key] for p, key in pairs if key in saved["state"]}
@@ -490,7 +553,7 @@ class Optimizer(_private.AskedAboutScaling):
         average.refuse_inside(self._settings, "a load")
         if self._taker:
             self._taker.give_up_step()
-        fresh = _fresh_attributes(loaded.skipped_steps) | {"param_groups": loaded.groups}
+        fresh = _fresh_attributes(loaded.counts) | {"param_groups": loaded.groups}
         swap.replace_state(
             self.state,
             loaded,
@@ -523,7 +586,7 @@ class Optimizer(_private.AskedAboutScaling):
     def __getstate__(self) -> dict[str, Any]:
         """Plain values under public names, so that a pickle outlives changes of our modules."""
         options = {key: getattr(self._settings, key) for key in WHOLE_OPTIMIZER_OPTIONS}
-        ours = header.of_the_whole(self.skipped_steps, []) | {"options": options}
+        ours = header.of_the_whole(self._counts(), []) | {"options": options}
         return super().__getstate__() | {"evenstep": ours}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -533,12 +596,12 @@ class Optimizer(_private.AskedAboutScaling):
         if (saved := state.pop("evenstep", None)) is None:
             super().__setstate__(_fresh_attributes() | state)
             return
-        version, skipped_steps, _ = header.read(saved)
+        version, counts, _ = header.read(saved)
         self._settings = Settings(**saved["options"])
         self._options = Options(type(self), state["defaults"], self._settings)
         self._captured = set()
         self._taker = None
-        super().__setstate__(_fresh_attributes(skipped_steps) | state)
+        super().__setstate__(_fresh_attributes(counts) | state)
         self._start_mode()
         if version == 1:
             migration.from_version_1(self.param_groups)

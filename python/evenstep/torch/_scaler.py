@@ -70,7 +70,10 @@ class GradScaler(OpenScaler):
             result: float | None = optimizer.step(**kwargs)
         finally:
             optimizer._settings.scaling = (None, None)
-        streak = optimizer._totals.main["skip_streak"]
+        totals = optimizer._totals.main
+        streak = totals["skip_streak"]
+        if optimizer.skip_spikes is not None:  # a spike is no fault of the scale's
+            streak = streak * (1 - totals["spiked"])
         self._end_step(optimizer, streak.to(scale.device, torch.float32))
         return result
 

@@ -15,6 +15,7 @@ Offload = bool | Literal["all"]
 WHOLE_OPTIMIZER_OPTIONS = (
     "max_grad_norm",
     "skip_nonfinite",
+    "skip_spikes",
     "offload",
     "step_in_backward",
     "unreplicated",
@@ -111,10 +112,12 @@ class StepOptions(NamedTuple):
     skip_nonfinite: bool
     grad_scale: Tensor | None
     found_inf: Tensor | None
+    skips_spikes: bool = False
 
     @property
     def measures(self) -> bool:
-        return self.skip_nonfinite or self.max_grad_norm is not None or self.grad_scale is not None
+        judges = self.skip_nonfinite or self.skips_spikes
+        return judges or self.max_grad_norm is not None or self.grad_scale is not None
 
     @property
     def may_skip(self) -> bool:
@@ -133,6 +136,7 @@ class Settings:
     max_grad_norm: float | None = None
     frameworks_limit: float | None = None  # the last that one gave as max_grad_norm
     skip_nonfinite: bool = False
+    skip_spikes: float | None = None
     # A wrapper that shares the parameters among ranks: a weak reference to ZeRO, or another's name.
     zero: Any = None
     opaque_wrapper: str | None = None

@@ -40,6 +40,7 @@ _FOR_TRAINERS: dict[type, dict[str, Any]] = {
 # TrainingArguments and the groups have these, and text can't give a process group.
 _NOT_IN_OPTIM_ARGS = {"params", "lr", "betas", "eps", "weight_decay", "max_grad_norm"}
 _NOT_IN_OPTIM_ARGS |= {"skip_nonfinite", "norm_process_group"}
+LOG = "log"  # is for the Trainer, not the optimizer
 _CONSTANTS = {"true": True, "false": False, "none": None}
 # What torch's AdamW writes into each group, and only Adam's relatives can use.
 _ADAMS_OWN = ("betas", "eps", "amsgrad", "decoupled_weight_decay")
@@ -68,13 +69,14 @@ def _default_of(kind: type, argument: str) -> Any:
 
 def _read(optim_args: str | None) -> tuple[type[Optimizer], dict[str, Any]]:
     options = parse(optim_args)
+    options.pop(LOG, None)
     if (kind := _RULES.get(str(rule := options.pop("rule", "adamw")).lower())) is None:
         raise ValueError(f"optim_args: rule is {rule!r}, but must be one of {list(_RULES)}")
     known = _arguments_of(kind) - _NOT_IN_OPTIM_ARGS
     if unknown := [key for key in options if key not in known]:
         warnings.warn(
             f"optim_args: {', '.join(unknown)} is ignored. For {kind.__name__} it takes "
-            f"{', '.join(sorted(known | {'rule'}))}; the rest comes from TrainingArguments",
+            f"{', '.join(sorted(known | {'rule', LOG}))}; the rest comes from TrainingArguments",
             stacklevel=2,
         )
     return kind, {key: value for key, value in options.items() if key in known}

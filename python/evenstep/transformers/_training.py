@@ -20,9 +20,9 @@ from evenstep.torch import Optimizer
 from evenstep.torch._backward.taker import OUTSIDE_CLIP
 from evenstep.torch._clip import take_over_clip
 from evenstep.torch._distributed.ranks import check_unreplicated
-from evenstep.torch._groups import all_params, named_params
+from evenstep.torch._groups import all_params, keyed_params, named_params
 from evenstep.torch._wrappers import unwrapped
-from evenstep.transformers import _choice
+from evenstep.transformers import _choice, _logs
 
 _SOURCE = "TrainingArguments"
 
@@ -49,6 +49,9 @@ class Training(transformers.TrainerCallback):
         self._owner, self._adopted = _Weak(trainer), _Weak()
         self._was_given = False
         self._known_skips: float = math.inf  # also once the user has been warned
+        self._topics: set[str] = set()
+        self._step_logs: dict[str, float] = {}
+        self._described_skip = 0
         self._norm = torch.tensor(math.nan)  # which the Trainer holds, and the step then fills in
 
     @property
@@ -95,7 +98,7 @@ class Training(transformers.TrainerCallback):
         self._adopted, self._was_given = _Weak(bare), was_given
         if not optimizer:
             _choice.warn_of_foreign(self._trainer.args, bare)
-        elif was_given and self._trainer.args.optim_args:
+        elif was_given and _choice.parse(self._trainer.args.optim_args).keys() - {_choice.LOG}:
             warnings.warn("optim_args: is ignored, since the optimizer was given", stacklevel=2)
 
     def attach_to_accelerator(self) -> None:
@@ -184,26 +187,54 @@ class Training(transformers.TrainerCallback):
         is_alone = args.world_size == 1 and not self._trainer.is_fsdp_enabled
         if not optimizer.step_in_backward or is_alone:  # else ranks might disagree
             optimizer.skip_nonfinite = True  # so that there is a norm to log even without a clip
+        self._topics = _logs.read_topics(args.optim_args)
+        if "grad_norms" in self._topics and not optimizer.skip_nonfinite:
+            raise ValueError(
+                "optim_args: log asks for grad_norms, which step_in_backward doesn't measure on "
+                'several ranks; leave them out, or take offload="all"'
+            )
         self._known_skips = int(optimizer.skipped_steps)
         self._norm = torch.full((), math.nan, dtype=torch.float64, device=args.device)
 
-    def on_optimizer_step(self, *_: Any, **__: Any) -> None:
+    def on_optimizer_step(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         if not (optimizer := self._optimizer):
             return
         if self._trainer.accelerator.optimizer_step_was_skipped:  # the scaler didn't call it
-            optimizer._totals.count_outside_skip()
+            optimizer._note_outside_skip()
             self._norm.fill_(math.inf)
         else:
             self._norm.copy_(optimizer._totals.main["grad_norm"])
-        self._warn_of_first_skip(optimizer._totals.recent("skipped_steps"))
+            is_last = self._trainer.accelerator.gradient_state.end_of_dataloader
+            if self._topics and _logs.is_logged(args, state, is_last):
+                self._step_logs = _logs.of_the_step(optimizer, self._topics, self._names(optimizer))
+        if "last_skip" not in self._topics:
+            self._warn_of_first_skip(optimizer._totals.recent("skipped_steps"))
+
+    def _names(self, optimizer: Optimizer) -> dict[Any, str]:
+        """The Trainer makes its optimizer without any."""
+        known = {id(param): name for name, param in self._trainer.model.named_parameters()}
+        keyed = keyed_params(optimizer.param_groups)
+        return {key: known.get(id(param), str(key)) for key, param in keyed}
+
+    def _log_last_skip(self, optimizer: Optimizer, logs: dict[str, float]) -> None:
+        if "last_skip" not in self._topics or not (skip := optimizer.last_skip()):
+            return
+        logs["last_skipped_step"] = skip.step
+        if skip.step != self._described_skip:
+            self._described_skip, self._known_skips = skip.step, math.inf
+            names = self._names(optimizer)
+            named = skip._replace(names=[names.get(key, key) for key in skip.names])
+            warnings.warn(f"evenstep: {named}", RuntimeWarning, stacklevel=2)
 
     def _warn_of_first_skip(self, skipped: int) -> None:
         if skipped > self._known_skips:
             self._known_skips = math.inf
+            or_spiked = ", or spiked" * bool(self._optimizer and self._optimizer.skip_spikes)
             warnings.warn(
                 f"evenstep has skipped a step by step {self._trainer.state.global_step + 1}, since "
-                "its gradients held inf or NaN. The logged loss may hide that; skipped_steps "
-                "counts them. With fp16, a few are normal while the loss scale settles",
+                f"its gradients held inf or NaN{or_spiked}. The logged loss may hide that; "
+                'skipped_steps counts them, and optim_args="log=last_skip" names the tensors. With '
+                "fp16, a few are normal while the loss scale settles",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -215,5 +246,8 @@ class Training(transformers.TrainerCallback):
             logs.pop("grad_norm", None)  # none was measured
         elif "loss" in logs and "grad_norm" not in logs:  # older releases ask only if they clip
             logs["grad_norm"] = self._norm.item()
+        logs |= self._step_logs if "loss" in logs else {}
+        self._step_logs = {}
+        self._log_last_skip(optimizer, logs)
         logs["skipped_steps"] = skipped = int(optimizer.skipped_steps)
         self._warn_of_first_skip(skipped)

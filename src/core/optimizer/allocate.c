@@ -14,7 +14,7 @@ static void *place(char *base, size_t *used, const evs_tensor *tensor) {
 /* Gives each owned slot on the device, or else on the host, its address and returns the bytes of
  * all. With no base it only counts. */
 static size_t place_state(evs_optimizer *optimizer, bool offloaded, char *base) {
-    size_t used = 0;
+    size_t used = offloaded ? 0 : evs_place_journal(optimizer, base);
     for (int slot = 0; !offloaded && slot < EVS_TOTALS; slot++) {
         const evs_tensor total = evs_slot_tensor(optimizer, EVS_WHOLE_OPTIMIZER, slot);
         if (total.dtype && !total.data)
@@ -100,6 +100,7 @@ evs_status evs_allocate_state(evs_optimizer *optimizer) {
     const evs_tensor all =
         evs_tensor_view(context->device, optimizer->owned_state, EVS_U8, 1, &bytes);
     EVS_TRY(evs_fill(context, &all, 0));
+    EVS_TRY(evs_restart_journal(optimizer, 0));
     for (int slot = 0; slot < EVS_TOTALS; slot++) {
         const evs_tensor total = evs_slot_tensor(optimizer, EVS_WHOLE_OPTIMIZER, slot);
         if (firsts[slot] != 0)

@@ -36,6 +36,7 @@ static evs_status read_options(const evs_optimizer_options *given, evs_optimizer
                             "EVS_OPTIMIZER_OPTIONS_INIT"));
     EVS_TRY(check_list(options->groups, options->num_groups, "groups"));
     EVS_TRY(check_list(options->params, options->num_params, "params"));
+    EVS_TRY_AT(evs_check_amount(options->skip_spikes), "skip_spikes: ");
     if (options->loss_scale)
         EVS_TRY_AT(evs_check_loss_scale(options->loss_scale), "loss_scale.");
     return EVS_OK;
@@ -58,6 +59,7 @@ static evs_status set_up(evs_optimizer *optimizer, const evs_optimizer_options *
     optimizer->num_groups = options->num_groups;
     optimizer->workspace_limit = options->workspace_limit;
     optimizer->workspace_lent = options->workspace_lent;
+    optimizer->skip_spikes = options->skip_spikes;
     EVS_HOST_ALLOC(optimizer->groups, options->num_groups);
     optimizer->hypers = evs_host_alloc(1, evs_bindings_bytes(optimizer, options->num_params) + 1);
     if (!optimizer->hypers)

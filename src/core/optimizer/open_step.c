@@ -99,10 +99,10 @@ evs_status evs_step_decide(evs_optimizer *optimizer) {
     if (open->phase != EVS_BEGUN)
         EVS_TRY(check_phase(optimizer, EVS_FOLDED, EVS_FOLDED));
     const bool measured = open->folded || open->options.sum_squares_given;
-    EVS_REQUIRE(
-        measured || !evs_needs_norm(optimizer, &open->options),
-        "optimizer: a clip, a scale or skip_nonfinite needs the norm; call evs_step_measure "
-        "and evs_step_fold first");
+    EVS_REQUIRE(measured || !evs_needs_norm(optimizer, &open->options),
+                "optimizer: a clip, a scale, skip_nonfinite or skip_spikes needs the norm; call "
+                "evs_step_measure "
+                "and evs_step_fold first");
     EVS_TRY(evs_ensure_tables(optimizer));
     EVS_TRY(decide(optimizer, measured ? EVS_WITH_NORM : EVS_WITHOUT_NORM));
     open->phase = EVS_DECIDED;

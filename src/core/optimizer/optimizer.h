@@ -5,6 +5,7 @@
 #include "core/optimizer/buckets.h"
 #include "core/optimizer/record.h"
 #include "core/tables.h"
+#include "evenstep_bindings.h"
 #include "tasks/backend.h"
 
 /* The bytes of one slot, in a list that is sorted by `extent.begin`. */
@@ -32,7 +33,7 @@ typedef struct evs_step_tables {
     char *bindings;         /* where the optimizer's are sent */
     size_t live_bytes;      /* from the `steps` on: all that a step writes, but the tiles' sums */
     int32_t *first_layouts; /* of each parameter */
-    double *tensor_sums;    /* of each, for skip_single_tensors */
+    bool has_steps;         /* they hold all that the last step has worked out */
     evs_param_tables params;
     evs_side_desc *sides; /* the host's copy, or NULL */
     evs_sum_task sum;
@@ -52,6 +53,13 @@ typedef struct evs_open_step {
     evs_step_options options;
 } evs_open_step;
 
+/* What the journal's sums are. */
+typedef enum evs_sums_state {
+    EVS_SUMS_NOT_TAKEN,
+    EVS_SUMS_UNDECIDED,
+    EVS_SUMS_OF_LAST_STEP
+} evs_sums_state;
+
 struct evs_optimizer {
     evs_context *context;
     int64_t num_params, num_groups;
@@ -66,7 +74,12 @@ struct evs_optimizer {
     int64_t distance_group;    /* the first of Prodigy's, or -1 */
 
     evs_loss_scale loss_scale; /* size 0: none */
+    double skip_spikes;
     void *totals[EVS_TOTALS];
+    evs_journal journal;
+    evs_sums_state sums;
+    uint64_t step_number; /* the host's, of the last step that was decided */
+    bool zeroed_grads;    /* that one did */
     void *owned_state;
     evs_workspace owned_pinned;  /* the state of offloaded parameters */
     struct evs_staging *staging; /* NULL: there is none */
@@ -108,6 +121,20 @@ static inline bool evs_step_has_measured(const evs_optimizer *optimizer) {
            (optimizer->open.phase != EVS_CLOSED && optimizer->open.folded);
 }
 
+static inline bool evs_was_stepped(const evs_optimizer *optimizer, int64_t param) {
+    return optimizer->records[param].stepped_in == optimizer->step_number;
+}
+
+/* As far as the library can tell. */
+static inline bool evs_has_steps_grad(const evs_optimizer *optimizer, int64_t param) {
+    return optimizer->grads[param] && !optimizer->zeroed_grads;
+}
+
+/* Which of the totals are there beside those of every optimizer. */
+typedef struct evs_optional_totals {
+    bool loss_scale, spikes, distance;
+} evs_optional_totals;
+
 /* create.c */
 evs_status evs_check_loss_scale(const evs_loss_scale *scale);
 
@@ -121,9 +148,8 @@ evs_tensor evs_read_pinned(const evs_optimizer *optimizer, const evs_tensor *giv
 evs_status evs_check_pinned(const evs_optimizer *optimizer, const evs_tensor *tensor);
 const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot);
 int64_t evs_find_distance_group(const evs_group *groups, int64_t count);
-bool evs_has_total(const evs_loss_scale *scale, int64_t distance_group, int slot);
 const char *evs_total_name(int slot);
-evs_dtype evs_total_dtype(int slot);
+evs_tensor evs_total_like(evs_optional_totals optional, int slot); /* no dtype if it is absent */
 
 typedef struct evs_slot_path {
     char text[320];
@@ -149,6 +175,9 @@ evs_storage evs_storage_in(const evs_optimizer *optimizer, int64_t param, int sl
 /* allocate.c. The second gives a slot, and its scales, their first values. */
 evs_status evs_allocate_state(evs_optimizer *optimizer);
 evs_status evs_reset_slot(evs_optimizer *optimizer, int64_t param, int slot);
+
+/* journal.c. It lays the journal out, and returns its bytes. With no base it only counts. */
+size_t evs_place_journal(evs_optimizer *optimizer, char *base);
 
 /* rebind.c. It checks the parameters that have moved, and tells the tables. */
 evs_status evs_settle_moved(evs_optimizer *optimizer);
@@ -190,6 +219,7 @@ void evs_free_step_tables(evs_optimizer *optimizer);
 
 /* phases.c: what both kinds of step are made of. The phases take the optimizer's bucket. */
 evs_status evs_check_between_steps(const evs_optimizer *optimizer);
+evs_status evs_check_idle(const evs_optimizer *optimizer); /* and that nothing is captured */
 evs_status evs_read_step_options(const evs_optimizer *optimizer, const evs_step_options *given,
                                  evs_step_options *options);
 bool evs_needs_norm(const evs_optimizer *optimizer, const evs_step_options *options);
@@ -197,7 +227,7 @@ evs_status evs_check_applying(evs_optimizer *optimizer, const evs_step_options *
 evs_status evs_send_bindings(evs_optimizer *optimizer, bool with_groups);
 evs_status evs_measure_phase(evs_optimizer *optimizer, bool first);
 evs_status evs_fold_phase(evs_optimizer *optimizer, const evs_step_options *options);
-/* For skip_single_tensors: the sums of the bucket's parameters, and at the end the total. */
+/* The journal's sums of the bucket's parameters alone, and for skip_single_tensors their total. */
 evs_status evs_clear_tensor_sums(evs_optimizer *optimizer);
 evs_status evs_measure_tensors(evs_optimizer *optimizer);
 evs_status evs_fold_tensor_sums(evs_optimizer *optimizer);

@@ -16,7 +16,8 @@ static bool has_grad_scale(const evs_step_options *options) {
 
 bool evs_needs_norm(const evs_optimizer *optimizer, const evs_step_options *options) {
     return options->skip_nonfinite || is_finite(options->max_grad_norm) ||
-           has_grad_scale(options) || optimizer->loss_scale.struct_size;
+           has_grad_scale(options) || optimizer->loss_scale.struct_size ||
+           optimizer->skip_spikes != 0;
 }
 
 static evs_status check_options(const evs_optimizer *optimizer, const evs_step_options *options) {
@@ -42,8 +43,8 @@ static evs_status check_options(const evs_optimizer *optimizer, const evs_step_o
 
     EVS_REQUIRE(!options->skip_single_tensors ||
                     !(evs_needs_norm(optimizer, options) || options->sum_squares_given),
-                "skip_single_tensors: is set, but so is a clip, a scale, skip_nonfinite or "
-                "sum_squares_given, which decide for all tensors");
+                "skip_single_tensors: is set, but so is a clip, a scale, skip_nonfinite, "
+                "skip_spikes or sum_squares_given, which decide for all tensors");
 
     const evs_scalar flag = options->found_inf;
     if (flag.pointer)
@@ -60,6 +61,13 @@ evs_status evs_check_between_steps(const evs_optimizer *optimizer) {
                 "optimizer: has an open step; call evs_step_end or evs_step_cancel first");
     EVS_REQUIRE(!evs_shards_wait(optimizer->matrices),
                 "optimizer: its last step waits for evs_optimizer_apply_directions");
+    return EVS_OK;
+}
+
+evs_status evs_check_idle(const evs_optimizer *optimizer) {
+    EVS_TRY(evs_check_between_steps(optimizer));
+    EVS_REQUIRE(!optimizer->context->backend->capturing(optimizer->context),
+                "optimizer: cannot be saved, loaded or read while a graph is being captured");
     return EVS_OK;
 }
 
@@ -144,6 +152,7 @@ evs_status evs_measure_phase(evs_optimizer *optimizer, bool first) {
 
 evs_status evs_fold_phase(evs_optimizer *optimizer, const evs_step_options *options) {
     optimizer->tables->fold.found_inf = options->found_inf;
+    optimizer->sums = EVS_SUMS_UNDECIDED;
     return optimizer->context->backend->fold(optimizer->context, &optimizer->tables->fold);
 }
 
@@ -155,24 +164,23 @@ evs_status evs_fold_into(evs_optimizer *optimizer, double *result, const double 
 }
 
 evs_status evs_clear_tensor_sums(evs_optimizer *optimizer) {
-    return evs_clear_sums(optimizer, optimizer->tables->tensor_sums, optimizer->num_params);
+    return evs_clear_sums(optimizer, optimizer->journal.sums, optimizer->num_params);
 }
 
 evs_status evs_measure_tensors(evs_optimizer *optimizer) {
     const evs_step_tables *tables = optimizer->tables;
-    const int32_t *firsts = tables->first_sum_tiles;
+    evs_fold_task task = {.tile_sums = tables->sum.tile_sums,
+                          .first_tiles = tables->fold.first_tiles,
+                          .journal = optimizer->journal};
     EVS_TRY(evs_measure_phase(optimizer, false));
-    EVS_EACH_PARAM (param, &optimizer->bucket)
-        if (optimizer->grads[param])
-            EVS_TRY(evs_fold_into(optimizer, tables->tensor_sums + param,
-                                  tables->sum.tile_sums + firsts[param],
-                                  firsts[param + 1] - firsts[param]));
+    for (int64_t next = 0; evs_next_ranges(&optimizer->bucket, &next, NULL, &task.tensors);)
+        EVS_TRY(optimizer->context->backend->fold(optimizer->context, &task));
     return EVS_OK;
 }
 
 evs_status evs_fold_tensor_sums(evs_optimizer *optimizer) {
     return evs_fold_into(optimizer, optimizer->totals[EVS_TOTAL_SUM_SQUARES],
-                         optimizer->tables->tensor_sums, optimizer->num_params);
+                         optimizer->journal.sums, optimizer->num_params);
 }
 
 static void set_up_decision(const evs_optimizer *optimizer, const evs_step_options *options,
@@ -190,6 +198,24 @@ static void set_up_decision(const evs_optimizer *optimizer, const evs_step_optio
             task->groups_to_check = optimizer->num_groups;
 }
 
+/* A step that judges each tensor decides a second time, at its end. */
+static evs_status begin_decision(evs_optimizer *optimizer, const evs_step_options *options,
+                                 bool measured) {
+    if (options->skip_single_tensors && measured)
+        return EVS_OK;
+    const bool has_folded = measured && optimizer->sums == EVS_SUMS_UNDECIDED;
+    optimizer->sums =
+        has_folded || options->skip_single_tensors ? EVS_SUMS_OF_LAST_STEP : EVS_SUMS_NOT_TAKEN;
+    optimizer->step_number++;
+    optimizer->zeroed_grads = options->zero_grads;
+    optimizer->tables->has_steps = true;
+    if (optimizer->skip_spikes == 0 || has_folded)
+        return EVS_OK;
+    const evs_fold_task limit = {.journal = optimizer->journal,
+                                 .spikes = optimizer->tables->fold.spikes};
+    return optimizer->context->backend->fold(optimizer->context, &limit);
+}
+
 /* The decision rides in the first launch, so that a whole step needs none for it. */
 static evs_status prepare(evs_optimizer *optimizer, const evs_step_options *options,
                           evs_deciding deciding) {
@@ -197,10 +223,13 @@ static evs_status prepare(evs_optimizer *optimizer, const evs_step_options *opti
     task->t = options->step;
     task->advance_counts = options->step == 0 || options->advance_counts;
     task->zero_grads = options->zero_grads;
-    task->tensor_sums = options->skip_single_tensors ? optimizer->tables->tensor_sums : NULL;
+    task->judges_tensors = options->skip_single_tensors;
     task->decides = deciding != EVS_DECIDED_BEFORE;
-    if (task->decides)
+    if (task->decides) {
+        EVS_TRY(begin_decision(optimizer, options, deciding == EVS_WITH_NORM));
         set_up_decision(optimizer, options, deciding == EVS_WITH_NORM, task);
+    }
+    task->has_sums = optimizer->sums == EVS_SUMS_OF_LAST_STEP;
     for (int64_t next = 0;
          evs_next_ranges(&optimizer->bucket, &next, NULL, &task->params) || task->decides;
          task->decides = false)
@@ -239,6 +268,10 @@ evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *opt
                            evs_deciding deciding) {
     EVS_TRY(evs_await_collected(optimizer, false));
     EVS_TRY(prepare(optimizer, options, deciding));
-    return optimizer->reduces ? evs_reduce_phase(optimizer, options)
-                              : evs_update_phase(optimizer, options->workspace);
+    EVS_TRY(optimizer->reduces ? evs_reduce_phase(optimizer, options)
+                               : evs_update_phase(optimizer, options->workspace));
+    EVS_EACH_PARAM (param, &optimizer->bucket)
+        if (optimizer->grads[param])
+            optimizer->records[param].stepped_in = optimizer->step_number;
+    return EVS_OK;
 }

@@ -49,6 +49,7 @@ typedef struct evs_param_record {
     int64_t shape[EVS_MAX_DIMS];
     int64_t id, offset;
     uint64_t measured_in, applied_in; /* the numbers of open steps */
+    uint64_t stepped_in;              /* that of the last step in which it had a gradient */
     int32_t group;
     evs_rule rule, family;
     evs_weight_format weights;

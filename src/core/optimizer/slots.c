@@ -8,6 +8,7 @@
 static const struct {
     const char *name;
     evs_dtype dtype;
+    int64_t length; /* 0: a single element */
 } TOTALS[EVS_TOTALS] = {
     [EVS_TOTAL_SUM_SQUARES] = {"sum_squares", EVS_F64},
     [EVS_TOTAL_GRAD_NORM] = {"grad_norm", EVS_F64},
@@ -15,6 +16,9 @@ static const struct {
     [EVS_TOTAL_SKIP_STREAK] = {"skip_streak", EVS_I64},
     [EVS_TOTAL_LOSS_SCALE] = {"loss_scale", EVS_F32},
     [EVS_TOTAL_GOOD_STEPS] = {"good_steps", EVS_I64},
+    [EVS_TOTAL_RECENT_NORMS] = {"recent_norms", EVS_F64, EVS_RECENT_NORMS},
+    [EVS_TOTAL_RECENT_COUNT] = {"recent_count", EVS_I64},
+    [EVS_TOTAL_SPIKED] = {"spiked", EVS_I64},
     [EVS_TOTAL_D] = {"d", EVS_F64},
     [EVS_TOTAL_D_MAX] = {"d_max", EVS_F64},
     [EVS_TOTAL_D_HAT] = {"d_hat", EVS_F64},
@@ -31,17 +35,18 @@ int64_t evs_find_distance_group(const evs_group *groups, int64_t count) {
     return -1;
 }
 
-bool evs_has_total(const evs_loss_scale *scale, int64_t distance_group, int slot) {
-    return slot >= EVS_TOTAL_D ? distance_group >= 0
-                               : slot < EVS_TOTAL_LOSS_SCALE || scale->struct_size;
-}
-
 const char *evs_total_name(int slot) {
     return TOTALS[slot].name;
 }
 
-evs_dtype evs_total_dtype(int slot) {
-    return TOTALS[slot].dtype;
+evs_tensor evs_total_like(evs_optional_totals optional, int slot) {
+    const bool is_there = slot >= EVS_TOTAL_D              ? optional.distance
+                          : slot >= EVS_TOTAL_RECENT_NORMS ? optional.spikes
+                          : slot >= EVS_TOTAL_LOSS_SCALE   ? optional.loss_scale
+                                                           : true;
+    return is_there ? evs_tensor_view((evs_device){EVS_CPU, 0}, NULL, TOTALS[slot].dtype,
+                                      TOTALS[slot].length > 0, &TOTALS[slot].length)
+                    : (evs_tensor){0};
 }
 
 const int64_t *evs_strides_of(const evs_param_record *record, int slot) {
@@ -116,9 +121,12 @@ evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int sl
     if (param != EVS_WHOLE_OPTIMIZER) {
         tensor = evs_record_tensor(&optimizer->records[param], slot);
         tensor.data = slot == EVS_SLOT_GRAD ? optimizer->grads[param] : tensor.data;
-    } else if (evs_has_total(&optimizer->loss_scale, optimizer->distance_group, slot)) {
+    } else {
+        tensor = evs_total_like((evs_optional_totals){optimizer->loss_scale.struct_size != 0,
+                                                      optimizer->skip_spikes != 0,
+                                                      optimizer->distance_group >= 0},
+                                slot);
         tensor.data = optimizer->totals[slot];
-        tensor.dtype = TOTALS[slot].dtype;
     }
     tensor.device = optimizer->context->device;
     return tensor;

@@ -60,7 +60,8 @@ static evs_status lend_slot(evs_optimizer *optimizer, int64_t param, int slot, b
                             const evs_tensor *tensor) {
     const evs_tensor model = evs_slot_tensor(optimizer, param, slot);
     if (param == EVS_WHOLE_OPTIMIZER) {
-        EVS_TRY(check_like(tensor, &model, true, EVS_ONLY(model.dtype)));
+        EVS_TRY(model.ndim ? evs_check_flat(model.device, tensor, model.dtype, evs_count(&model))
+                           : check_like(tensor, &model, true, EVS_ONLY(model.dtype)));
         optimizer->totals[slot] = tensor->data;
         return EVS_OK;
     }

@@ -41,7 +41,7 @@ evs_status evs_optimizer_apply(evs_optimizer *optimizer, const evs_step_options 
     EVS_TRY(begin(optimizer, options, &checked));
     EVS_REQUIRE(optimizer->measured || checked.sum_squares_given ||
                     !evs_needs_norm(optimizer, &checked),
-                "options: a clip, a scale or skip_nonfinite needs the norm; call "
+                "options: a clip, a scale, skip_nonfinite or skip_spikes needs the norm; call "
                 "evs_optimizer_measure after binding the gradients and before each apply");
     EVS_TRY(evs_check_applying(optimizer, &checked));
     EVS_TRY(evs_send_bindings(optimizer, true));

@@ -90,6 +90,11 @@ static void add_tilings(const draft *d, evs_tables *tables) {
     for (int64_t i = 0; i < optimizer->num_params; i++)
         d->counts[i] = optimizer->records[i].count;
     d->result->sum.tiling = add_tiling(d, tables, d->sum_tile, d->result->first_sum_tiles);
+    const size_t bytes = (size_t)(optimizer->num_params + 1) * sizeof(int32_t);
+    const evs_table firsts = evs_add_table(tables, 1, bytes);
+    d->result->fold.first_tiles = firsts.device;
+    if (firsts.host)
+        memcpy(firsts.host, d->result->first_sum_tiles, bytes);
     for (int32_t k = 0; k < d->result->num_kernels; k++) {
         evs_update_kernel *kernel = &d->result->kernels[k];
         for (int64_t i = 0; i < optimizer->num_params; i++)
@@ -128,7 +133,6 @@ static size_t lay_out(void *what, evs_tables *tables) {
     const size_t written = tables->bytes;
     result->bindings =
         evs_add_scratch(tables, 1, evs_bindings_bytes(optimizer, optimizer->num_params));
-    result->tensor_sums = evs_add_scratch(tables, optimizer->num_params, sizeof(double));
     result->fold.loss_scale_copy = evs_add_scratch(tables, 1, sizeof(float));
     result->prepare.decision = evs_add_scratch(tables, 1, sizeof(evs_decision));
     result->live_bytes = tables->bytes - fixed;
@@ -178,6 +182,11 @@ static void connect_tasks(const evs_optimizer *optimizer, evs_step_tables *table
     tables->fold.tiles = tables->sum.tiling.tiles;
     tables->fold.result = optimizer->totals[EVS_TOTAL_SUM_SQUARES];
     tables->fold.loss_scale = optimizer->totals[EVS_TOTAL_LOSS_SCALE];
+    tables->fold.tensors = evs_first_ones(optimizer->num_params);
+    prepare->journal = tables->fold.journal = optimizer->journal;
+    prepare->spikes = tables->fold.spikes =
+        (evs_spike_rule){optimizer->skip_spikes, optimizer->totals[EVS_TOTAL_RECENT_NORMS],
+                         optimizer->totals[EVS_TOTAL_RECENT_COUNT]};
     prepare->descs = tables->params.descs;
     prepare->hypers = (const evs_hyper *)tables->bindings;
     prepare->grads = tables->sum.data = (void *const *)(prepare->hypers + optimizer->num_groups);
@@ -193,10 +202,11 @@ static void connect_tasks(const evs_optimizer *optimizer, evs_step_tables *table
 
 /* What an open step has written, or collecting. Other tiles mean other parameters, which come only
  * while no tile's sum is needed. */
-static evs_status carry_over(const evs_optimizer *optimizer, const evs_step_tables *to) {
+static evs_status carry_over(const evs_optimizer *optimizer, evs_step_tables *to) {
     const evs_step_tables *from = optimizer->tables;
     if (!from || (optimizer->open.phase == EVS_CLOSED && !optimizer->grads_on_host))
         return EVS_OK;
+    to->has_steps = from->has_steps && !optimizer->reduces; /* whose scratch stays behind */
     EVS_TRY(evs_copy(optimizer->context, to->prepare.steps, from->prepare.steps, to->live_bytes));
     const int64_t tiles = to->sum.tiling.tiles == from->sum.tiling.tiles ? to->sum.tiling.tiles : 0;
     return evs_copy(optimizer->context, to->sum.tile_sums, from->sum.tile_sums,

@@ -3,7 +3,6 @@
 
 #include "core/optimizer/optimizer.h"
 #include "core/storage.h"
-#include "evenstep_bindings.h"
 
 evs_status evs_check_train_mode(const evs_optimizer *optimizer) {
     for (int64_t i = 0; optimizer->needs_sides && i < optimizer->num_groups; i++)

@@ -5,6 +5,13 @@
 #include "simd/simd.h"
 #include "tasks/sum_task.h"
 
+static double fold_halves(double *columns, int count) {
+    for (int half = count / 2; half >= 1; half /= 2)
+        for (int j = 0; j < half; j++)
+            columns[j] += columns[j + half];
+    return columns[0];
+}
+
 static double fold_columns(double *columns) {
     enum { WIDTH = EVS_REAL_BITS == 64 ? LANES : EVS_SUM_COLUMNS };
 #if EVS_REAL_BITS == 64
@@ -12,10 +19,7 @@ static double fold_columns(double *columns) {
         for (int j = 0; j < half; j += LANES)
             vstore(columns + j, vload(columns + j) + vload(columns + j + half));
 #endif
-    for (int half = WIDTH / 2; half >= 1; half /= 2)
-        for (int j = 0; j < half; j++)
-            columns[j] += columns[j + half];
-    return columns[0];
+    return fold_halves(columns, WIDTH);
 }
 
 static double fold_sums(const real *sums, int64_t count) {

@@ -26,22 +26,34 @@ EVS_INLINE real add_in_pairs(real *numbers, int count) {
     return __builtin_ctz((unsigned)count) % 2 ? other[0] : numbers[0];
 }
 
+EVS_INLINE real *columns_at(column_sums *columns, int sum, evs_place first, int k) {
+    return columns->of[sum] + (size_t)first.index % EVS_SUM_COLUMNS + (size_t)k * LANES;
+}
+
+EVS_INLINE void load_columns(column_sums *columns, evs_place first, int vectors, evs_sums *sums) {
+    EVS_EACH_VECTOR (k, vectors) {
+        EVS_UNROLL
+        for (int i = 0; i < EVS_MAX_SUMS; i++)
+            sums[k].values[i] = vload(columns_at(columns, i, first, k));
+    }
+}
+
+EVS_INLINE void store_columns(column_sums *columns, evs_place first, int vectors,
+                              const evs_sums *sums, int count) {
+    EVS_EACH_VECTOR (k, vectors) {
+        EVS_UNROLL
+        for (int i = 0; i < EVS_MAX_SUMS; i++)
+            if (i < count)
+                vstore(columns_at(columns, i, first, k), sums[k].values[i]);
+    }
+}
+
 EVS_INLINE void add_to_columns(evs_param_view view, evs_rule reducer, evs_place first, int vectors,
                                column_sums *columns) {
-    const size_t column = (size_t)first.index % EVS_SUM_COLUMNS;
     evs_sums sums[GROUP_VECTORS];
-    EVS_EACH_VECTOR (k, vectors) {
-        EVS_UNROLL
-        for (int i = 0; i < EVS_MAX_SUMS; i++)
-            sums[k].values[i] = vload(columns->of[i] + column + (size_t)k * LANES);
-    }
+    load_columns(columns, first, vectors, sums);
     reduce_vectors(view, reducer, first, vectors, sums);
-    EVS_EACH_VECTOR (k, vectors) {
-        EVS_UNROLL
-        for (int i = 0; i < EVS_MAX_SUMS; i++)
-            if (i < count_sums(reducer))
-                vstore(columns->of[i] + column + (size_t)k * LANES, sums[k].values[i]);
-    }
+    store_columns(columns, first, vectors, sums, count_sums(reducer));
 }
 
 /* Dense data, a group at a time. Returns where it stopped. */

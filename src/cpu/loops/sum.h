@@ -5,6 +5,7 @@
 #include "cpu/loops/fold.h"
 #include "cpu/loops/prefetch.h"
 #include "math/primitives/sum.h"
+#include "math/step/spikes.h"
 
 /* A tile on its way to a sum. */
 typedef struct stream {
@@ -103,10 +104,26 @@ static void sum_tile_pair(const void *argument, int64_t n) {
         finish_tile(task, tiles[count], &streams[count]);
 }
 
+static double fold_tensor(const evs_fold_task *task, int64_t tensor) {
+    if (task->first_tiles[tensor + 1] - task->first_tiles[tensor] <= 1)
+        return add_tensor_column(task, tensor, 0);
+    double columns[EVS_TENSOR_COLUMNS];
+    for (int column = 0; column < EVS_TENSOR_COLUMNS; column++)
+        columns[column] = add_tensor_column(task, tensor, column);
+    return fold_halves(columns, EVS_TENSOR_COLUMNS);
+}
+
 static void fold_all(const void *argument, int64_t only_tile) {
     (void)only_tile;
     const evs_fold_task *task = argument;
-    store_total(task, fold_sums(task->tile_sums, task->tiles));
+    if (task->result)
+        store_total(task, fold_sums(task->tile_sums, task->tiles));
+    for (int64_t n = 0; n < task->tensors.total; n++) {
+        const int64_t tensor = nth_in(&task->tensors, n);
+        task->journal.sums[tensor] = fold_tensor(task, tensor);
+    }
+    if (task->spikes.deviations != 0)
+        task->journal.head->spike_limit = find_spike_limit(task->spikes);
 }
 
 static void norm_part(const void *argument, int64_t part) {

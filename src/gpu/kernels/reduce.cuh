@@ -2,9 +2,8 @@
 #ifndef EVS_GPU_KERNELS_REDUCE_CUH
 #define EVS_GPU_KERNELS_REDUCE_CUH
 
+#include "gpu/kernels/block_sums.cuh"
 #include "gpu/kernels/block_tables.cuh"
-#include "gpu/kernels/pairs.cuh"
-#include "math/step/reduce.h"
 
 /* A call, as an update's edge is. */
 template <evs_variant VARIANT, evs_rule REDUCER>
@@ -20,8 +19,6 @@ EVS_CALLED evs_sums reduce_edge(const evs_layout *layouts, int64_t index, int64_
 template <evs_variant VARIANT, evs_rule REDUCER>
 static __global__ void __launch_bounds__(EVS_SUM_COLUMNS / LANES, EVS_REAL_BITS == 32 ? 4 : 2)
     reduce_kernel(EVS_ARGUMENT evs_update_task task) {
-    constexpr int WARPS = EVS_SUM_COLUMNS / LANES / WARP_THREADS;
-    __shared__ real of_warps[EVS_MAX_SUMS][WARPS];
     /* Backward, so that what the update needs first is still in the L2 cache. */
     fetch_tables<true>(&task, gridDim.x - 1 - blockIdx.x);
     let_next_start();
@@ -47,16 +44,9 @@ static __global__ void __launch_bounds__(EVS_SUM_COLUMNS / LANES, EVS_REAL_BITS 
     }
     if (index < end)
         sums = reduce_edge<VARIANT, REDUCER>(task.params.layouts, index, end, sums);
-    __syncthreads();
-    EVS_UNROLL
-    for (int i = 0; i < count_sums(REDUCER); i++) {
-        const real sum = add_across_warp(sums.values[i]);
-        if (threadIdx.x % WARP_THREADS == 0)
-            of_warps[i][threadIdx.x / WARP_THREADS] = sum;
-    }
-    __syncthreads();
+    const real total = add_across_block(sums, count_sums(REDUCER));
     if (const int i = threadIdx.x; i < count_sums(REDUCER))
-        store_tile_total(view, block.tile.begin, i, add_in_pairs<WARPS>(of_warps[i]));
+        store_tile_total(view, block.tile.begin, i, total);
 }
 
 template <evs_variant VARIANT>

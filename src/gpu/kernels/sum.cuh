@@ -4,6 +4,7 @@
 
 #include "gpu/kernels/fold.cuh"
 #include "math/primitives/sum.h"
+#include "math/step/spikes.h"
 
 static_assert(int{EVS_SUM_COLUMNS} == EVS_BLOCK_THREADS * LANES, "a block holds one row");
 
@@ -20,7 +21,7 @@ EVS_INLINE vreal add_plain_rows(const void *data, int64_t *index, int64_t end) {
     return sum;
 }
 
-/* Every thread calls it, and gets the tile's sum. */
+/* Every thread calls it, and the first gets the tile's sum. */
 EVS_INLINE double sum_tile(evs_sum_tile tile, double scale, double *columns) {
     const evs_operand from = tile.from;
     int64_t index = tile.begin + threadIdx.x * LANES;
@@ -33,7 +34,7 @@ EVS_INLINE double sum_tile(evs_sum_tile tile, double scale, double *columns) {
     for (; index < tile.end; index += EVS_SUM_COLUMNS)
         sum = add_square(sum, load(from, edge_place(index, tile.end)) * scale);
     vstore(columns + threadIdx.x * LANES, sum);
-    return fold_columns(columns);
+    return fold_in_first_warp(columns);
 }
 
 /* Strides and rescaling cost registers, so the common case has a kernel without them. */
@@ -53,21 +54,38 @@ static __global__ void EVS_BLOCKS_IN_FLIGHT(GENERAL ? 4 : 6)
         store_tile_sum(&task, index, tile, sum);
     if (!GENERAL || !task.rescale)
         return;
-    const int safe = safe_plane(true, sum);
+    const int safe = safe_plane(true, tell_block(sum, columns));
     if (safe)
         sum = sum_tile(tile, plane_scale(safe), columns);
     if (threadIdx.x == 0)
         store_scaled_sums(&task, index, safe, sum);
 }
 
+static_assert(int{EVS_TENSOR_COLUMNS} == WARP_THREADS, "a warp folds one tensor");
+
+enum { FOLD_WARPS = EVS_SUM_COLUMNS / WARP_THREADS };
+
+/* The first block is for the total. After it comes a warp for the spikes' limit, which needs
+ * nothing of the sum kernel, and one for each tensor. */
 static __global__ void __launch_bounds__(EVS_SUM_COLUMNS)
     fold_kernel(EVS_ARGUMENT evs_fold_task task) {
     __shared__ double columns[EVS_SUM_COLUMNS];
     let_next_start();
+    if (blockIdx.x == 1 && threadIdx.x == 0 && task.spikes.deviations != 0)
+        task.journal.head->spike_limit = find_spike_limit(task.spikes);
     wait_for_previous();
-    const double sum = fold_sums(task.tile_sums, task.tiles, columns);
-    if (threadIdx.x == 0)
-        store_total(&task, sum);
+    if (blockIdx.x == 0 && task.result) {
+        const double sum = fold_sums(task.tile_sums, task.tiles, columns);
+        if (threadIdx.x == 0)
+            store_total(&task, sum);
+    }
+    const int64_t n = (int64_t{blockIdx.x} - 1) * FOLD_WARPS + threadIdx.x / WARP_THREADS - 1;
+    if (n < 0 || n >= task.tensors.total)
+        return;
+    const int64_t tensor = nth_in(&task.tensors, n);
+    const double sum = fold_warp(add_tensor_column(&task, tensor, threadIdx.x % WARP_THREADS));
+    if (threadIdx.x % WARP_THREADS == 0)
+        task.journal.sums[tensor] = sum;
 }
 
 static __global__ void __launch_bounds__(EVS_SUM_COLUMNS)
@@ -93,7 +111,8 @@ evs_status evs_gpu_norm(evs_context *context, const evs_norm_task *task) {
 }
 
 evs_status evs_gpu_fold(evs_context *context, const evs_fold_task *task) {
-    return launch(context, fold_kernel, {1, EVS_SUM_COLUMNS, true}, *task);
+    const int64_t blocks = 1 + blocks_for(1 + task->tensors.total, FOLD_WARPS);
+    return launch(context, fold_kernel, {blocks, EVS_SUM_COLUMNS, true}, *task);
 }
 
 #endif

@@ -77,6 +77,14 @@ EVS_INLINE void store_norm(const evs_norm_task *task, int64_t part, double plain
         *task->sum_squares = plain_sum;
 }
 
+EVS_INLINE double add_tensor_column(const evs_fold_task *task, int64_t tensor, int column) {
+    const int32_t end = task->first_tiles[tensor + 1];
+    double sum = 0;
+    for (int32_t i = task->first_tiles[tensor] + column; i < end; i += EVS_TENSOR_COLUMNS)
+        sum += task->tile_sums[i];
+    return sum;
+}
+
 EVS_INLINE void store_total(const evs_fold_task *task, double sum) {
     *task->result = read_scalar(task->found_inf) != 0 ? (double)INFINITY : sum;
     if (task->loss_scale)

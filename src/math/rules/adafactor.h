@@ -77,12 +77,10 @@ EVS_INLINE real adafactor_column_scale(const real *c, real column, real mean_of_
 }
 
 EVS_INLINE vreal adafactor_direction(const real *c, vreal g, evs_moments *moments) {
-    vreal *v = &moments->values[ADAFACTOR_V];
+    const vreal v = moments->values[ADAFACTOR_V];
     vreal scale = moments->scale;
-    if (keeps(moments, ADAFACTOR_V)) {
-        *v = adafactor_advance(c, *v, g * g);
-        scale = vsplat(1) / vsqrt(*v);
-    }
+    if (keeps(moments, ADAFACTOR_V))
+        scale = vsplat(1) / vsqrt(advance(moments, ADAFACTOR_V, adafactor_advance(c, v, g * g)));
     return g * vmin(scale, vsplat(c[ADAFACTOR_MOST_SCALE]));
 }
 
@@ -95,10 +93,11 @@ EVS_INLINE void adafactor_reduce(const real *c, vreal p, vreal g, evs_moments *m
 
 EVS_INLINE vreal adafactor_update(const real *c, vreal p, vreal g, evs_moments *moments) {
     vreal step = c[ADAFACTOR_STEP_SIZE] * adafactor_direction(c, g, moments);
-    vreal *m = &moments->values[ADAFACTOR_M];
+    const vreal m = moments->values[ADAFACTOR_M];
     if (keeps(moments, ADAFACTOR_M))
-        step = *m = vfma(vsplat(c[ADAFACTOR_BETA1]), *m, c[ADAFACTOR_ONE_MINUS_BETA1] * step);
-    return descend(p, c[ADAFACTOR_DECAY], 1, step);
+        step = advance(moments, ADAFACTOR_M,
+                       vfma(vsplat(c[ADAFACTOR_BETA1]), m, c[ADAFACTOR_ONE_MINUS_BETA1] * step));
+    return descend(moments, p, c[ADAFACTOR_DECAY], 1, step);
 }
 
 #endif

@@ -26,9 +26,9 @@ EVS_INLINE vreal adam_update(const real *c, vreal p, vreal g, evs_moments *momen
     advance_moments(c, with_l2(c[ADAM_L2], p, g), moments);
     vreal v = moments->values[ADAM_V];
     if (keeps(moments, ADAM_MAX_V))
-        v = moments->values[ADAM_MAX_V] = vmax(moments->values[ADAM_MAX_V], v);
+        v = advance(moments, ADAM_MAX_V, vmax(moments->values[ADAM_MAX_V], v));
     const vreal denominator = vfma(vsqrt(v), vsplat(c[ADAM_RSQRT_C2]), vsplat(c[ADAM_EPS]));
-    return descend_with(c[ADAM_CAUTION], p, c[ADAM_DECAY], c[ADAM_STEP_SIZE],
+    return descend_with(c[ADAM_CAUTION], moments, p, c[ADAM_DECAY], c[ADAM_STEP_SIZE],
                         moments->values[ADAM_M] / denominator);
 }
 

@@ -47,10 +47,9 @@ EVS_INLINE void adam_family_prepare(const evs_hyper *hyper, bool decoupled, doub
 
 /* m = b1 m + (1 - b1) g and v = b2 v + (1 - b2) g^2 */
 EVS_INLINE void advance_moments(const real *c, vreal g, evs_moments *moments) {
-    moments->values[ADAM_M] =
-        vfma(vsplat(c[ADAM_BETA1]), moments->values[ADAM_M], c[ADAM_ONE_MINUS_BETA1] * g);
-    moments->values[ADAM_V] =
-        vfma(c[ADAM_ONE_MINUS_BETA2] * g, g, c[ADAM_BETA2] * moments->values[ADAM_V]);
+    const vreal *x = moments->values;
+    advance(moments, ADAM_M, vfma(vsplat(c[ADAM_BETA1]), x[ADAM_M], c[ADAM_ONE_MINUS_BETA1] * g));
+    advance(moments, ADAM_V, vfma(c[ADAM_ONE_MINUS_BETA2] * g, g, c[ADAM_BETA2] * x[ADAM_V]));
 }
 
 #endif

@@ -52,15 +52,21 @@ EVS_INLINE void adamw_schedule_free_prepare(const evs_hyper *hyper, evs_facts *f
 }
 
 EVS_INLINE vreal adamw_schedule_free_update(const real *c, vreal y, vreal g, evs_moments *moments) {
-    vreal *v = &moments->values[SCHEDULE_FREE_V];
-    vreal *z = &moments->values[SCHEDULE_FREE_Z];
-    *v = vfma(c[SCHEDULE_FREE_ONE_MINUS_BETA2] * g, g, c[SCHEDULE_FREE_BETA2] * *v);
+    const vreal z = moments->values[SCHEDULE_FREE_Z];
+    const vreal v = advance(moments, SCHEDULE_FREE_V,
+                            vfma(c[SCHEDULE_FREE_ONE_MINUS_BETA2] * g, g,
+                                 c[SCHEDULE_FREE_BETA2] * moments->values[SCHEDULE_FREE_V]));
     const vreal root =
-        vfma(vsqrt(*v), vsplat(c[SCHEDULE_FREE_RSQRT_C2]), vsplat(c[SCHEDULE_FREE_EPS]));
+        vfma(vsqrt(v), vsplat(c[SCHEDULE_FREE_RSQRT_C2]), vsplat(c[SCHEDULE_FREE_EPS]));
     const vreal u = with_l2(c[SCHEDULE_FREE_L2], y, g / root);
-    y = y - vfma(vsplat(c[SCHEDULE_FREE_Y_STEP]), u, c[SCHEDULE_FREE_SHARE] * (y - *z));
-    *z = descend(*z, 0, c[SCHEDULE_FREE_Z_STEP], u);
-    return y;
+    advance(moments, SCHEDULE_FREE_Z, descend(moments, z, 0, c[SCHEDULE_FREE_Z_STEP], u));
+    /* A replay works back to y - z as it was before the step. */
+    const real a = c[SCHEDULE_FREE_SHARE];
+    const vreal gap =
+        moments->replays && a < 1
+            ? (y - z + (c[SCHEDULE_FREE_Y_STEP] - c[SCHEDULE_FREE_Z_STEP]) * u) / vsplat(1 - a)
+            : y - z;
+    return start_of(moments, y) - vfma(vsplat(c[SCHEDULE_FREE_Y_STEP]), u, a * gap);
 }
 
 #endif

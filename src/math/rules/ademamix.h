@@ -52,12 +52,12 @@ EVS_INLINE vreal ademamix_update(const real *c, vreal p, vreal g, evs_moments *m
     vreal *x = moments->values;
     advance_moments(c, g, moments);
     /* b3 itself, in f32, would put its horizon off by up to a few in ten thousand. */
-    x[ADEMAMIX_SLOW] =
-        vfma(vsplat(c[ADEMAMIX_ONE_MINUS_BETA3]), g - x[ADEMAMIX_SLOW], x[ADEMAMIX_SLOW]);
+    advance(moments, ADEMAMIX_SLOW,
+            vfma(vsplat(c[ADEMAMIX_ONE_MINUS_BETA3]), g - x[ADEMAMIX_SLOW], x[ADEMAMIX_SLOW]));
     const vreal mix =
         vfma(vsplat(c[ADEMAMIX_ALPHA]), x[ADEMAMIX_SLOW], c[ADEMAMIX_INVERSE_C1] * x[ADAM_M]);
     const vreal root = vfma(vsqrt(x[ADAM_V]), vsplat(c[ADEMAMIX_RSQRT_C2]), vsplat(c[ADAM_EPS]));
-    return descend(p, c[ADAM_DECAY], c[ADAM_STEP_SIZE], mix / root);
+    return descend(moments, p, c[ADAM_DECAY], c[ADAM_STEP_SIZE], mix / root);
 }
 
 #endif

@@ -10,11 +10,26 @@ typedef struct evs_moments {
     int kept;     /* a bit for each; the others are zeros */
     vreal origin; /* in a reduce pass, if the schema has one */
     vreal scale;  /* 1 over the root of the mean of squares, if its row and its column give that */
+    /* The update has been made, and is worked out again for a report: the moments stay, and the
+     * formula starts from 0, so that it returns the change, unrounded. Always a constant. */
+    bool replays;
 } evs_moments;
 
 /* A kernel makes this constant where it can, so a rule asks it rather than a coefficient. */
 EVS_INLINE bool keeps(const evs_moments *moments, int i) {
     return moments->kept >> i & 1;
+}
+
+/* Returns the moment's new value. */
+EVS_INLINE vreal advance(evs_moments *moments, int i, vreal next) {
+    if (!moments->replays || !keeps(moments, i))
+        moments->values[i] = next;
+    return moments->values[i];
+}
+
+/* What the change of p is added to. */
+EVS_INLINE vreal start_of(const evs_moments *moments, vreal p) {
+    return moments->replays ? vsplat(0) : p;
 }
 
 /* g + wd p. With no decay the weight is left out, since 0 times an infinite one is NaN. */
@@ -24,18 +39,20 @@ EVS_INLINE vreal with_l2(real weight_decay, vreal p, vreal g) {
 
 /* p (1 - decay) - step_size direction. The two small terms are added first: 1 - decay itself
  * would round to 1 in f32 for a decay below 3e-8, and is off by 3% at 1e-6. */
-EVS_INLINE vreal descend(vreal p, real decay, real step_size, vreal direction) {
+EVS_INLINE vreal descend(const evs_moments *moments, vreal p, real decay, real step_size,
+                         vreal direction) {
     if (decay == 0)
-        return vfma(vsplat(-step_size), direction, p);
-    return p - vfma(vsplat(step_size), direction, decay * p);
+        return vfma(vsplat(-step_size), direction, start_of(moments, p));
+    return start_of(moments, p) - vfma(vsplat(step_size), direction, decay * p);
 }
 
-/* With caution (Chen et al., 2025), an element decays only if the step also moves it toward zero.
- */
-EVS_INLINE vreal descend_with(real caution, vreal p, real decay, real step_size, vreal direction) {
+/* With caution (Chen et al., 2025), only what the step also moves toward zero decays. */
+EVS_INLINE vreal descend_with(real caution, const evs_moments *moments, vreal p, real decay,
+                              real step_size, vreal direction) {
     if (__builtin_expect(caution == 0, true))
-        return descend(p, decay, step_size, direction);
-    return p - vfma(vsplat(step_size), direction, vselect(direction * p < 0, vsplat(0), decay * p));
+        return descend(moments, p, decay, step_size, direction);
+    return start_of(moments, p) -
+           vfma(vsplat(step_size), direction, vselect(direction * p < 0, vsplat(0), decay * p));
 }
 
 #endif

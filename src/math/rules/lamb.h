@@ -66,7 +66,7 @@ EVS_INLINE void lamb_reduce(const real *c, vreal p, vreal g, evs_moments *moment
 }
 
 EVS_INLINE vreal lamb_update(const real *c, vreal p, vreal g, evs_moments *moments) {
-    return descend(p, c[ADAM_DECAY], c[ADAM_STEP_SIZE], lamb_direction(c, g, moments));
+    return descend(moments, p, c[ADAM_DECAY], c[ADAM_STEP_SIZE], lamb_direction(c, g, moments));
 }
 
 #endif

@@ -34,11 +34,13 @@ EVS_INLINE void lion_prepare(const evs_hyper *hyper, const evs_facts *facts, dou
 }
 
 EVS_INLINE vreal lion_update(const real *c, vreal p, vreal g, evs_moments *moments) {
-    vreal *m = moments->values;
-    const vreal blend = vfma(vsplat(c[LION_BETA1]), *m, c[LION_ONE_MINUS_BETA1] * g);
+    const vreal m = moments->values[0];
+    /* In a replay, some signs differ, but no size. */
+    const vreal blend =
+        moments->replays ? m : vfma(vsplat(c[LION_BETA1]), m, c[LION_ONE_MINUS_BETA1] * g);
     const vreal sign = vselect(blend > 0, vsplat(1), vselect(blend < 0, vsplat(-1), blend));
-    *m = vfma(vsplat(c[LION_BETA2]), *m, c[LION_ONE_MINUS_BETA2] * g);
-    return descend_with(c[LION_CAUTION], p, c[LION_DECAY], c[LION_LR], sign);
+    advance(moments, 0, vfma(vsplat(c[LION_BETA2]), m, c[LION_ONE_MINUS_BETA2] * g));
+    return descend_with(c[LION_CAUTION], moments, p, c[LION_DECAY], c[LION_LR], sign);
 }
 
 #endif

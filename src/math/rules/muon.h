@@ -50,8 +50,8 @@ EVS_INLINE vreal muon_direction(const real *c, vreal g, vreal *buffer) {
     return c[MUON_NESTEROV] != 0 ? vfma(vsplat(c[MUON_MOMENTUM]), *buffer, fresh) : *buffer;
 }
 
-EVS_INLINE vreal muon_finish(const real *c, vreal p, vreal direction) {
-    return descend_with(c[MUON_CAUTION], p, c[MUON_DECAY], c[MUON_LR], direction);
+EVS_INLINE vreal muon_finish(const real *c, vreal p, vreal direction, const evs_moments *moments) {
+    return descend_with(c[MUON_CAUTION], moments, p, c[MUON_DECAY], c[MUON_LR], direction);
 }
 
 #endif

@@ -80,9 +80,9 @@ EVS_INLINE void prodigy_reduce(const real *c, vreal p, vreal g, evs_moments *mom
 EVS_INLINE vreal prodigy_update(const real *c, vreal p, vreal g, evs_moments *moments) {
     vreal *x = moments->values;
     g = with_l2(c[ADAM_L2], p, g);
-    x[PRODIGY_S] = prodigy_next_s(c, g, moments);
+    advance(moments, PRODIGY_S, prodigy_next_s(c, g, moments));
     advance_moments(c, c[PRODIGY_D] * g, moments);
-    return descend(p, c[ADAM_DECAY], c[ADAM_STEP_SIZE],
+    return descend(moments, p, c[ADAM_DECAY], c[ADAM_STEP_SIZE],
                    x[ADAM_M] / (vsqrt(x[ADAM_V]) + c[ADAM_EPS]));
 }
 

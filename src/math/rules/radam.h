@@ -29,7 +29,7 @@ EVS_INLINE vreal radam_update(const real *c, vreal p, vreal g, evs_moments *mome
     vreal direction = moments->values[ADAM_M];
     if (c[RADAM_RECTIFIED] != 0)
         direction = direction / (vsqrt(moments->values[ADAM_V]) + c[ADAM_EPS]);
-    return descend(p, c[ADAM_DECAY], c[ADAM_STEP_SIZE], direction);
+    return descend(moments, p, c[ADAM_DECAY], c[ADAM_STEP_SIZE], direction);
 }
 
 #endif

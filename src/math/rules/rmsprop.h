@@ -33,16 +33,18 @@ EVS_INLINE void rmsprop_prepare(const evs_hyper *hyper, const evs_facts *facts, 
 EVS_INLINE vreal rmsprop_update(const real *c, vreal p, vreal g, evs_moments *moments) {
     vreal *x = moments->values;
     g = with_l2(c[RMSPROP_L2], p, g);
-    vreal v = x[RMSPROP_V] = vfma(c[RMSPROP_GAIN] * g, g, c[RMSPROP_KEEP] * x[RMSPROP_V]);
+    vreal v =
+        advance(moments, RMSPROP_V, vfma(c[RMSPROP_GAIN] * g, g, c[RMSPROP_KEEP] * x[RMSPROP_V]));
     if (keeps(moments, RMSPROP_M)) {
-        x[RMSPROP_M] = vfma(vsplat(c[RMSPROP_GAIN]), g - x[RMSPROP_M], x[RMSPROP_M]);
+        advance(moments, RMSPROP_M, vfma(vsplat(c[RMSPROP_GAIN]), g - x[RMSPROP_M], x[RMSPROP_M]));
         /* Under a steady gradient, rounding would take it below 0. */
         v = vmax(vfma(-x[RMSPROP_M], x[RMSPROP_M], v), REAL_EPSILON * v);
     }
     vreal direction = g / (vsqrt(v) + c[RMSPROP_EPS]);
     if (keeps(moments, RMSPROP_B))
-        direction = x[RMSPROP_B] = vfma(vsplat(c[RMSPROP_MOMENTUM]), x[RMSPROP_B], direction);
-    return descend(p, 0, c[RMSPROP_LR], direction);
+        direction =
+            advance(moments, RMSPROP_B, vfma(vsplat(c[RMSPROP_MOMENTUM]), x[RMSPROP_B], direction));
+    return descend(moments, p, 0, c[RMSPROP_LR], direction);
 }
 
 #endif

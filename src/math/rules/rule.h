@@ -4,8 +4,9 @@
  *   NAME_prepare(hyper, facts, c)       once a parameter and step: coefficients, in f64
  *   NAME_update(c, p, g, moments)       the formula over a vector; returns the new weight
  *
- * and has a line in list.h. Loads, stores, formats, clipping and skipping aren't its job. A rule
- * that needs sums over the tensor first also defines
+ * and has a line in list.h. The formula changes a moment through `advance`, and the weight through
+ * `descend`, so that a report can run it again on the new state. Loads, stores, formats, clipping
+ * and skipping aren't its job. A rule that needs sums over the tensor first also defines
  *
  *   NAME_reduce(c, p, g, moments, sums) adds a vector's terms, which are 0 where all inputs are
  *

@@ -26,13 +26,13 @@ EVS_INLINE void sgd_prepare(const evs_hyper *hyper, const evs_facts *facts, doub
 }
 
 EVS_INLINE vreal sgd_update(const real *c, vreal p, vreal g, evs_moments *moments) {
-    vreal *buffer = moments->values;
     g = with_l2(c[SGD_L2], p, g);
     if (keeps(moments, 0)) {
-        *buffer = vfma(vsplat(c[SGD_KEEP]), *buffer, c[SGD_GAIN] * g);
-        g = c[SGD_NESTEROV] != 0 ? vfma(vsplat(c[SGD_MOMENTUM]), *buffer, g) : *buffer;
+        const vreal buffer =
+            advance(moments, 0, vfma(vsplat(c[SGD_KEEP]), moments->values[0], c[SGD_GAIN] * g));
+        g = c[SGD_NESTEROV] != 0 ? vfma(vsplat(c[SGD_MOMENTUM]), buffer, g) : buffer;
     }
-    return descend(p, 0, c[SGD_LR], g);
+    return descend(moments, p, 0, c[SGD_LR], g);
 }
 
 #endif

@@ -28,8 +28,9 @@ EVS_INLINE vreal transformers_adamw_update(const real *c, vreal p, vreal g, evs_
     advance_moments(c, g, moments);
     const vreal direction =
         moments->values[ADAM_M] / (vsqrt(moments->values[ADAM_V]) + c[ADAM_EPS]);
-    p = vfma(vsplat(-c[ADAM_STEP_SIZE]), direction, p);
-    return c[ADAM_DECAY] == 0 ? p : vfma(vsplat(-c[ADAM_DECAY]), p, p);
+    const vreal moved = descend(moments, p, 0, c[ADAM_STEP_SIZE], direction);
+    return c[ADAM_DECAY] == 0 ? moved
+                              : vfma(vsplat(-c[ADAM_DECAY]), moments->replays ? p : moved, moved);
 }
 
 #endif

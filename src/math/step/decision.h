@@ -1,4 +1,4 @@
-/* What is decided once a step, in f64: the skip, the clip and the loss scale. */
+/* What is decided once a step, in f64: the skip and the clip. */
 #ifndef EVS_MATH_STEP_DECISION_H
 #define EVS_MATH_STEP_DECISION_H
 
@@ -22,7 +22,7 @@ EVS_INLINE bool could_overflow(const evs_prepare_task *task, double clipped_norm
 }
 
 EVS_INLINE bool skips_tensor(const evs_prepare_task *task, int64_t param) {
-    const double norm = task->tensor_sums ? sqrt(task->tensor_sums[param]) : 0;
+    const double norm = task->judges_tensors ? sqrt(task->journal.sums[param]) : 0;
     return !is_finite(norm) || could_overflow(task, norm, 1);
 }
 
@@ -38,62 +38,35 @@ EVS_INLINE evs_distance read_distance(void *const *totals) {
     return distance;
 }
 
+EVS_INLINE evs_skip_reason judge_norm(const evs_prepare_task *task, double norm, double clip,
+                                      double factor) {
+    if (!is_finite(norm))
+        return EVS_SKIP_NONFINITE;
+    if (could_overflow(task, clip * norm, factor))
+        return EVS_SKIP_OVERFLOW;
+    const bool is_spike = task->spikes.deviations != 0 && norm > task->journal.head->spike_limit;
+    return is_spike ? EVS_SKIP_SPIKE : EVS_SKIP_NONE;
+}
+
 /* Reads nothing that a prepare task writes, so each thread can work it out for itself. */
 EVS_INLINE evs_decision decide_step(const evs_prepare_task *task, bool bad_lr) {
-    evs_decision decision = {NAN, 1, bad_lr || read_scalar(task->found_inf) != 0,
-                             read_distance(task->totals)};
+    const evs_skip_reason given = bad_lr                              ? EVS_SKIP_LR
+                                  : read_scalar(task->found_inf) != 0 ? EVS_SKIP_FOUND_INF
+                                                                      : EVS_SKIP_NONE;
+    evs_decision decision = {NAN, 1, 1, given, read_distance(task->totals)};
     if (!task->measured)
         return decision;
     const double scale = read_scalar(task->grad_scale);
+    const bool is_usable = scale > 0 && is_finite(scale);
     decision.norm = sqrt(*(const double *)task->totals[EVS_TOTAL_SUM_SQUARES]) / scale;
     const double quotient = task->max_grad_norm / (decision.norm + 1e-6);
     const double clip = quotient < 1 ? quotient : 1;
     decision.factor = clip / scale;
-    decision.skip = decision.skip || !is_finite(decision.norm) ||
-                    !(scale > 0 && is_finite(scale)) ||
-                    could_overflow(task, clip * decision.norm, decision.factor);
+    decision.scale = is_usable ? scale : 1;
+    decision.skip = given       ? given
+                    : is_usable ? judge_norm(task, decision.norm, clip, decision.factor)
+                                : EVS_SKIP_GRAD_SCALE;
     return decision;
-}
-
-EVS_INLINE void adapt_loss_scale(const evs_loss_scale *policy, bool skip, float *scale,
-                                 int64_t *good_steps) {
-    double next = *scale;
-    if (skip) {
-        next *= policy->backoff_factor;
-        *good_steps = 0;
-    } else if (++*good_steps >= policy->growth_interval) {
-        next *= policy->growth_factor;
-        *good_steps = 0;
-    }
-    /* Written so that a NaN, which only a caller could have stored, becomes the floor. */
-    *scale = (float)(next > policy->max ? policy->max : next >= policy->min ? next : policy->min);
-}
-
-/* At the end of a step that judged each tensor. Its first decision may have skipped them all. */
-EVS_INLINE int64_t count_skipped_tensors(const evs_prepare_task *task) {
-    int64_t count = 0;
-    for (int64_t i = 0; i < task->tensors; i++)
-        count += skips_tensor(task, i);
-    return task->decision->skip ? 1 : count;
-}
-
-/* Runs once a step; or where each tensor is judged, before the first and after the last. */
-EVS_INLINE void record_step(const evs_prepare_task *task, evs_decision decision) {
-    int64_t *skipped = (int64_t *)task->totals[EVS_TOTAL_SKIPPED_STEPS];
-    int64_t *streak = (int64_t *)task->totals[EVS_TOTAL_SKIP_STREAK];
-    if (task->tensor_sums && !task->measured) {
-        *task->decision = decision;
-        return;
-    }
-    const int64_t skips = task->tensor_sums ? count_skipped_tensors(task) : decision.skip;
-    *task->decision = decision;
-    *skipped += skips;
-    *streak = skips ? *streak + 1 : 0;
-    *(double *)task->totals[EVS_TOTAL_GRAD_NORM] = decision.norm;
-    if (task->totals[EVS_TOTAL_LOSS_SCALE])
-        adapt_loss_scale(&task->loss_scale, decision.skip,
-                         (float *)task->totals[EVS_TOTAL_LOSS_SCALE],
-                         (int64_t *)task->totals[EVS_TOTAL_GOOD_STEPS]);
 }
 
 #endif

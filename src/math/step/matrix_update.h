@@ -73,8 +73,10 @@ EVS_INLINE void apply_vector(const evs_matrix_task *task, evs_matrix_tile tile, 
     const real factor = (real)(task->directions.data ? task->factors[tile.matrix] : 1) *
                         tile.piece->lr_factors[(int)c[MUON_ADJUSTMENT]];
     const vreal step = factor * direction;
+    evs_moments none;
+    none.replays = false;
     /* A shard's direction may be the other zero than the whole's. Adding 0 makes them one. */
-    finish_weight(view, at, muon_finish(c, weight, step), step + (real)0);
+    finish_weight(view, at, muon_finish(c, weight, step, &none), step + (real)0);
 }
 
 /* Returns how many elements it took. */

@@ -3,7 +3,7 @@
 #define EVS_MATH_STEP_PREPARE_H
 
 #include "math/rules/list.h"
-#include "math/step/decision.h"
+#include "math/step/record_step.h"
 #include "math/storage/noise_key.h"
 #include "math/storage/underflow.h"
 
@@ -93,6 +93,8 @@ EVS_INLINE void prepare_param(const evs_prepare_task *task, evs_decision decisio
     step->update = update;
     step->zero_grad = grad && task->zero_grads;
     step->plain = update && all_aligned(desc, grad, origin) && range_shift(decision.factor) == 1;
+    if (update && task->has_sums)
+        task->journal.applied[param] = unscaled_sum(task, decision, param);
     /* Without a gradient or an output, nothing of it is touched: its memory may be gone. */
     if (!grad && !desc->format.outputs)
         return;

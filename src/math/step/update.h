@@ -52,6 +52,7 @@ EVS_INLINE evs_moments moments_at(evs_param_view view, vreal (*moments)[GROUP_VE
     EVS_EACH_MOMENT (i)
         own.values[i] = moments[i][k];
     own.origin = vsplat(0);
+    own.replays = false;
     own.scale = has_lines(view) ? load_line_scales(view, place_in_group(first, k)) : vsplat(0);
     return own;
 }

@@ -31,6 +31,11 @@ def check_settings(settings: Settings) -> None:
             "max_grad_norm: a clip needs all gradients, but step_in_backward updates each weight "
             'as its own comes. offload="all" keeps the clip, and frees the gradients too'
         )
+    if settings.step_in_backward and settings.skip_spikes is not None:
+        raise ValueError(
+            "skip_spikes: needs the norm of all gradients, but step_in_backward updates each "
+            'weight as its own comes. offload="all" can skip, and frees the gradients too'
+        )
     if settings.backward_mode and (settings.zero or settings.opaque_wrapper):
         raise ValueError(
             f"{settings.backward_mode}: takes the gradients before ZeroRedundancyOptimizer's ranks "

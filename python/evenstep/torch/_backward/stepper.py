@@ -32,7 +32,7 @@ class BucketStepper(Stepper):
         # A step in backward needs room for gradients only if it accumulates.
         self._lacking = 0 if settings.step_in_backward and not settings.accumulating else lacking
         super().__init__(inputs, totals, settings, options)
-        self._own = cast(list[BucketOptimizer], self._parts)
+        self._own = cast(list[BucketOptimizer], self.parts)
         self._places = {
             each.param: (part, place)
             for part in self._own
@@ -93,7 +93,7 @@ class BucketStepper(Stepper):
 
     def configure(self, inputs: Inputs, options: StepOptions) -> None:
         """It refuses what a step would. An open step keeps the options that it has."""
-        if self._settings.step_in_backward and options.skip_nonfinite and self._ranks.are_several:
+        if self._settings.step_in_backward and options.skip_nonfinite and self.ranks.are_several:
             raise ValueError(
                 "skip_nonfinite: with step_in_backward each rank would judge its own part of a "
                 "tensor, and they might disagree; turn one of the two off"
@@ -119,7 +119,7 @@ class BucketStepper(Stepper):
     def awaited(self) -> list[Tensor]:
         """Those whose update needs all ranks."""
         matrices = [param for each in self._cut_matrices for param in each.params]
-        return matrices + [param for part in self._parts for param in part.sums.params]
+        return matrices + [param for part in self.parts for param in part.sums.params]
 
     def end(self, inputs: Inputs, awaited: Grads) -> None:
         """They come last, where all ranks meet."""

@@ -145,9 +145,10 @@ class Taker:
                 stepper.follow_stream()
 
     def _drop_stepper(self) -> None:
-        if stepper := self._optimizer._stepper:
+        is_open = (stepper := self._optimizer._stepper) and stepper.is_open
+        if stepper:
             stepper.close()
-        self._optimizer._drop_stepper()
+        self._optimizer._drop_stepper(mid_step=bool(is_open))
 
     def _stepper_for(self, params: Iterable[Tensor]) -> BucketStepper:
         optimizer = self._optimizer

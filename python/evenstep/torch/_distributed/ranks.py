@@ -1,7 +1,7 @@
 """Which processes share one gradient norm, and which of them counts a replicated element."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -11,14 +11,31 @@ from evenstep.torch._distributed import shards
 from evenstep.torch._private import is_flattened
 from evenstep.torch._types import Settings
 
+T = TypeVar("T")
+
 _groups: dict[tuple[int, ...], tuple[Any, Any]] = {}
 
 
-def check_group(group: object) -> None:
+def check_group(group: object, name: str) -> None:
     if group is not None and not isinstance(group, dist.ProcessGroup):
-        raise TypeError(
-            f"norm_process_group: must be a process group with this rank, not {group!r}"
-        )
+        raise TypeError(f"{name}: must be a process group with this rank, not {group!r}")
+
+
+def gather(own: T, group: Any) -> list[T]:
+    """From each rank of the group, or with None from this one alone."""
+    if group is None:
+        return [own]
+    everyones = [own] * group.size()
+    dist.all_gather_object(everyones, own, group)
+    return everyones
+
+
+def attempt(call: Callable[[], T]) -> T | Exception:
+    """For `gather`: a rank that raised at once would leave the others waiting."""
+    try:
+        return call()
+    except (RuntimeError, TypeError, ValueError) as error:
+        return error.with_traceback(None)
 
 
 def mesh_ranks(mesh: Any) -> tuple[int, ...]:
@@ -65,6 +82,8 @@ class Ranks:
         self._ranks = {mesh: set(mesh_ranks(mesh)) for mesh in {p.device_mesh for p in sharded}}
         self._first = None
         self._group = norm_process_group
+        self._widest: Any = None
+        self._under_zero = bool(settings.zero)
         self._refusal = None
         if any(map(is_flattened, params)):
             self._refusal = (
@@ -87,6 +106,7 @@ class Ranks:
                 f"{list(self._ranks)}"
             )
         self._first = min(self._ranks[widest])
+        self._widest = widest
         if norm_process_group is None:
             self._group = mesh_group(widest)
         elif self._ranks[widest] - set(dist.get_process_group_ranks(norm_process_group)):
@@ -97,6 +117,13 @@ class Ranks:
     @property
     def are_several(self) -> bool:
         return self._group is not None or self._refusal is not None
+
+    @property
+    def shard_group(self) -> Any:
+        """The ranks that hold parts of one list of parameters, which a pipeline's stages don't."""
+        if self._under_zero:
+            return self._group
+        return None if self._widest is None else mesh_group(self._widest)
 
     def counts(self, param: Any) -> bool:
         """Whether this rank's part of the parameter adds to the norm."""

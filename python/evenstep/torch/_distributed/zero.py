@@ -9,11 +9,14 @@ from typing import Any
 import torch.distributed as dist
 
 from evenstep.torch import _foreign, _schema
+from evenstep.torch._distributed import ranks
 from evenstep.torch._groups import all_params
 from evenstep.torch._private import ZERO_MODULE, ZERO_RUNNING_A_CLOSURE
 from evenstep.torch._state import bitsandbytes
+from evenstep.torch._step.totals import read_recent_norms
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Settings
 
+_RECENT_NORMS = "evenstep_recent_norms"
 _LOOKALIKES = ("ZeroRedundancyOptimizer", "OSS")  # copies of torch's class, and FairScale's
 
 
@@ -45,10 +48,16 @@ def _follow(wrapper: Any, settings: Settings) -> None:
             group = now | then | {"params": now["params"]}
             own._read_saved(group, [own.state.get(param, {}) for param in now["params"]])
             groups.append(group | {"params": then["params"]})
+        own._totals.take_recent_norms(read_recent_norms(saved.get(_RECENT_NORMS)))
         return saved | {"param_groups": groups}
+
+    def add_recent_norms(zero: Any, saved: dict[str, Any]) -> None:
+        if (norms := zero.optim._counts().recent_norms) is not None:
+            saved[_RECENT_NORMS] = norms
 
     if hasattr(wrapper, "register_load_state_dict_pre_hook"):
         wrapper.register_load_state_dict_pre_hook(look_at_checkpoint)
+        wrapper.register_state_dict_post_hook(add_recent_norms)
 
 
 def detect(settings: Settings) -> None:
@@ -86,14 +95,18 @@ def groups_of(settings: Settings) -> list[Group]:
     return [*getattr(wrapper, "param_groups", ()), getattr(wrapper, "defaults", {})]
 
 
+def all_groups(own: list[Group], settings: Settings) -> list[Group]:
+    """Those of all ranks' parameters, where ZeRO has given this optimizer only some."""
+    return getattr(wrapper_of(settings), "param_groups", own)
+
+
 def share_weights(settings: Settings) -> None:
     """After each rank has written its own outside a step. All of ZeRO's ranks call it."""
     if (wrapper := wrapper_of(settings)) is None:
         return
     group, params = wrapper.process_group, list(all_params(wrapper.param_groups))
     own = set(all_params(wrapper.optim.param_groups))
-    everyones: list[Any] = [None] * group.size()
-    dist.all_gather_object(everyones, [i for i, each in enumerate(params) if each in own], group)
+    everyones = ranks.gather([i for i, each in enumerate(params) if each in own], group)
     for rank, places in zip(dist.get_process_group_ranks(group), everyones, strict=True):
         for place in places:
             dist.broadcast(params[place].detach(), rank, group)

@@ -13,6 +13,7 @@ from evenstep.torch import _schema
 from evenstep.torch._file.outline import SCALER_OPTIONS, Outlined, group_prefix, outline
 from evenstep.torch._interrupts import uninterrupted
 from evenstep.torch._state import convert, header, loading
+from evenstep.torch._step.totals import Counts
 from evenstep.torch._types import Group, State
 
 if TYPE_CHECKING:
@@ -27,6 +28,9 @@ class _File:
         for key, *_ in contents.tensors:
             owner, _, name = key.rpartition(".")
             self._names[owner].append(name)
+
+    def has(self, total: str) -> bool:
+        return total in self._names[""]
 
     def numbers_of(self, index: int) -> Group:
         prefix = group_prefix(index)
@@ -99,10 +103,12 @@ def _as_state_dict(
 ) -> dict[str, Any]:
     places = iter(range(len(states)))
     hypers = [optimizer._hyper(group) for group in groups]
+    # The norms themselves come with the other totals.
+    counts = Counts(int(file.tensor("skipped_steps")), () if file.has("recent_norms") else None)
     return {
         "state": {place: state for place, state in enumerate(states) if state},
         "param_groups": [g | {"params": [next(places) for _ in g["params"]]} for g in groups],
-        "evenstep": header.of_the_whole(file.tensor("skipped_steps"), hypers) | {"contents": {}},
+        "evenstep": header.of_the_whole(counts, hypers) | {"contents": {}},
     }
 
 

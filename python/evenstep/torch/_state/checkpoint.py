@@ -14,6 +14,7 @@ from evenstep.torch._schema import CODE_ENDINGS, MOMENT_ENDINGS, MOMENT_NAMES, s
 from evenstep.torch._state import convert, header, param_state
 from evenstep.torch._state.copies import Copies
 from evenstep.torch._state.precision import split_format
+from evenstep.torch._step.totals import Counts
 from evenstep.torch._types import Group, Hyper, State
 
 # torch's SGD and Muon would start a missing buffer afresh. On this they fail. It is no
@@ -98,7 +99,7 @@ def export(
     groups: list[Group],
     hypers: list[Hyper],
     live: dict[Any, Any],
-    skipped_steps: Tensor,
+    counts: Counts,
     copies: Copies | None,
 ) -> dict[str, Any]:
     """Its tensors are the optimizer's own. With `copies`, codes are decoded, and noted there."""
@@ -110,12 +111,12 @@ def export(
     keys = itertools.count()
     packed = [_export_group(g, [next(keys) for _ in g["params"]], states) for g in groups]
     for first in packed[:1]:
-        first["evenstep"] = header.of_the_first_group(skipped_steps, hypers)
+        first["evenstep"] = header.of_the_first_group(counts, hypers)
     # Without this list, a lost master or buffer would look like one that was never there.
     contents = {key: _names_in(state) for key, state in states.items()}
     others = {key: value for key, value in live.items() if not isinstance(key, Tensor)}
     return {
         "state": states | others,
         "param_groups": packed,
-        "evenstep": header.of_the_whole(skipped_steps, hypers) | {"contents": contents},
+        "evenstep": header.of_the_whole(counts, hypers) | {"contents": contents},
     }

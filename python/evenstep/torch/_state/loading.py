@@ -12,6 +12,7 @@ from evenstep.torch._options import Options
 from evenstep.torch._plain import plain
 from evenstep.torch._state import bitsandbytes, header, matching, migration, param_state, precision
 from evenstep.torch._state.precision import split_format
+from evenstep.torch._step.totals import Counts
 from evenstep.torch._types import OPTIONAL_KEYS, WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, State
 
 # ZeroRedundancyOptimizer copies its arguments into the groups.
@@ -23,7 +24,7 @@ class Loaded(NamedTuple):
     # Checked, but not yet converted. A parameter that can't be judged yet has no storage.
     states: dict[Tensor, tuple[State, _schema.Storage | None]]
     others: dict[Any, Any]  # entries of the state that belong to no parameter
-    skipped_steps: int
+    counts: Counts
 
 
 def _merge_group(saved: Group, current: Group, options: list[str]) -> Group:
@@ -185,4 +186,4 @@ def read(
     _check_others(remaining)
     precision.warn(weight_losses)
     precision.warn(moment_losses)
-    return Loaded(groups, states, remaining, headers[0].skipped_steps if headers else 0)
+    return Loaded(groups, states, remaining, headers[0].counts if headers else Counts())

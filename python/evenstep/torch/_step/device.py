@@ -1,14 +1,18 @@
 """The library's optimizer over the parameters of one device, and whether it still fits them."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from evenstep import _blas, _core
+from evenstep._watching import ReportPart
 from evenstep.torch import _devices, _private
 from evenstep.torch._distributed import shards
 from evenstep.torch._distributed.sums import SharedSums
 from evenstep.torch._step.enlisting import Enlisted, Listed
+from evenstep.torch._step.totals import OF_SPIKES
 from evenstep.torch._types import Hyper, Settings, State, StepOptions
 
 
@@ -51,10 +55,11 @@ class DeviceOptimizer:
             self._stream(),
             hypers,
             descs,
-            totals,
+            {k: v for k, v in totals.items() if settings.skip_spikes or k not in OF_SPIKES},
             Tensor.is_neg,
             limit,
             staging,
+            settings.skip_spikes or 0,
         )
         try:
             self._optimizer = _core.Optimizer(*arguments)
@@ -69,6 +74,9 @@ class DeviceOptimizer:
         self.measure = self._optimizer.measure
         self.finish = self._optimizer.finish
         self.wait = self._optimizer.synchronize
+        self.grad_norms = self._optimizer.grad_norms
+        self.read_skip = self._optimizer.read_skip
+        self.restart_journal = self._optimizer.restart_journal
 
     def _stream(self) -> int:
         return _private.current_stream(self._pair[1]) if self._pair[0] else 0
@@ -87,6 +95,23 @@ class DeviceOptimizer:
             self._stream(), hypers, options, self._params, grads, self._present, updated
         )
         return updated
+
+    def bind_again(self, has_grads: bool) -> None:
+        """Between steps, when the addresses that the library has may be stale."""
+        grads: list[Any] | None = [None] * len(self._params)
+        if has_grads:
+            grads = shards.local_grads(self._params) if self._sharded else None
+        options = StepOptions(None, False, None, None)
+        self._optimizer.bind(self._stream(), [], options, self._params, grads, bytearray(), [])
+
+    def report(self) -> list[tuple[Tensor, ReportPart]]:
+        rows = zip(self._params, self._optimizer.report(), self._filled, strict=False)
+        return [(param, row) for param, row, is_filled in rows if is_filled]
+
+    def has_moved(self) -> bool:
+        """Whether any tensor that the library knows is no longer where it was."""
+        changed = self._snapshot.changed(bytearray(len(self._params)), True)
+        return any(place < len(self._filled) and self._filled[place] for place in changed)
 
     def share_sums(self) -> None:
         self.shares_sums = True

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from evenstep import _core
 from evenstep.torch import _schema
-from evenstep.torch._distributed import shards, sums
+from evenstep.torch._distributed import shards, sums, zero
 from evenstep.torch._distributed.ranks import Ranks
 from evenstep.torch._distributed.whole_matrices import WholeMatrices
-from evenstep.torch._groups import check_number_of_params, named_params
+from evenstep.torch._groups import check_number_of_params, keyed_params, named_params
 from evenstep.torch._interrupts import uninterrupted
 from evenstep.torch._state import param_state, precision
 from evenstep.torch._step.budget import Budget
@@ -29,7 +29,7 @@ _Changes = dict[DeviceOptimizer, dict[int, Enlisted | None]]
 def _layout(inputs: Inputs, settings: Settings) -> list[tuple[Any, ...]]:
     """What decides the state, or is checked only when building."""
     whole = (settings.offload, settings.step_in_backward, settings.workspace_limit)
-    return [(*whole, settings.norm_process_group)] + [
+    return [(*whole, settings.skip_spikes, settings.norm_process_group)] + [
         (each.state_key, group["weights"], group["moments"], group["seed"])
         for group, each in zip(inputs.groups, inputs.hypers, strict=True)
     ]
@@ -77,23 +77,28 @@ class Stepper:
         param_state.check_formats(inputs.groups, settings, inputs.has_grad)
         listed = [Listed(*each) for each in named_params(inputs.groups)]
         self._settings = settings
-        self._ranks = Ranks([each.param for each in listed], settings)
+        keyed = keyed_params(zero.all_groups(inputs.groups, settings))
+        self.keys = {id(param): key for key, param in keyed}
+        self.has_grads = False  # `.grad` still holds those of the last step, as far as is known
+        self.ranks = Ranks([each.param for each in listed], settings)
         self._budget = Budget(listed, inputs, settings, self._grad_bytes_lacking())
-        pairs = [(each, enlist(each, inputs, self._ranks, self._budget.host)) for each in listed]
+        pairs = [(each, enlist(each, inputs, self.ranks, self._budget.host)) for each in listed]
         # GPUs come first: they work while the CPU does, and the first holds the totals that count.
         devices = sorted(
             self._devices_of(pairs), key=lambda device: (device.type == "cpu", device.index)
         )
+        if settings.skip_spikes:
+            totals.make_room_for_spikes()
         sets = totals.spread(devices or [totals.main["grad_norm"].device])
         changes = self._build_parts(inputs.hypers, pairs, sets)
-        self._parts = list(changes)
+        self.parts = list(changes)
         self._cut_matrices = _cut_matrices(inputs.hypers, pairs, settings)
-        self._shares_distance = "d" in totals.main and (len(sets) > 1 or self._ranks.are_several)
-        for part in self._parts:
+        self._shares_distance = "d" in totals.main and (len(sets) > 1 or self.ranks.are_several)
+        for part in self.parts:
             if self._shares_distance or part.sums.params:
                 part.share_sums()
-        self._sharing = [part for part in self._parts if part.shares_sums]
-        self.on_gpu = self._parts[0].device.type == "cuda"
+        self._sharing = [part for part in self.parts if part.shares_sums]
+        self.on_gpu = self.parts[0].device.type == "cuda"
         self._copies_run = False
         self.captured = False  # then a graph replays the library's tables, which must stay
         self._layout, self._lists, self._states = _layout(inputs, settings), _lists(inputs), b""
@@ -159,16 +164,16 @@ class Stepper:
         if not self._has_layout(inputs):
             return False
         # One rank's flag reaches the others as an infinite sum.
-        measures = options.measures or (options.found_inf is not None and self._ranks.are_several)
+        measures = options.measures or (options.found_inf is not None and self.ranks.are_several)
         if (updated := self._begin(inputs, options, measures)) is None:
             return False
         if measures:
             self._add_up("sum_squares")
         if self._shares_distance:
-            self._ranks.check_known()
+            self.ranks.check_known()
         if self._cut_matrices and (zeros := self._zeros_for_cut_matrices(inputs)):
             updated = self._bind(inputs.hypers, options, zeros)
-        for part in self._parts:
+        for part in self.parts:
             part.apply(measures)
         if self._sharing:
             self._share_sums()
@@ -178,15 +183,35 @@ class Stepper:
         self._note_copies()
         if not self._settings.backward_mode:  # users of offload=True may read the state at once
             self.wait()
+            self.has_grads = True
         return True
 
+    def finished_parts(self) -> list[DeviceOptimizer]:
+        """The library waits for its own stream, but a graph may be replayed on any."""
+        for part in self.parts if self.captured else ():
+            if part.device.type == "cuda":
+                torch.cuda.synchronize(part.device)
+        return self.parts
+
+    def parts_to_read(self, inputs: Inputs, call: str) -> list[DeviceOptimizer]:
+        """For a look at the last step's tensors."""
+        self._notice_replaced_states(inputs)
+        if not self._has_lists(inputs) or any(part.has_moved() for part in self.parts):
+            raise RuntimeError(
+                f"{call}: parameters or state have been replaced since the last step; ask right "
+                "after a step"
+            )
+        for part in self.finished_parts():
+            part.bind_again(self.has_grads)
+        return self.parts
+
     def _note_copies(self) -> None:
-        self._copies_run = self._parts[0].offloads
+        self._copies_run = self.parts[0].offloads
 
     def wait(self) -> None:
         """Until the host may touch the offloaded tensors."""
         if self._copies_run:
-            for part in self._parts:
+            for part in self.parts:
                 part.wait()
             self._copies_run = False
 
@@ -228,11 +253,11 @@ class Stepper:
         if not self._has_lists(inputs):
             return None
         self._notice_replaced_states(inputs)
-        return {part: places for part in self._parts if (places := part.changed(thorough))}
+        return {part: places for part in self.parts if (places := part.changed(thorough))}
 
     def _notice_replaced_states(self, inputs: Inputs) -> None:
         if self._states != _core.fingerprint([inputs.state]):
-            for part in self._parts:
+            for part in self.parts:
                 part.forget_replaced(inputs.state)
             self._states = _core.fingerprint([inputs.state])
 
@@ -254,7 +279,7 @@ class Stepper:
             param_state.check_formats(inputs.groups, self._settings, inputs.has_grad)
             changes = {
                 part: {
-                    place: enlist(part.listed[place], inputs, self._ranks, self._budget.host)
+                    place: enlist(part.listed[place], inputs, self.ranks, self._budget.host)
                     for place in places
                 }
                 for part, places in changed.items()
@@ -272,19 +297,19 @@ class Stepper:
         self, hypers: list[Hyper], options: StepOptions, instead: dict[Tensor, Tensor] | None = None
     ) -> list[Tensor]:
         updated: list[Tensor] = []
-        for part in self._parts:
+        for part in self.parts:
             updated += part.bind(hypers, options, instead)
         return updated
 
     def _measure(self) -> None:
-        for part in self._parts:
+        for part in self.parts:
             part.measure()
 
     def _add_up(self, total: str) -> None:
-        first, *others = [part.totals[total] for part in self._parts]
+        first, *others = [part.totals[total] for part in self.parts]
         for other in others:
             first.add_(other.to(first.device))
-        self._ranks.add_up(first)
+        self.ranks.add_up(first)
         for other in others:
             other.copy_(first)
 
@@ -310,5 +335,5 @@ class Stepper:
         with self._among_ranks():
             for matrices in self._cut_matrices:
                 matrices.orthogonalise(hypers)
-        for part in self._parts:
+        for part in self.parts:
             part.finish()

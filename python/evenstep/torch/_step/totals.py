@@ -1,28 +1,52 @@
-"""The state of an optimizer as a whole: its last norm and its skipped steps."""
+"""The state of an optimizer as a whole: its last norms and its skipped steps."""
 
 import math
 import warnings
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from evenstep import _core
 from evenstep.torch._host import release_after
 
 _LOOK_EVERY = 10
 # A loss scale that backs off by halves crosses all of f16's range in fewer.
 _WORRYING_STREAK = 50
+OF_SPIKES = ("recent_norms", "recent_count", "spiked")  # lent only with skip_spikes
+
+
+class Counts(NamedTuple):
+    """What a state dict has of the totals."""
+
+    skipped_steps: int = 0
+    recent_norms: tuple[float, ...] | None = None  # from the oldest on, and negative for spikes
+
+
+def read_recent_norms(saved: object) -> tuple[float, ...] | None:
+    if saved is None:
+        return None
+    if (
+        not isinstance(saved, tuple | list)
+        or len(saved) > _core.recent_norms
+        or not all(isinstance(norm, int | float) and math.isfinite(norm) for norm in saved)
+    ):
+        raise ValueError(
+            f"state_dict: its recent_norms must be at most {_core.recent_norms} finite numbers"
+        )
+    return tuple(saved)
 
 
 class Totals:
     """One set of tensors for each device. All hold the same, since all decide alike."""
 
-    def __init__(self, skipped_steps: int = 0) -> None:
+    def __init__(self, counts: Counts) -> None:
         self._sets: dict[torch.device, dict[str, Tensor]] = {}
         self.main: dict[str, Tensor] = {
             "sum_squares": torch.zeros((), dtype=torch.float64, device="cpu"),
             "grad_norm": torch.full((), math.nan, dtype=torch.float64, device="cpu"),
-            "skipped_steps": torch.full((), skipped_steps, dtype=torch.int64, device="cpu"),
+            "skipped_steps": torch.full((), counts.skipped_steps, dtype=torch.int64, device="cpu"),
             "skip_streak": torch.zeros((), dtype=torch.int64, device="cpu"),
         }
         # What Prodigy last put into the groups, and by which marks it knows that again.
@@ -30,6 +54,7 @@ class Totals:
         self._steps = 0
         self._seen: dict[str, Tensor] = {}
         self._warn_at = _WORRYING_STREAK
+        self.take_recent_norms(counts.recent_norms)
 
     def spread(self, devices: list[torch.device]) -> dict[torch.device, dict[str, Tensor]]:
         """Sets for these devices, to be passed to `adopt` once they are in use."""
@@ -59,6 +84,31 @@ class Totals:
                 value.to(own[name].device).reshape(()) if isinstance(value, Tensor) else value
             )
 
+    def take_recent_norms(self, norms: Sequence[float] | None) -> None:
+        """None forgets any that are there."""
+        if norms is None and "recent_norms" not in self.main:
+            return
+        norms = list(norms or ())
+        ring = norms + [0.0] * (_core.recent_norms - len(norms))
+        for own in self._sets.values() or [self.main]:
+            device = own["grad_norm"].device
+            for name, value in zip(OF_SPIKES, (ring, len(norms), 0), strict=True):
+                dtype = torch.float64 if value is ring else torch.int64
+                with torch.inference_mode(False):
+                    new = torch.tensor(value, dtype=dtype, device=device)
+                    own.setdefault(name, new).copy_(new)
+
+    def recent_norms(self) -> tuple[float, ...] | None:
+        if "recent_norms" not in self.main:
+            return None
+        ring = self.main["recent_norms"].tolist()
+        oldest = int(self.main["recent_count"]) % len(ring)
+        return tuple(filter(None, ring[oldest:] + ring[:oldest]))
+
+    def make_room_for_spikes(self) -> None:
+        if "recent_norms" not in self.main:
+            self.take_recent_norms(())
+
     def recent(self, name: str) -> int:
         """A count. On a GPU it is the copy that an earlier call queued, so that nothing waits."""
         if name not in self._seen:
@@ -68,7 +118,6 @@ class Totals:
         return count
 
     def count_outside_skip(self) -> None:
-        """For a scaler that didn't call the step at all."""
         for own in self._sets.values() or [self.main]:
             own["skipped_steps"] += 1
 
@@ -101,7 +150,8 @@ class Totals:
             self._warn_at = 2 * streak
             warnings.warn(
                 f"evenstep has skipped {streak} steps in a row, because the gradients or the "
-                "learning rate hold inf or NaN, or overflow: the model is not training",
+                "learning rate hold inf or NaN, overflow or spike: the model is not training. "
+                "last_skip() tells which",
                 RuntimeWarning,
                 stacklevel=2,
             )

@@ -6,7 +6,6 @@
 #define EVS_CORE_OPTIMIZER_FILE_FILE_H
 
 #include "core/optimizer/optimizer.h"
-#include "evenstep_bindings.h"
 
 #define EVS_VERSION_KEY "evenstep_optimizer"
 enum { EVS_FILE_VERSION = 1 };
@@ -17,6 +16,7 @@ typedef struct evs_outline {
     evs_param_record *records;
     int64_t num_groups, num_params;
     evs_loss_scale loss_scale; /* size 0: none */
+    bool judges_spikes;
 } evs_outline;
 
 /* What a file holds. Its names and tensors belong to the header. */
@@ -32,14 +32,12 @@ typedef struct evs_saved {
 /* outline.c. The first shares the optimizer's memory; the second is to be freed in any case. */
 evs_outline evs_outline_of(const evs_optimizer *optimizer);
 evs_status evs_outline_lent(const evs_optimizer_options *lent, evs_outline *outline);
-/* Whether it has each of the totals. */
-void evs_find_totals(const evs_outline *outline, bool *has);
+evs_optional_totals evs_totals_of(const evs_outline *outline);
 void evs_free_outline(evs_outline *outline);
 /* A slot's tensor with its dimensions as the file has them: from the outermost in memory. */
 evs_tensor evs_in_file_order(evs_tensor tensor, int slot, evs_order order);
 /* On the CPU if the host can reach it. */
 evs_tensor evs_where_it_lies(const evs_optimizer *optimizer, int64_t param, int slot);
-evs_status evs_check_idle(const evs_optimizer *optimizer);
 
 /* header.c. Finding needs a sorted header, and marks what it finds as used. */
 typedef struct evs_key {

@@ -5,8 +5,8 @@
 #include "core/optimizer/file/file.h"
 
 evs_outline evs_outline_of(const evs_optimizer *optimizer) {
-    return (evs_outline){optimizer->groups, optimizer->records, optimizer->num_groups,
-                         optimizer->num_params, optimizer->loss_scale};
+    return (evs_outline){optimizer->groups,     optimizer->records,    optimizer->num_groups,
+                         optimizer->num_params, optimizer->loss_scale, optimizer->skip_spikes != 0};
 }
 
 static evs_status outline_param(const evs_outline *outline, const evs_param *param,
@@ -22,6 +22,7 @@ evs_status evs_outline_lent(const evs_optimizer_options *lent, evs_outline *outl
     EVS_HOST_ALLOC(outline->records, lent->num_params);
     outline->num_groups = lent->num_groups;
     outline->num_params = lent->num_params;
+    outline->judges_spikes = lent->skip_spikes != 0;
     if (lent->loss_scale) {
         EVS_TRY_AT(evs_check_loss_scale(lent->loss_scale), "loss_scale.");
         outline->loss_scale = *lent->loss_scale;
@@ -35,10 +36,10 @@ evs_status evs_outline_lent(const evs_optimizer_options *lent, evs_outline *outl
     return EVS_OK;
 }
 
-void evs_find_totals(const evs_outline *outline, bool *has) {
-    const int64_t distance_group = evs_find_distance_group(outline->groups, outline->num_groups);
-    for (int slot = 0; slot < EVS_TOTALS; slot++)
-        has[slot] = evs_has_total(&outline->loss_scale, distance_group, slot);
+evs_optional_totals evs_totals_of(const evs_outline *outline) {
+    return (evs_optional_totals){outline->loss_scale.struct_size != 0, outline->judges_spikes,
+                                 evs_find_distance_group(outline->groups, outline->num_groups) >=
+                                     0};
 }
 
 void evs_free_outline(evs_outline *outline) {
@@ -66,11 +67,4 @@ evs_tensor evs_where_it_lies(const evs_optimizer *optimizer, int64_t param, int 
         optimizer->records[param].offload)
         tensor.device = (evs_device){EVS_CPU, 0};
     return tensor;
-}
-
-evs_status evs_check_idle(const evs_optimizer *optimizer) {
-    EVS_TRY(evs_check_between_steps(optimizer));
-    EVS_REQUIRE(!optimizer->context->backend->capturing(optimizer->context),
-                "optimizer: cannot be saved or loaded while a graph is being captured");
-    return EVS_OK;
 }

@@ -125,13 +125,13 @@ static evs_status add_totals(const packing *p) {
     const evs_loss_scale *scale = &p->outline.loss_scale;
     for (size_t i = 0; scale->struct_size && i < EVS_NUM_LOSS_SCALE_FIELDS; i++)
         EVS_TRY(add_field(p, "loss_scale", -1, scale, EVS_LOSS_SCALE_FIELDS[i]));
-    bool has[EVS_TOTALS];
-    evs_find_totals(&p->outline, has);
+    const evs_optional_totals optional = evs_totals_of(&p->outline);
     for (int slot = 0; slot < EVS_TOTALS; slot++) {
-        if (!has[slot])
+        const evs_tensor model = evs_total_like(optional, slot);
+        if (!model.dtype)
             continue;
         const evs_tensor total = source_of(p, EVS_WHOLE_OPTIMIZER, slot);
-        EVS_REQUIRE(total.dtype == evs_total_dtype(slot), "%s: is missing", evs_total_name(slot));
+        EVS_REQUIRE(total.dtype == model.dtype, "%s: is missing", evs_total_name(slot));
         EVS_TRY(evs_add_file_tensor(p->header, evs_total_name(slot), total.dtype, &total, 0));
     }
     return EVS_OK;

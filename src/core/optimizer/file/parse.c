@@ -199,9 +199,11 @@ static evs_status read_loss_scale(evs_header *header, evs_loss_scale *scale) {
     return EVS_OK;
 }
 
-static evs_status read_total(evs_header *header, int file, int slot,
+static evs_status read_total(evs_header *header, int file, evs_optional_totals optional, int slot,
                              const evs_file_tensor **total) {
-    const evs_tensor model = {.dtype = evs_total_dtype(slot)};
+    const evs_tensor model = evs_total_like(optional, slot);
+    if (!model.dtype)
+        return EVS_OK;
     EVS_TRY(find_tensor(header, evs_total_name(slot), &model, total));
     if (model.dtype == EVS_I64)
         return read_count(file, *total, &(int64_t){0});
@@ -246,11 +248,10 @@ evs_status evs_parse_saved(evs_header *header, int file, evs_saved *saved) {
     for (int64_t i = 0; i < outline->num_params; i++)
         EVS_TRY(read_param(header, file, saved, i));
     EVS_TRY(read_loss_scale(header, &outline->loss_scale));
-    bool has[EVS_TOTALS];
-    evs_find_totals(outline, has);
+    outline->judges_spikes = evs_find_file_tensor(header, evs_total_name(EVS_TOTAL_RECENT_NORMS));
+    const evs_optional_totals optional = evs_totals_of(outline);
     for (int slot = 0; slot < EVS_TOTALS; slot++)
-        if (has[slot])
-            EVS_TRY(read_total(header, file, slot, &saved->totals[slot]));
+        EVS_TRY(read_total(header, file, optional, slot, &saved->totals[slot]));
     return check_all_used(header);
 }
 

@@ -154,8 +154,21 @@ static evs_status restore_tensors(restoring *r) {
         const evs_tensor total = evs_slot_tensor(r->optimizer, EVS_WHOLE_OPTIMIZER, slot);
         if (total.dtype && r->saved.totals[slot])
             EVS_TRY(read_into(r, &total, r->saved.totals[slot]));
+        else if (total.dtype && r->writes && slot >= EVS_TOTAL_RECENT_NORMS &&
+                 slot <= EVS_TOTAL_SPIKED)
+            EVS_TRY(evs_fill(r->optimizer->context, &total, 0)); /* they are another run's */
     }
     return evs_optimizer_synchronize(r->optimizer);
+}
+
+static evs_status count_steps(const restoring *r, int64_t *steps) {
+    int64_t most = 0;
+    for (int64_t i = 0; i < r->saved.outline.num_params; i++)
+        most = r->saved.params[i].count > most ? r->saved.params[i].count : most;
+    EVS_TRY(evs_read_bytes(r->transfer.file, steps, sizeof *steps,
+                           r->saved.totals[EVS_TOTAL_SKIPPED_STEPS]->offset));
+    *steps = min_i64(*steps, INT64_MAX / 4) + min_i64(most, INT64_MAX / 4);
+    return EVS_OK;
 }
 
 static void restore_options(const restoring *r) {
@@ -185,7 +198,10 @@ static evs_status restore(restoring *r, evs_header *header) {
     EVS_TRY(restore_tensors(r));
     EVS_TRY_AT(evs_alloc(optimizer->context, r->scratch.bytes, &r->scratch.data),
                "converting it: ");
+    int64_t steps = 0;
+    EVS_TRY(count_steps(r, &steps));
     r->writes = optimizer->half_loaded = true;
+    EVS_TRY(evs_restart_journal(optimizer, steps));
     EVS_TRY(restore_tensors(r));
     restore_options(r);
     optimizer->half_loaded = false;

@@ -1,0 +1,68 @@
+#ifndef EVS_CPU_LOOPS_REPORT_H
+#define EVS_CPU_LOOPS_REPORT_H
+
+#include "cpu/loops/reduce.h"
+#include "math/step/report.h"
+
+EVS_INLINE void report_to_columns(evs_param_view view, evs_place first, int vectors,
+                                  real direction_size, column_sums *columns) {
+    evs_sums sums[GROUP_VECTORS];
+    load_columns(columns, first, vectors, sums);
+    report_vectors(view, first, vectors, direction_size, sums);
+    store_columns(columns, first, vectors, sums, EVS_REPORT_SUMS);
+}
+
+/* Dense data, a group at a time. These two return where they stopped. */
+EVS_INLINE int64_t report_groups(evs_param_view view, int64_t begin, int64_t end,
+                                 column_sums *columns) {
+    for (; begin + EVS_INT8_GROUP_SIZE <= end; begin += EVS_INT8_GROUP_SIZE) {
+        prefetch_weight(view, begin);
+        EVS_EACH_MOMENT (i)
+            prefetch_moment(view, i, begin);
+        report_to_columns(view, plain_place(begin), GROUP_VECTORS, 0, columns);
+    }
+    return begin;
+}
+
+EVS_CALLED int64_t report_plain(evs_param_view view, int64_t begin, int64_t end,
+                                column_sums *restrict columns) {
+#if EVS_REAL_BITS == 32 && LANES > 1
+#define EVS_CASE(tuned)                                                                            \
+    if (view.desc->variant == (tuned))                                                             \
+        return report_groups(plain_view(view, tuned), begin, end, columns);
+    EVS_REPORT_VARIANTS(EVS_CASE)
+#undef EVS_CASE
+#endif
+    return view.desc->format.strided
+               ? begin
+               : report_groups(plain_view(view, EVS_VARIANT_DENSE), begin, end, columns);
+}
+
+static void report_tile(const void *argument, int64_t index) {
+    const evs_report_task *task = argument;
+    const evs_tile tile = find_tile(&task->tiling, index);
+    if (!takes_param(task, tile.item))
+        return;
+    const evs_report_item item = task->items[tile.item];
+    evs_param_view view =
+        view_of(&task->params, tile.item, EVS_VARIANT_STRIDED, (evs_rule)item.family);
+    local_tables room = {*view.desc, *view.step};
+    prepare_replay(&room.step, &room.desc, item);
+    view.desc = &room.desc;
+    view.step = &room.step;
+
+    const int64_t end = min_i64(tile.begin + task->tiling.tile_size, view.desc->count);
+    column_sums columns = {0};
+    int64_t i = view.step->plain ? report_plain(view, tile.begin, end, &columns) : tile.begin;
+    for (; i < end; i += span_of(view.format))
+        if (view.format.moments == EVS_MOMENTS_INT8)
+            report_to_columns(view, edge_place(i, end), GROUP_VECTORS, item.direction_size,
+                              &columns);
+        else
+            report_to_columns(view, edge_place(i, end), 1, item.direction_size, &columns);
+    for (int sum = 0; sum < EVS_REPORT_SUMS; sum++)
+        task->tile_sums[index * EVS_REPORT_SUMS + sum] =
+            add_in_pairs(columns.of[sum], EVS_SUM_COLUMNS);
+}
+
+#endif
