@@ -64,9 +64,10 @@ def plot(plain: Run, guarded: Run, path: str) -> None:
         peak = max(guarded.norms[skip.step - 1].values())
         right.annotate(text, (skip.step, peak), (8, 0), textcoords="offset points", va="top")
     for axes in (left, right):
-        axes.legend(frameon=False, loc="upper right" if axes is right else "lower left")
+        axes.legend(frameon=False, loc="center right" if axes is right else "lower left")
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path)
+    with plt.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(path)
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ set(suites
     optimizer/formats.c
     optimizer/given_sum.c
     optimizer/host_threads.c
+    optimizer/journal.c
     optimizer/layouts.c
     optimizer/long_runs.c
     optimizer/muon_options.c
@@ -40,6 +41,7 @@ set(suites
     optimizer/rebinding.c
     optimizer/reducing.c
     optimizer/replacing.c
+    optimizer/reporting.c
     optimizer/rounding.c
     optimizer/rules.c
     optimizer/same_bits.c
@@ -47,9 +49,11 @@ set(suites
     optimizer/shards.c
     optimizer/sizes.c
     optimizer/skipping.c
+    optimizer/spikes.c
     optimizer/state.c
     optimizer/stored_layouts.c
     optimizer/stored_steps.c
+    primitives/checksum.c
     primitives/compare.c
     primitives/compare_cases.c
     primitives/convert.c

@@ -8,7 +8,8 @@ shift
 # The other recorded tests repeat these with more threads. The diff shows that none is missed.
 if ! output=$(EVENSTEP_TEST_TARGETS=$target EVENSTEP_TEST_QUICK=0 EVENSTEP_TEST_PRINT_HASHES=1 \
     "$@" '*/recorded_hashes/*' '*/recorded_hashes_of_every_storage/*' '*/recorded_norm*' \
-    'muon_*/*recorded*' 'reducing/recorded*' 'repeatable/recorded*' 2>&1); then
+    'muon_*/*recorded*' 'reducing/recorded*' 'repeatable/recorded*' 'reporting/recorded*' \
+    'checksum/recorded*' 2>&1); then
     echo "$output" | grep -v '^{' >&2
     exit 1
 fi

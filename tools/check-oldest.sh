@@ -10,10 +10,10 @@ tools/python-env.sh "$venv" torch==2.6.0 transformers==4.46.0 accelerate numpy s
 
 # The others need other packages, torch's own Muon, or its FSDP2 on a CPU.
 for name in against_torch arrays atomic_loads checkpoint_contents checkpoints clip_grad_norm \
-    clipping_and_skipping foreign_folders format_checkpoints formats full_weight grad_scaler \
-    missing_memory modes options outside_changes primitives private_names refusals \
-    released_checkpoints schedulers sgd sharded_checkpoints trainer trainer_mixin trajectories \
-    what_torch_takes; do
+    cli_diff cli_diff_folders cli_diff_pickles clipping_and_skipping foreign_folders \
+    format_checkpoints formats full_weight grad_scaler missing_memory modes options outside_changes \
+    primitives private_names refusals released_checkpoints schedulers sgd sharded_checkpoints \
+    spikes trainer trainer_logs trainer_mixin trajectories watching what_torch_takes; do
     set -- "$@" "tests/python/test_$name.py"
 done
 # This transformers can't otherwise load its own generator's state on this PyTorch.

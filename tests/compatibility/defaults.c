@@ -26,6 +26,7 @@ TEST_ON(ONCE, each_function_gives_what_its_macro_does) {
     assert_fills_like(evs_option_info, EVS_OPTION_INFO_INIT);
     assert_fills_like(evs_param_info, EVS_PARAM_INFO_INIT);
     assert_fills_like(evs_step_options, EVS_STEP_OPTIONS_INIT);
+    assert_fills_like(evs_skip, EVS_SKIP_INIT);
     assert_fills_like(evs_norm_outputs, EVS_NORM_OUTPUTS_INIT);
     assert_fills_like(evs_matmul_options, EVS_MATMUL_OPTIONS_INIT);
     assert_fills_like(evs_compare_options, EVS_COMPARE_OPTIONS_INIT);

@@ -146,6 +146,27 @@ TEST(files_and_rebinding) {
     fail_each_allocation(with_files);
 }
 
+static uint64_t with_questions(void) {
+    model *m = stored_model(lively_group(EVS_ADAMW), SPLIT8_INT8, DIMS(2, 32));
+    m->context = surviving_context();
+    m->step.skip_nonfinite = true;
+    watched[0] = watched[1] = m->params[0].weight;
+    train(m, 1);
+    evs_param_report report;
+    survive(evs_optimizer_report(m->optimizer, &report));
+    write_value(m->grads[0], 0, 1e30);
+    take_step(m);
+    evs_skip skip = EVS_SKIP_INIT;
+    survive(evs_optimizer_last_skip(m->optimizer, &skip, NULL, 0));
+    uint64_t checksum = 0;
+    survive(evs_optimizer_checksum(m->optimizer, &checksum));
+    return hash_numbers(checksum + (uint64_t)skip.num_causes, EVS_F64, &report.update_norm, 1);
+}
+
+TEST(questions_about_the_run) {
+    fail_each_allocation(with_questions);
+}
+
 /* The long list outgrows the context's scratch memory. */
 static uint64_t with_primitives(void) {
     enum { LONG_LIST = 300 };

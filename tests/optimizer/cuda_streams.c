@@ -127,6 +127,10 @@ static void check_replays(model *(*make_model)(void)) {
     assert_same_params(m, twin);
     assert_exactly(state_value(m, 0, "step"), 10);
     assert_holds(state_of(m, WHOLE, "loss_scale"), state_of(twin, WHOLE, "loss_scale"));
+    evs_skip skip = EVS_SKIP_INIT;
+    int64_t cause = 0;
+    assert_ok(evs_optimizer_last_skip(m->optimizer, &skip, &cause, 1));
+    assert_true(skip.step == 6 && skip.steps == 11 && skip.num_causes == 1 && cause == 2);
 }
 
 TEST_ON(GPUS, a_graph_replays_with_a_changing_learning_rate) {

@@ -1,4 +1,4 @@
-"""The checkpoints of released/. Run this file once to record a new format version."""
+"""The checkpoints of released/. Run this file to record those that are missing."""
 
 import copy
 from pathlib import Path
@@ -27,6 +27,28 @@ CASES = [("AdamW", form, {}) for form in FORMATS + _WIDE] + [
     for rule, options in _RULES.items()
     for form in (SMALL, bf16("master", "f32"))
 ]
+# What came without a new format version. Each has a state dict and a file.
+_PLAIN = bf16("stochastic", "bf16")
+ADDED_IN_0_2 = {
+    "AdEMAMix": ("AdEMAMix", SMALL, {}),
+    "RMSprop": ("RMSprop", SMALL, {"momentum": 0.9}),
+    "centered": ("RMSprop", bf16("master", "f32"), {"centered": True}),
+    "Adagrad": ("Adagrad", SMALL, {"initial_accumulator_value": 0.5}),
+    "Adafactor": ("Adafactor", SMALL, {}),
+    "TransformersAdafactor": (
+        "TransformersAdafactor",
+        SMALL,
+        {"beta1": 0.9, "relative_step": False},
+    ),
+    "Prodigy": ("Prodigy", SMALL, {"d0": 0.1}),
+    "ScheduleFree": ("AdamWScheduleFree", _PLAIN, {}),
+    "StableAdamW": ("StableAdamW", SMALL, {}),
+    "Lamb": ("Lamb", SMALL, {}),
+    "average": ("AdamW", _PLAIN, {"ema_decay": 0.5, "cautious_decay": True}),
+    "f16": ("AdamW", Format(torch.float32, "nearest", "f16"), {}),
+    "spikes": ("AdamW", _PLAIN, {"skip_spikes": 6}),
+    "NorMuon": ("Muon", bf16("master", "linear8"), {"normuon_beta2": 0.9}),
+}
 
 
 def pattern(like, number):
@@ -54,6 +76,7 @@ def new_trained(rule, form, options):
     optimizer = getattr(evenstep.torch, rule)(
         map(torch.nn.Parameter, weights), 0.01, seed=7, max_grad_norm=2.0, **form.options | options
     )
+    getattr(optimizer, "train", int)()
     train(optimizer, BEFORE)
     params_of(optimizer)[0].grad.fill_(torch.inf)
     optimizer.step()
@@ -77,8 +100,16 @@ def new_records():
     return {f"{case[0]}-{case[1]}": new_record(*case) for case in CASES}
 
 
+def record(name, make):
+    if not (FOLDER / name).exists():
+        torch.save(make(), FOLDER / name)
+
+
 if __name__ == "__main__":
-    with open(FOLDER / f"state_dicts_{FORMAT_VERSION}.pt", "xb") as file:
-        torch.save(new_records(), file)
-    with open(FOLDER / f"optimizer_{FORMAT_VERSION}.pt", "xb") as file:
-        torch.save(new_trained("AdamW", SMALL, {}), file)
+    record(f"state_dicts_{FORMAT_VERSION}.pt", new_records)
+    record(f"optimizer_{FORMAT_VERSION}.pt", lambda: new_trained("AdamW", SMALL, {}))
+    record("added_in_0.2.pt", lambda: {k: new_record(*case) for k, case in ADDED_IN_0_2.items()})
+    for key, case in ADDED_IN_0_2.items():
+        if not (path := FOLDER / f"added_in_0.2/{key}.safetensors").exists():
+            path.parent.mkdir(exist_ok=True)
+            new_trained(*case).save(path, with_weights=True)

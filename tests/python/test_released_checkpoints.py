@@ -6,7 +6,15 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from formats import SMALL
-from released_checkpoints import AFTER, FOLDER, full_weights, new_records, train
+from released_checkpoints import (
+    ADDED_IN_0_2,
+    AFTER,
+    FOLDER,
+    full_weights,
+    new_records,
+    new_trained,
+    train,
+)
 from torch.distributed.checkpoint.state_dict import (
     get_optimizer_state_dict,
     set_optimizer_state_dict,
@@ -76,6 +84,26 @@ def test_a_state_dict_resumes_exactly(record, device):
 def test_a_pickled_optimizer_resumes_exactly(version, device):
     optimizer = torch.load(FOLDER / f"optimizer_{version}.pt", device, weights_only=False)
     assert_trains_on(optimizer, RECORDS[f"{version}-AdamW-{SMALL}"])
+
+
+@pytest.mark.parametrize("is_file", [False, True])
+@pytest.mark.parametrize("name", ADDED_IN_0_2)
+def test_what_0_2_added_resumes_exactly(name, is_file):
+    record = torch.load(FOLDER / "added_in_0.2.pt", weights_only=True)[name]
+    optimizer = new_trained(*ADDED_IN_0_2[name])
+    train(optimizer, [9])
+    if is_file:
+        optimizer.load(FOLDER / f"added_in_0.2/{name}.safetensors", with_weights=True)
+    else:
+        for param, weight in zip(params_of(optimizer), record["weights"], strict=True):
+            param.data.copy_(weight)
+        optimizer.load_state_dict(record["state_dict"])
+    now, then = optimizer.state_dict(), record["state_dict"]
+    assert now["evenstep"] == then["evenstep"]
+    assert outline(now["state"]) == outline(then["state"])
+    train(optimizer, AFTER)
+    atol = tolerance_of(record | {"version": FORMAT_VERSION})
+    torch.testing.assert_close(full_weights(optimizer), record["weights_later"], rtol=0, atol=atol)
 
 
 def under_names(state_dict):

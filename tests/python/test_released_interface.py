@@ -3,15 +3,21 @@
 import argparse
 import dataclasses
 import inspect
+import io
+import json
 import pkgutil
 import re
+import tempfile
+from contextlib import redirect_stdout
 from inspect import Parameter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from evenstep import cli
 from evenstep.cli.bench import results
+from evenstep.transformers import _logs
 
 RECORD = [
     line
@@ -19,6 +25,7 @@ RECORD = [
     if line and not line.startswith("#")
 ]
 MODULES = ("evenstep", "evenstep.torch", "evenstep.transformers", "evenstep.lightning")
+NOT_MADE_BY_USERS = ("evenstep.torch.Optimizer", "evenstep.StepReport")
 BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 COLLECTING = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -42,7 +49,10 @@ def class_lines(name, cls):
             yield f"{name} is: {base.__name__} of {package_of(base)}"
     if dataclasses.is_dataclass(cls):  # results, which users read but don't make
         yield from (f"{name}.{field.name}" for field in dataclasses.fields(cls))
-    elif package_of(cls.__init__) == "evenstep" and name != "evenstep.torch.Optimizer":
+    elif issubclass(cls, tuple):
+        yield from (f"{name}[{place}] is {field}" for place, field in enumerate(cls._fields))
+        return
+    elif package_of(cls.__init__) == "evenstep" and name not in NOT_MADE_BY_USERS:
         yield call_line(name, cls)
     for key, member in vars(cls).items():
         inherited = any(
@@ -70,6 +80,15 @@ def command_lines(parser):
             yield from (f"$ {parser.prog} {flag} {choice}" for choice in action.choices or ())
 
 
+def names_in_json_of_diff():
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as out:
+        np.save(path := f"{folder}/a.npy", np.ones(1))
+        cli.main(["diff", path, path, "--json"])
+    whole = json.loads(out.getvalue())
+    [entry] = whole["entries"]
+    return [*whole, *(f"entries.{k}" for k in entry), *(f"figures.{k}" for k in entry["figures"])]
+
+
 def todays_lines():
     for module in MODULES:
         for key in pkgutil.resolve_name(module).__all__:
@@ -80,6 +99,8 @@ def todays_lines():
     yield from command_lines(cli._make_parser())
     for cls in (results.Results, results.Cell, results.Timing):
         yield from (f"JSON of bench: {field.name}" for field in dataclasses.fields(cls))
+    yield from (f"JSON of diff: {name}" for name in names_in_json_of_diff())
+    yield from (f"optim_args: log={topic}" for topic in _logs.TOPICS)
 
 
 def parameters_of(line):

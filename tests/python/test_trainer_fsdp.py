@@ -94,3 +94,11 @@ def test_the_modes_take_the_sharded_gradients(world, text, tmp_path):
     ids = torch.zeros(1, 4, dtype=torch.long, device=world.device)
     ours.model(ids, labels=ids).loss.backward()
     assert all(param.grad is None for param in params_of(ours.optimizer))
+
+
+@on_ranks(2)
+def test_the_logs_tell_of_whole_tensors(world, tmp_path):
+    trainer = run(world, Trainer, tmp_path, optim_args="log=all")
+    norms = [logged(trainer, f"grad_norm/{name}") for name, _ in new_model().named_parameters()]
+    totals = torch.tensor(norms).norm(dim=0).tolist()
+    assert totals == pytest.approx(logged(trainer, "grad_norm"), rel=1e-3)

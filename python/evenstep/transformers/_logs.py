@@ -38,7 +38,7 @@ def is_logged(args: Any, state: Any, is_last_of_epoch: bool) -> bool:
 
 def of_the_step(optimizer: Optimizer, topics: set[str], names: dict[Any, str]) -> dict[str, float]:
     """All ranks call it. `names` has the model's name for each of the optimizer's keys."""
-    logs = {}
+    logs: dict[str, float] = {}
     if "grad_norms" in topics:
         logs |= {f"grad_norm/{names[key]}": norm for key, norm in optimizer.grad_norms().items()}
     for key, sizes in optimizer.report().items() if "report" in topics else ():

@@ -57,8 +57,15 @@ EVS_INLINE vreal last_change(evs_param_view view, evs_place at, vreal p, real di
                 ? load(make_operand(view.desc->data[EVS_SLOT_DIRECTION], NULL, EVS_F32), at)
                 : vsplat(direction_size),
             moments);
-    const vreal g = !at.plain && view.step->grad ? load_grad(view, at) : vsplat(0);
-    return rule_update(view.family, view.formula, c, p, g, moments);
+    const bool has_grad = !at.plain && view.step->grad;
+    const vreal g = has_grad ? load_grad(view, at) : vsplat(0);
+    /* A decay that joins the gradient and is divided by its size can matter much. So there the
+     * formula runs once more, on the weight as the first round says that it was. */
+    const int rounds = has_grad && view.family == EVS_RMSPROP ? 2 : 1;
+    vreal change = vsplat(0);
+    for (int round = 0; round < rounds; round++)
+        change = rule_update(view.family, view.formula, c, p - change, g, moments);
+    return change;
 }
 
 /* Takes as many vectors as update_vectors, and adds the k-th's terms to sums[k]. */

@@ -102,7 +102,9 @@ def check(groups: list[Group], state: dict[Tensor, State], settings: Settings, g
         for other in others
         if (difference := _first_difference(everyones[first][shard], everyones[other][shard]))
     ]
-    order = {key: i for i, (key, _) in enumerate(keyed_params(zero.all_groups(groups, settings)))}
+    # Ranks may list them otherwise, and all should name the same.
+    listed = [key for key, _ in keyed_params(zero.all_groups(groups, settings))]
+    order = {key: i for i, key in enumerate(ranks.gather(listed, group)[0])}
     (key, name), first, other = min(found, key=lambda each: order.get(each[0][0], len(order)))
     label = key if isinstance(key, str) else f"parameter {key}"
     raise RuntimeError(f"{label}: its {name} differs between rank {first} and rank {other}")
