@@ -1,7 +1,7 @@
 """Times a large model's whole training step in each mode, beside other optimizers and beside none.
 
 A run is TOKENSxMICROBATCHES:ARM,ARM,... Each begins with the limit: the same loop with each
-gradient dropped as it comes, and no update.
+gradient dropped as it comes, and no update. whole_step_chart.py draws the file of --json.
 """
 
 import argparse
@@ -9,10 +9,13 @@ import contextlib
 import functools
 import gc
 import importlib
+import json
 import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -124,21 +127,37 @@ def measure(model: Any, run: Run, name: str, steps: int) -> tuple[float, float, 
     return first, ms, torch.cuda.max_memory_allocated() / 1e9
 
 
-def report(model: Any, run: Run, steps: int) -> None:
+def clips(name: str) -> bool:
+    return name in PEERS or "max_grad_norm" in OURS.get(name, {})
+
+
+def report(model: Any, run: Run, steps: int) -> list[dict[str, Any]]:
+    """Prints a row for each arm, and returns the same for the JSON."""
     limit = (0.0, 0.0)
+    arms: list[dict[str, Any]] = []
     for name in ("limit", *run.arms):
         row = f"| {run.tokens} x {run.micro_batches} | {name}"
         try:
             first, ms, peak = measure(model, run, name, max(steps // run.micro_batches, 2))
         except (ImportError, MemoryError, torch.OutOfMemoryError) as error:
-            print(f"{row} | did not run: {str(error).splitlines()[0][:80]} |", flush=True)
+            cause = str(error).splitlines()[0][:80]
+            print(f"{row} | did not run: {cause} |", flush=True)
+            arms.append({"name": name, "error": cause})
         else:
             limit = (ms, peak) if name == "limit" else limit
             figures = f"{ms:.0f} | {limit[0] / ms:.1%} | {peak:.2f} | {peak - limit[1]:.2f}"
             print(f"{row} | {figures} | {first:.1f} |", flush=True)
+            arms.append({"name": name, "clips": clips(name), "ms": ms, "peak_gb": peak})
         model.zero_grad()
         gc.collect()
         torch.cuda.empty_cache()
+    return arms
+
+
+def versions() -> dict[str, str]:
+    """Of the packages that have been used so far."""
+    names = ("evenstep", "torch", "transformers", "bitsandbytes")
+    return {name: str(sys.modules[name].__version__) for name in names if name in sys.modules}
 
 
 def main() -> None:
@@ -147,7 +166,10 @@ def main() -> None:
     parser.add_argument("--model", choices=SIZES, default="8B")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--steps", type=int, default=6, help="micro-batches that are timed")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     arguments = parser.parse_args()
+    if arguments.json and not arguments.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {arguments.json.parent}")
     os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
@@ -158,8 +180,14 @@ def main() -> None:
     print(f"{machine}, PyTorch {torch.__version__}, {model.num_parameters():,} parameters\n")
     print("| Tokens | Arm | ms | Of the limit | Peak GB | Above the limit | First step, s |")
     print(7 * "|---" + "|")
+    setup = {"machine": machine, "model": arguments.model, "parameters": model.num_parameters()}
+    runs = []
     for run in arguments.runs:
-        report(model, run, arguments.steps)
+        arms = report(model, run, arguments.steps)
+        runs.append({"tokens": run.tokens, "micro_batches": run.micro_batches, "arms": arms})
+        if arguments.json:  # after each run, since a later one may be cut short
+            results = setup | {"versions": versions(), "runs": runs}
+            arguments.json.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":

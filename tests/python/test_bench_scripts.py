@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 from scripts import BENCH
@@ -116,12 +117,47 @@ def test_files_are_timed(device):
     assert all(float(row[1]) > 0 and float(row[4]) > 0 for row in rows)
 
 
-def test_a_whole_step_is_timed_in_every_arm(device):
-    arms = "torch,bitsandbytes,on-gpu,offload,offload-all,in-backward,in-backward-offload-all"
-    flags = ["--device", device, "--model", "tiny", "--steps", "1"]
-    rows = table_of(run_script("whole_step.py", f"8x2:{arms}", *flags))
-    assert [row[1] for row in rows] == ["limit", *arms.split(",")]
+def texts_of(chart):
+    return [each.text for each in ElementTree.parse(chart).iterfind(".//{*}text")]
+
+
+def test_a_whole_step_is_timed_and_drawn_in_every_arm(device, tmp_path):
+    arms = ["torch", "bitsandbytes", "on-gpu", "offload", "offload-all"]
+    unclipped = ["in-backward", "in-backward-offload", "in-backward-offload-all"]
+    results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
+    flags = ["--device", device, "--model", "tiny", "--steps", "1", "--json", results]
+    rows = table_of(run_script("whole_step.py", f"8x2:{','.join(arms + unclipped)}", *flags))
+    assert [row[1] for row in rows] == ["limit", *arms, *unclipped]
     assert all(float(row[2]) > 0 for row in rows)
+
+    (run,) = json.loads(results.read_text())["runs"]
+    saved = [[arm["name"], f"{arm['ms']:.0f}", f"{arm['peak_gb']:.2f}"] for arm in run["arms"]]
+    assert saved == [[row[1], row[2], row[4]] for row in rows]
+    assert [arm["name"] for arm in run["arms"] if arm["clips"]] == arms
+    assert run_script("whole_step_chart.py", results, chart).returncode == 0
+    assert sum(text.endswith("no clipping") for text in texts_of(chart)) == len(unclipped)
+
+
+def test_the_chart_shows_the_chosen_run(tmp_path):
+    runs = [
+        {"tokens": 8, "micro_batches": count, "arms": arms}
+        for count, arms in [
+            (1, [{"name": "torch", "clips": True, "ms": 777, "peak_gb": 7}]),
+            (2, [{"name": "on-gpu", "clips": True, "ms": 1234.4, "peak_gb": 56.78}]),
+        ]
+    ]
+    runs[1]["arms"].append({"name": "torch", "error": "out of memory"})
+    results, chart = tmp_path / "results.json", tmp_path / "chart.svg"
+    setup = {"machine": "Z80", "model": "8B", "versions": {"torch": "2.11.0+cu130"}}
+    results.write_text(json.dumps(setup | {"runs": runs}))
+    assert run_script("whole_step_chart.py", results, chart, "--run", "8x2").returncode == 0
+    texts = texts_of(chart)
+    assert {"1,234", "56.8", "did not run"} <= set(texts)
+    assert "777" not in texts
+    assert any("Z80" in text for text in texts)
+    refused = run_script("whole_step_chart.py", results, chart)
+    assert refused.returncode == 2
+    assert refused.stderr.endswith("8x1, 8x2\n")
 
 
 @pytest.mark.parametrize("command", [["offload.py"], ["capped_trainer.py", __file__]])
