@@ -20,18 +20,26 @@ add_test(NAME port_check COMMAND evenstep-port-check)
 
 add_subdirectory(sharded)
 
-# The program of the C guide, as it stands on the page. A comment in it states what it prints.
-if(EVS_TESTS)
+# A program of the C guide, as it stands under its heading. A comment after its last printf states
+# the number that its output ends with.
+function(add_guide_test name heading)
   set(guide ${PROJECT_SOURCE_DIR}/docs/c-guide.md)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${guide})
   file(READ ${guide} page)
-  if(NOT page MATCHES "```c\n([^`]*printf[^\n]*/\\* ([0-9]+)\\.([0-9]+) \\*/[^`]*)```")
-    message(FATAL_ERROR "${guide} has no C program with its output in a comment after printf")
+  set(program "[^`]*printf[^\n]*/\\* ([0-9]+)\\.([0-9]+) \\*/[^`]*")
+  if(NOT page MATCHES "\n## ${heading}\n[^#]*```c\n(${program})```")
+    message(FATAL_ERROR
+      "${guide} has no C program under '${heading}' with its output in a comment after printf")
   endif()
-  file(GENERATE OUTPUT first.c CONTENT "${CMAKE_MATCH_1}")
-  add_executable(evenstep-first ${CMAKE_CURRENT_BINARY_DIR}/first.c)
-  target_link_libraries(evenstep-first PRIVATE evenstep::evenstep)
-  add_test(NAME c_guide COMMAND evenstep-first)
-  set_tests_properties(c_guide PROPERTIES
-    PASS_REGULAR_EXPRESSION "^${CMAKE_MATCH_2}\\.${CMAKE_MATCH_3}\n$")
+  file(GENERATE OUTPUT ${name}.c CONTENT "${CMAKE_MATCH_1}")
+  add_executable(${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.c)
+  target_link_libraries(${name} PRIVATE evenstep::evenstep)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES
+    PASS_REGULAR_EXPRESSION "(^| )${CMAKE_MATCH_2}\\.${CMAKE_MATCH_3}\n$")
+endfunction()
+
+if(EVS_TESTS)
+  add_guide_test(c_guide_loop "A whole training loop")
+  add_guide_test(c_guide_step "A step on the GPU")
 endif()
