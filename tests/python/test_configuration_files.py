@@ -11,7 +11,8 @@ import pytest
 import torch
 from frameworks import isolated, new_model  # noqa: F401
 from lightning.pytorch.cli import LightningCLI
-from test_manual import BATCHES, ROOT, assert_trained, take_step
+from manual import ROOT
+from test_manual import BATCHES, assert_trained, take_step
 
 from evenstep.torch import AdamW, Muon
 

@@ -1,14 +1,15 @@
-"""The manual: every Python block runs as written, and every relative link leads somewhere.
+"""The manual: every Python block runs as written.
 
 A block's place is its page and heading, with /2 and so on for later blocks under that heading.
 """
 
 import ast
+import dataclasses
 import math
 import os
 import re
 from collections import Counter
-from pathlib import Path
+from unittest import mock
 
 import accelerate
 import lightning
@@ -17,33 +18,17 @@ import timm
 import torch
 import torch.distributed.checkpoint as dcp
 import transformers
-from frameworks import SAMPLES, isolated, new_model  # noqa: F401
+from frameworks import SAMPLES, isolated, new_model, overflow_once  # noqa: F401
+from manual import PAGES, anchor_of, headings_and_blocks, name_of
 from ranks import on_ranks
 from training import assert_identical, params_of
 
 from evenstep.torch import AdamW, Muon
-from evenstep.transformers import TrainerMixin
+from evenstep.transformers import Trainer, TrainerMixin
 
 pytestmark = pytest.mark.filterwarnings("ignore:'pin_memory' argument", "ignore:::lightning")
 
-ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", ROOT / "tests/README.md", *sorted(ROOT.glob("docs/*.md"))]
-FENCE = r"(?ms:^ *``` *(?P<language>\w*)[^\n]*\n(?P<code>.*?)^ *```$)"
-HEADING = r"(?m:^#+ (?P<heading>.+))"
 BATCHES = torch.utils.data.DataLoader(SAMPLES, batch_size=8)
-
-
-def name_of(page):
-    return str(page.relative_to(ROOT))
-
-
-def headings_and_blocks(page):
-    return re.finditer(f"{FENCE}|{HEADING}", page.read_text(encoding="utf-8"))
-
-
-def anchor_of(heading):
-    """As GitHub makes it."""
-    return re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-")
 
 
 def python_blocks(page):
@@ -109,6 +94,67 @@ def test_every_block_has_a_test():
 def test_the_drop_in_trains(place):
     _, optimizer = train_with_block(place)
     assert_clipped_inside(optimizer)
+
+
+@blocks("docs/getting-started.md#a-whole-training-loop")
+def test_the_whole_loop_learns_and_resumes_exactly(place, device, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: device == "cuda")
+    whole = run(place)
+    assert whole["loss"] < 0.01
+    assert_clipped_inside(whole["optimizer"])
+    printed = capsys.readouterr().out
+    whole["CHECKPOINT"].unlink()
+
+    def save_and_stop(*arguments, save=torch.save):
+        save(*arguments)
+        raise InterruptedError
+
+    with mock.patch.object(torch, "save", save_and_stop), pytest.raises(InterruptedError):
+        run(place)
+    run(place)
+    assert capsys.readouterr().out == printed  # each line once, and the checksum
+
+
+@blocks("docs/watching.md#seeing-what-a-run-is-doing")
+def test_the_run_tells_of_its_bad_step(place, capsys):
+    model = new_model()
+    overflow_once(model, backward_pass=1)
+    run(place, model=model, batches=BATCHES)
+    skip, largest, _, *rows = capsys.readouterr().out.splitlines()
+    names = [name for name, _ in model.named_parameters()]
+    assert skip == "step 2 was skipped: a gradient held inf or NaN (lm_head.weight)"
+    assert largest.removeprefix("largest gradient: ") in names
+    assert [row.split()[0] for row in rows] == names
+    assert_trained(model)
+
+
+@blocks("docs/watching.md#checksums-and-replicas")
+@on_ranks(2, gpu=False)
+def test_a_replica_that_drifts_is_named(world, place):
+    model = torch.nn.ModuleDict({"fc": torch.nn.Linear(2, 2)})
+    for param in model.parameters():
+        torch.nn.init.ones_(param)
+    optimizer = AdamW(model.named_parameters())
+    run(place, optimizer=optimizer)
+    torch.nn.init.constant_(model.fc.bias, torch.distributed.get_rank())
+    message = BLOCKS[place].partition("RuntimeError: ")[2].strip().replace("rank 3", "rank 1")
+    with pytest.raises(RuntimeError, match=f"^{message}$"):
+        run(place, optimizer=optimizer)
+
+
+@blocks("docs/watching.md#in-the-trainer")
+def test_the_trainer_logs_the_topics(place):
+    args = dataclasses.replace(
+        run(place)["args"], max_steps=2, logging_steps=1, save_strategy="no", use_cpu=True
+    )
+    model = new_model()
+    overflow_once(model, backward_pass=0)
+    trainer = Trainer(model, args, train_dataset=SAMPLES)
+    with pytest.warns(RuntimeWarning, match="skipped"):
+        trainer.train()
+    assert trainer.optimizer.skip_spikes == 6
+    assert trainer.state.log_history[1]["last_skipped_step"] == 1
+    assert trainer.state.log_history[1]["grad_norm/lm_head.weight"] > 0
 
 
 @blocks("docs/python.md#without-torch")
@@ -213,7 +259,7 @@ def test_accumulated_passes_are_one_step_in_backward(place):
     assert {int(optimizer.state[param]["step"]) for param in params_of(optimizer)} == {1}
 
 
-@blocks("docs/transformers.md#trainer", "docs/transformers.md#trainer/2")
+@blocks("docs/transformers.md#trainer", "docs/transformers.md#with-your-own-optimizer")
 def test_either_trainer_steps_with_our_adamw(place, monkeypatch):
     optimizers = []
 
@@ -229,7 +275,7 @@ def test_either_trainer_steps_with_our_adamw(place, monkeypatch):
     run(place, model=model, args=args, dataset=SAMPLES)
     assert_trained(model)
     assert [(type(each), each.defaults["lr"]) for each in optimizers] == [(AdamW, 0.02)]
-    stock_clips = place.endswith("/2")
+    stock_clips = not place.endswith("#trainer")
     assert optimizers[0].max_grad_norm == (None if stock_clips else args.max_grad_norm)
 
 
@@ -281,24 +327,3 @@ def test_accelerate_trains_and_prints_the_norm(place, capsys):
     assert_trained(model)
     assert_clipped_inside(adamw)
     assert capsys.readouterr().out == f"{adamw.grad_norm!s}\n"
-
-
-def anchors_of(page):
-    return {anchor_of(match["heading"]) for match in headings_and_blocks(page) if match["heading"]}
-
-
-def leads_somewhere(page, link):
-    file, _, anchor = link.partition("#")
-    target = page.parent / file if file else page
-    return target.exists() and (not anchor or anchor in anchors_of(target))
-
-
-def test_links_lead_somewhere():
-    links = [
-        (page, link)
-        for page in PAGES
-        for link in re.findall(r"\]\(([^)]+)\)", re.sub(FENCE, "", page.read_text("utf-8")))
-        if "://" not in link
-    ]
-    assert links
-    assert [f"{name_of(p)}: {link}" for p, link in links if not leads_somewhere(p, link)] == []
