@@ -263,8 +263,7 @@ typedef struct evs_group {
     /* Prodigy's estimate d. Like beta3, they must be the same in all of its groups. */
     double d0, d_coef, growth_rate;
     double warmup_steps, r, weight_lr_power; /* AdamWScheduleFree */
-    /* If not 0, a decoupled decay is lr wd / max_lr in StableAdamW, and lr^2 wd / max_lr in Lamb.
-     */
+    /* If not 0, a decoupled decay is lr wd / max_lr in StableAdamW, lr^2 wd / max_lr in Lamb. */
     double max_lr;
     bool centered; /* RMSprop */
     /* TransformersAdafactor. With relative_step, lr has no effect. */
@@ -375,7 +374,8 @@ typedef enum evs_gap { EVS_GAP_ROWS = 0, EVS_GAP_COLUMNS = 1, EVS_GAP_TENSOR = 2
  *   NAME "_codes"     u8 for a mean of squares, else i8; dense, in the weight's order
  *   NAME "_scales"    i16, one for each group; contiguous, of any shape
  * With EVS_MOMENTS_LINEAR8 they are "momentum_buffer_linear_codes" (i8) and "_linear_scales"
- * (bf16). These have no outputs: "p0"              Prodigy's first weight, stored as "z" is
+ * (bf16). The following have no outputs:
+ *   "p0"              Prodigy's first weight, stored as "z" is
  *   "row_var", "col_var"  Adafactor's, in the place of "variance" from two dimensions on: a number
  *                     for each row and column of the last two; f32 or f64, contiguous, of any shape
  *   "exp_avg_sq_row", "exp_avg_sq_col"  the same of TransformersAdafactor
@@ -450,12 +450,14 @@ typedef struct evs_loss_scale {
  *   "loss_scale"     f32  with a dynamic loss scale
  *   "good_steps"     i64  with a dynamic loss scale: steps since it last grew or backed off
  * with skip_spikes:
- *   "recent_norms"   f64  a ring of EVS_RECENT_NORMS, contiguous; 0 where empty, negative for
- * spikes "recent_count"   i64  how many have been put there "spiked"         i64  1 if the last
- * step was skipped as a spike and with a group of Prodigy's: "d", "d_max", "d_hat"  f64  its
- * estimate, which starts as d0; the largest and the last proposal "d_numerator"    f64  of that
- * proposal "k"              i64  the steps that have made one "d_progress", "d_denom"  f64  the
- * last step's sums: of the numerator's rise, and of |s| */
+ *   "recent_norms"   f64  a contiguous ring of EVS_RECENT_NORMS; 0 if empty, negative for a spike
+ *   "recent_count"   i64  how many have been put there
+ *   "spiked"         i64  1 if the last step was skipped as a spike
+ * and with a group of Prodigy's:
+ *   "d", "d_max", "d_hat"  f64  its estimate, which starts as d0; the largest and the last proposal
+ *   "d_numerator"    f64  of that proposal
+ *   "k"              i64  the steps that have made one
+ *   "d_progress", "d_denom"  f64  the last step's sums: of the numerator's rise, and of |s| */
 typedef struct evs_optimizer_options {
     size_t struct_size;
     const evs_group *groups;
@@ -774,8 +776,8 @@ EVS_API evs_status evs_optimizer_resume(evs_optimizer *optimizer);
  *
  *   evs_step_begin
  *   evs_step_measure   for each bucket, in any order     these three only if the step needs a norm:
- *   evs_step_fold      writes "sum_squares"              with a clip, a scale or skip_nonfinite,
- *   (the caller may all-reduce "sum_squares")            unless sum_squares_given is set
+ *   evs_step_fold      writes "sum_squares"              with a clip, a scale, skip_nonfinite or
+ *   (the caller may all-reduce "sum_squares")            skip_spikes, and no sum_squares_given
  *   evs_step_decide    the skip, the clip, the loss scale and the totals: once, on the device
  *   evs_step_apply     for each bucket, in any order; they needn't be those that were measured
  *   evs_step_end
@@ -884,7 +886,8 @@ typedef struct evs_skip {
 
 /* The last step that was skipped, wholly or for single tensors. `causes` gets at most `capacity`
  * indices of parameters: those whose gradients weren't finite; or for a spike or an overflow, the
- * fewest that make up 90% of the squared norm's rise since the last applied step, largest first. */
+ * fewest that make up 90% of the squared norm's rise since the last applied step, largest first.
+ * If none was applied since a load, only those count that exceed the limit by themselves. */
 EVS_API evs_status evs_optimizer_last_skip(evs_optimizer *optimizer, evs_skip *skip,
                                            int64_t *causes, int64_t capacity);
 
@@ -900,7 +903,8 @@ typedef struct evs_param_report {
  * Rules that keep no mean of the gradient need that step's gradient for it, bound and unchanged. */
 EVS_API evs_status evs_optimizer_report(evs_optimizer *optimizer, evs_param_report *reports);
 
-/* One number from evs_checksum of each weight and each tensor of its state, or of their outputs. */
+/* One number from evs_checksum of each weight and each tensor of its state, or of their outputs,
+ * and of the optimizer's state from "loss_scale" on. */
 EVS_API evs_status evs_optimizer_checksum(evs_optimizer *optimizer, uint64_t *checksum);
 
 /* Replaces each of the host's numbers by the largest among all ranks, as MPI_Allreduce does with
@@ -908,8 +912,8 @@ EVS_API evs_status evs_optimizer_checksum(evs_optimizer *optimizer, uint64_t *ch
 typedef bool evs_all_reduce_max(void *user, uint64_t *numbers, int64_t count);
 
 typedef struct evs_difference {
-    int64_t param;    /* -1 if there is none */
-    const char *name; /* "weight", or that of the state; it lasts forever */
+    int64_t param;    /* or EVS_WHOLE_OPTIMIZER */
+    const char *name; /* "weight", or that of the state; it lasts forever. NULL if all agree */
 } evs_difference;
 
 /* All replicas call it, and all learn the first tensor whose checksum differs among them. That is

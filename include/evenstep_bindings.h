@@ -17,7 +17,7 @@ evs_status evs_move_to_mode(evs_context *context, const evs_storage *weight, con
  * halves of evs_optimizer_last_skip: the `rises` of a parameter's shards add up. */
 evs_status evs_restart_journal(evs_optimizer *optimizer, int64_t steps);
 evs_status evs_read_skip(evs_optimizer *optimizer, evs_skip *skip, double *rises);
-evs_status evs_find_causes(evs_skip_reason reason, const double *rises, int64_t count,
+evs_status evs_find_causes(const evs_skip *skip, const double *rises, int64_t count,
                            int64_t *causes, int64_t *num_causes);
 
 /* Whether evs_optimizer_grad_norms can tell them. */

@@ -13,8 +13,8 @@ add_compile_options(
 
 set(optimizer_sources
   accumulators.c allocate.c buckets.c create.c describe.c grad.c journal.c kernels.c open_step.c
-  options.c param.c phases.c rebind.c reduce.c regions.c replace.c replicas.c report.c schema.c
-  sides.c slots.c state.c step.c step_tables.c train_mode.c
+  options.c param.c phases.c readiness.c rebind.c reduce.c regions.c replace.c replicas.c report.c
+  schema.c sides.c slots.c state.c step.c step_options.c step_tables.c train_mode.c
   file/header.c file/match.c file/outline.c file/pack.c file/parse.c file/paths.c file/restore.c
   file/text.c file/transfer.c
   muon/batches.c muon/newton_schulz.c muon/orthogonalize.c muon/polynomials.c muon/sets.c

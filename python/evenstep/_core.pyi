@@ -53,7 +53,9 @@ def norm(arrays: tuple[object, ...], out: object, per_tensor: bool, /) -> Any:
     """Returns `out`. If that is None, it returns a float, or with `per_tensor` a list of them."""
 
 def checksum(arrays: tuple[object, ...], /) -> list[int]: ...
-def find_causes(reason: str, rises: list[float], /) -> list[int]: ...
+def find_causes(
+    reason: str, grad_norm: float, limit: float, rises: list[float], /
+) -> list[int]: ...
 def matmul(
     a: object,
     b: object,

@@ -64,9 +64,10 @@ def join_skips(parts: Sequence[SkipPart]) -> Skip | None:
             rises[key] = rises.get(key, 0) + rise
     # One rank's flag reaches the others as an infinite norm.
     first = next((part for part in latest if part.reason == "found_inf"), latest[0])
+    _, reason, norm, limit, _ = first
     keys = list(rises)
-    names = [keys[i] for i in _core.find_causes(first.reason, list(rises.values()))]
-    return Skip(step, first.reason, names, first.grad_norm, first.limit)
+    names = [keys[i] for i in _core.find_causes(reason, norm, limit, list(rises.values()))]
+    return Skip(step, reason, names, norm, limit)
 
 
 def join_norms(parts: Iterable[float]) -> float:

@@ -64,9 +64,7 @@ static bool follow_stream(optimizer *self, const borrowed *b) {
 }
 
 static bool end(optimizer *self, PyThreadState *thread, evs_status status, const borrowed *b) {
-    PyObject *none = end_running(self, thread, status);
-    Py_XDECREF(none);
-    return none && end_call(self->context, EVS_OK, b->arrays, b->count);
+    return has_run(self, thread, status) && end_call(self->context, EVS_OK, b->arrays, b->count);
 }
 
 static PyObject *give_back(borrowed *b, bool fine) {

@@ -23,10 +23,14 @@ PyThreadState *begin_running(optimizer *self) {
     return PyEval_SaveThread();
 }
 
-PyObject *end_running(optimizer *self, PyThreadState *thread, evs_status status) {
+bool has_run(optimizer *self, PyThreadState *thread, evs_status status) {
     PyEval_RestoreThread(thread);
     self->running = false;
-    return succeeded(status) ? Py_NewRef(Py_None) : NULL;
+    return succeeded(status);
+}
+
+PyObject *end_running(optimizer *self, PyThreadState *thread, evs_status status) {
+    return has_run(self, thread, status) ? Py_NewRef(Py_None) : NULL;
 }
 
 bool set_groups(optimizer *self, PyObject *hypers, evs_device scalars) {
@@ -142,9 +146,10 @@ static bool bind_grads(optimizer *self, sources from, char *present, PyObject *u
 
 bool set_options(optimizer *self, PyObject *tuple) {
     evs_step_options options = EVS_STEP_OPTIONS_INIT;
-    PyObject *clip = NULL, *scale = NULL, *found_inf = NULL, *spikes = NULL;
+    PyObject *clip = NULL, *scale = NULL, *found_inf = NULL, *for_python = NULL;
     int skip_nonfinite = 0;
-    if (!PyArg_ParseTuple(tuple, "OpOO|O", &clip, &skip_nonfinite, &scale, &found_inf, &spikes) ||
+    if (!PyArg_ParseTuple(tuple, "OpOO|O", &clip, &skip_nonfinite, &scale, &found_inf,
+                          &for_python) ||
         (clip != Py_None && !read_number(clip, "max_grad_norm", &options.max_grad_norm)) ||
         (scale != Py_None && !read_scalar(scale, "scale", self->device, &options.grad_scale)) ||
         (found_inf != Py_None &&

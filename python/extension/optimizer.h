@@ -28,8 +28,10 @@ bool set_groups(optimizer *self, PyObject *hypers, evs_device scalars); /* where
 bool set_options(optimizer *self, PyObject *tuple);
 bool read_workspace(PyObject *object, evs_workspace *workspace); /* None is no memory */
 
-/* Other threads run between these two. The second raises if the call in between has failed. */
+/* Other threads run between the first and either of the others, which raise if the call in between
+ * has failed. */
 PyThreadState *begin_running(optimizer *self);
+bool has_run(optimizer *self, PyThreadState *thread, evs_status status);
 PyObject *end_running(optimizer *self, PyThreadState *thread, evs_status status);
 
 /* buckets.c: the methods for gradients that come one by one. */

@@ -8,12 +8,6 @@ static PyObject *list_of_floats(const double *numbers, Py_ssize_t count) {
     return list;
 }
 
-static bool end(optimizer *self, PyThreadState *thread, evs_status status) {
-    PyObject *none = end_running(self, thread, status);
-    Py_XDECREF(none);
-    return none != NULL;
-}
-
 PyObject *grad_norms(PyObject *object, PyObject *no_args) {
     (void)no_args;
     optimizer *self = (optimizer *)object;
@@ -25,7 +19,7 @@ PyObject *grad_norms(PyObject *object, PyObject *no_args) {
     if (!norms)
         return NULL;
     PyThreadState *thread = begin_running(self);
-    PyObject *result = end(self, thread, evs_optimizer_grad_norms(self->optimizer, norms))
+    PyObject *result = has_run(self, thread, evs_optimizer_grad_norms(self->optimizer, norms))
                            ? list_of_floats(norms, self->places)
                            : NULL;
     PyMem_Free(norms);
@@ -41,7 +35,7 @@ PyObject *read_skip(PyObject *object, PyObject *no_args) {
     evs_skip skip;
     PyThreadState *thread = begin_running(self);
     PyObject *result =
-        end(self, thread, evs_read_skip(self->optimizer, &skip, rises))
+        has_run(self, thread, evs_read_skip(self->optimizer, &skip, rises))
             ? Py_BuildValue("LLsddN", (long long)skip.steps, (long long)skip.step,
                             evs_skip_reason_name(skip.reason), skip.grad_norm, skip.limit,
                             list_of_floats(rises, skip.reason ? self->places : 0))
@@ -67,7 +61,7 @@ PyObject *report(PyObject *object, PyObject *no_args) {
         return NULL;
     PyThreadState *thread = begin_running(self);
     PyObject *list =
-        end(self, thread, evs_optimizer_report(self->optimizer, rows)) ? PyList_New(0) : NULL;
+        has_run(self, thread, evs_optimizer_report(self->optimizer, rows)) ? PyList_New(0) : NULL;
     for (const evs_param_report *row = rows; list && row < rows + self->places; row++)
         append(&list,
                Py_BuildValue("dddLLi", row->weight_norm, row->grad_norm, row->update_norm,
@@ -83,7 +77,7 @@ PyObject *optimizer_checksum(PyObject *object, PyObject *no_args) {
     if (!is_free(self))
         return NULL;
     PyThreadState *thread = begin_running(self);
-    return end(self, thread, evs_optimizer_checksum(self->optimizer, &checksum))
+    return has_run(self, thread, evs_optimizer_checksum(self->optimizer, &checksum))
                ? PyLong_FromUnsignedLongLong(checksum)
                : NULL;
 }
@@ -92,11 +86,12 @@ static PyObject *find_causes(PyObject *module, PyObject *args) {
     (void)module;
     const char *name = NULL;
     PyObject *list = NULL, *result = NULL;
-    if (!PyArg_ParseTuple(args, "sO!", &name, &PyList_Type, &list))
+    evs_skip skip = EVS_SKIP_INIT;
+    if (!PyArg_ParseTuple(args, "sddO!", &name, &skip.grad_norm, &skip.limit, &PyList_Type, &list))
         return NULL;
-    evs_skip_reason reason = EVS_SKIP_NONE;
-    while (evs_skip_reason_name(reason) && strcmp(evs_skip_reason_name(reason), name) != 0)
-        reason++;
+    while (evs_skip_reason_name(skip.reason) &&
+           strcmp(evs_skip_reason_name(skip.reason), name) != 0)
+        skip.reason++;
     const Py_ssize_t count = PyList_Size(list);
     double *rises = allocate(count, sizeof *rises);
     int64_t *causes = rises ? allocate(count, sizeof *causes) : NULL;
@@ -104,7 +99,7 @@ static PyObject *find_causes(PyObject *module, PyObject *args) {
     for (Py_ssize_t i = 0; causes && i < count; i++)
         rises[i] = PyFloat_AsDouble(PyList_GetItem(list, i));
     if (causes && !PyErr_Occurred() &&
-        succeeded(evs_find_causes(reason, rises, count, causes, &num_causes)))
+        succeeded(evs_find_causes(&skip, rises, count, causes, &num_causes)))
         result = list_of(causes, num_causes);
     PyMem_Free(rises);
     PyMem_Free(causes);

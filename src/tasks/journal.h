@@ -12,6 +12,7 @@ typedef struct evs_journal_head {
     int64_t skipped_step;
     double skipped_norm, skipped_limit;
     evs_skip_reason reason;
+    bool has_applied; /* a step with sums, since the journal began */
 } evs_journal_head;
 
 /* The arrays have a number for each parameter. */

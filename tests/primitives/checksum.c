@@ -108,6 +108,17 @@ static evs_status compare(model *a, model *b, evs_difference *difference) {
     return evs_optimizer_check_replicas(optimizer_of(b), all_reduce, &w, difference);
 }
 
+TEST(replicas_must_agree_in_their_loss_scale) {
+    model *a = plain_model();
+    model *b = plain_model();
+    add_loss_scale(a);
+    add_loss_scale(b)->initial = 4;
+    evs_difference difference;
+    assert_ok(compare(a, b, &difference));
+    assert_int_equal(difference.param, WHOLE);
+    assert_string_equal(difference.name, "loss_scale");
+}
+
 TEST(replicas_name_the_first_tensor_that_differs) {
     model *a = plain_model();
     model *b = plain_model();
@@ -115,7 +126,7 @@ TEST(replicas_name_the_first_tensor_that_differs) {
     train(b, 2);
     evs_difference difference;
     assert_ok(compare(a, b, &difference));
-    assert_true(difference.param == -1 && !difference.name);
+    assert_true(!difference.name);
     assert_int_equal(checksum_of_model(a), checksum_of_model(b));
 
     write_value(state_of(b, 2, "weight"), 0, 7);

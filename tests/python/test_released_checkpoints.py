@@ -99,7 +99,7 @@ def test_what_0_2_added_resumes_exactly(name, is_file):
             param.data.copy_(weight)
         optimizer.load_state_dict(record["state_dict"])
     now, then = optimizer.state_dict(), record["state_dict"]
-    assert now["evenstep"] == then["evenstep"]
+    assert (now["evenstep"], now["param_groups"]) == (then["evenstep"], then["param_groups"])
     assert outline(now["state"]) == outline(then["state"])
     train(optimizer, AFTER)
     atol = tolerance_of(record | {"version": FORMAT_VERSION})

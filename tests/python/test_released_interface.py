@@ -17,6 +17,7 @@ import pytest
 
 from evenstep import cli
 from evenstep.cli.bench import results
+from evenstep.torch._attributes import Attributes
 from evenstep.transformers import _logs
 
 RECORD = [
@@ -26,6 +27,7 @@ RECORD = [
 ]
 MODULES = ("evenstep", "evenstep.torch", "evenstep.transformers", "evenstep.lightning")
 NOT_MADE_BY_USERS = ("evenstep.torch.Optimizer", "evenstep.StepReport")
+PRIVATE_BASES = ("_Factored", "Attributes")
 BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 COLLECTING = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -44,7 +46,7 @@ def class_lines(name, cls):
     """What a framework's base class defines is the framework's to keep."""
     yield name
     for base in cls.__mro__[1:]:
-        is_private = base.__module__ == "evenstep.torch._private" or base.__name__ == "_Factored"
+        is_private = base.__module__ == "evenstep.torch._private" or base.__name__ in PRIVATE_BASES
         if base not in (object, Exception, BaseException) and not is_private:
             yield f"{name} is: {base.__name__} of {package_of(base)}"
     if dataclasses.is_dataclass(cls):  # results, which users read but don't make
@@ -54,7 +56,8 @@ def class_lines(name, cls):
         return
     elif package_of(cls.__init__) == "evenstep" and name not in NOT_MADE_BY_USERS:
         yield call_line(name, cls)
-    for key, member in vars(cls).items():
+    members = vars(cls) | (vars(Attributes) if Attributes in cls.__bases__ else {})
+    for key, member in members.items():
         inherited = any(
             hasattr(base, key) for base in cls.__mro__ if package_of(base) != "evenstep"
         )

@@ -8,6 +8,7 @@ import torch
 import torch.distributed.checkpoint as dcp
 from modes import ALL, fit, new_run, no_outside_clip
 from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
     get_optimizer_state_dict,
     set_optimizer_state_dict,
 )
@@ -72,17 +73,22 @@ def through_pickle(source, target, folder):
     return copy.deepcopy(source)
 
 
-def through_folder(source, target, folder):
-    models = [torch.nn.ParameterList(params_of(each)) for each in (source, target)]
-    dcp.save({"o": get_optimizer_state_dict(models[0], source)}, checkpoint_id=folder)
-    loaded = {"o": get_optimizer_state_dict(models[1], target)}
-    dcp.load(loaded, checkpoint_id=folder)
-    set_optimizer_state_dict(models[1], target, loaded["o"])
-    return target
+def through_torch_distributed(**options):
+    def route(source, target, folder):
+        how = {"options": StateDictOptions(**options)}
+        models = [torch.nn.ParameterList(params_of(each)) for each in (source, target)]
+        dcp.save({"o": get_optimizer_state_dict(models[0], source, **how)}, checkpoint_id=folder)
+        loaded = {"o": get_optimizer_state_dict(models[1], target, **how)}
+        dcp.load(loaded, checkpoint_id=folder)
+        set_optimizer_state_dict(models[1], target, loaded["o"], **how)
+        return target
+
+    return route
 
 
+FOLDERS = [through_torch_distributed(flatten_optimizer_state_dict=each) for each in (False, True)]
 every_route = pytest.mark.parametrize(
-    "route", [through_state_dict, through_file, through_pickle, through_folder]
+    "route", [through_state_dict, through_file, through_pickle, *FOLDERS]
 )
 
 
@@ -95,17 +101,17 @@ def test_a_resumed_run_skips_the_same_steps(route, steps, device, tmp_path):
     for each in (optimizer, resumed):
         train(each)
         assert spike(each)
-    assert resumed.last_skip() == optimizer.last_skip()
+    assert resumed.last_skip()[1:] == optimizer.last_skip()[1:]
 
 
-@pytest.mark.parametrize("route", [through_state_dict, through_file, through_folder])
+@pytest.mark.parametrize("route", [through_state_dict, through_file, *FOLDERS])
 def test_only_one_side_has_the_option(route, tmp_path):
     (tmp_path / "a").mkdir(), (tmp_path / "b").mkdir()
     plain = route(settled(), new_optimizer(AdamW), tmp_path / "a")
     assert not spike(plain)
     plain = new_optimizer(AdamW)
     train(plain)
-    assert "recent_norms" not in plain.state_dict()["evenstep"]
+    assert "evenstep_recent_norms" not in plain.state_dict()["param_groups"][0]
     guarded = route(plain, settled(steps=0), tmp_path / "b")
     assert not spike(guarded)
 
@@ -164,11 +170,35 @@ def test_a_group_cannot_have_its_own():
         optimizer.step()
 
 
-@pytest.mark.parametrize("norms", [(1.0,) * 129, (float("nan"),), "1", (None,)])
+@pytest.mark.parametrize("norms", [str([1.0] * 129), "[NaN]", "1", "[null]", "[1", 3])
 def test_damaged_norms_are_refused(norms):
     optimizer = settled()
     before, checkpoint = snapshot(optimizer), saved(optimizer)
-    checkpoint["evenstep"]["recent_norms"] = norms
+    checkpoint["param_groups"][0]["evenstep_recent_norms"] = norms
     with pytest.raises(ValueError, match="recent_norms"):
         optimizer.load_state_dict(checkpoint)
     torch.testing.assert_close(snapshot(optimizer), before)
+
+
+def test_a_large_tensor_is_not_blamed_for_want_of_an_earlier_step():
+    large, small = (torch.zeros(100, requires_grad=True) for _ in range(2))
+    optimizer = AdamW([large, small], skip_spikes=6)
+
+    def names_after(size):
+        large.grad, small.grad = torch.full((100,), 10.0), torch.full((100,), size)
+        optimizer.step()
+        return optimizer.last_skip() and optimizer.last_skip().names
+
+    assert not any(names_after(0.01) for _ in range(20))
+    assert names_after(2.0) == [1]
+    optimizer.load_state_dict(saved(optimizer))
+    assert (names_after(2.0), names_after(50.0)) == ([], [1])
+
+
+def test_the_checksum_covers_what_steers_later_steps():
+    optimizer = settled(rule=Prodigy)
+    seen = {optimizer.checksum()}
+    assert spike(optimizer)
+    seen.add(optimizer.checksum())
+    optimizer.param_groups[0]["d"] *= 2
+    assert len(seen | {optimizer.checksum()}) == 3

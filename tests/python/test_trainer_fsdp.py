@@ -79,7 +79,7 @@ def test_a_resume_from_shards_is_exact(world, text, tmp_path):
 
 
 @on_ranks(1)  # on more, Accelerate 1.16 hangs in loading the model, with any optimizer
-@pytest.mark.parametrize("text", ["moments=int8", "moments=int8,offload=all"])
+@pytest.mark.parametrize("text", ["moments=int8", "moments=int8,offload=all", "skip_spikes=6"])
 def test_a_resume_from_one_file_is_exact(world, text, tmp_path):
     assert_resumes_exactly(world, tmp_path, optim_args=text, saved_as="FULL_STATE_DICT")
 

@@ -4,6 +4,7 @@ import itertools
 import math
 
 import pytest
+import transformers
 from frameworks import STEPS, isolated, overflow_once  # noqa: F401
 from test_trainer import logged, new_trainer, trained, trained_with_instance
 
@@ -44,6 +45,16 @@ def test_logs_by_epoch():
     arguments = {"logging_strategy": "epoch", "max_steps": 8, "logging_first_step": True}
     trainer = trained(Trainer, optim_args="log=checksum", **arguments)
     assert len(logged(trainer, "checksum")) == len(logged(trainer, "loss")) >= 2
+
+
+def test_a_log_that_a_callback_asks_for_has_them_too():
+    class LogTheThird(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_log = state.global_step == 3
+
+    given = {"callbacks": [LogTheThird()]}
+    trainer = trained(Trainer, given=given, optim_args="log=all", logging_steps=100)
+    assert len(logged(trainer, "update_rms/lm_head.weight")) == len(logged(trainer, "loss")) == 1
 
 
 def test_a_given_optimizer_is_logged(recwarn):

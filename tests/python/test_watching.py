@@ -24,7 +24,16 @@ from training import (
 
 import evenstep
 import evenstep.torch
-from evenstep.torch import SGD, AdamW, GradScaler, Muon, StableAdamW
+from evenstep.torch import (
+    SGD,
+    Adagrad,
+    AdamW,
+    AdamWScheduleFree,
+    GradScaler,
+    Muon,
+    RMSprop,
+    StableAdamW,
+)
 
 pytestmark = no_outside_clip
 
@@ -68,11 +77,20 @@ def test_norms_are_unscaled(device):
     assert optimizer.grad_norms() == pytest.approx(expected, rel=1e-12)
 
 
-@pytest.mark.parametrize("set_to_none", [True, False])
-def test_gradients_that_were_never_measured_are_not_made_up(device, set_to_none):
+@pytest.mark.parametrize(
+    "lose",
+    [
+        lambda optimizer: optimizer.zero_grad(),
+        lambda optimizer: optimizer.zero_grad(False),
+        lambda optimizer: torch.nn.ParameterList(params_of(optimizer)).zero_grad(False),
+        lambda optimizer: sum(p.sum() for p in params_of(optimizer)).backward(),
+        set_grads,
+    ],
+)
+def test_gradients_that_were_never_measured_are_not_made_up(device, lose):
     optimizer = SGD(new_params(device), lr=0.1)
     train(optimizer)
-    optimizer.zero_grad(set_to_none)
+    lose(optimizer)
     with pytest.raises(RuntimeError, match="skip_nonfinite=True"):
         optimizer.grad_norms()
     row = optimizer.report()[0]
@@ -150,6 +168,29 @@ def test_the_report_tells_each_rules_step(rule, device):
         assert row.update == pytest.approx(rms(param - old), rel=0.1 if rule is Muon else 0.02)
         assert row.ratio == pytest.approx(row.update / row.weight)
         assert row.estimated == (rule is Muon) == ("~" in str(report))
+
+
+@pytest.mark.parametrize(
+    ("rule", "options"), [(RMSprop, {}), (RMSprop, {"centered": True}), (Adagrad, {})]
+)
+@pytest.mark.parametrize("decay", [1e-4, 1e-2])
+def test_a_decay_in_a_gradient_that_is_mostly_zeros(rule, options, decay, device):
+    param = torch.nn.Parameter(0.05 * new_params(device, shapes=[(64, 64)])[0])
+    optimizer = rule([param], lr=0.01, weight_decay=decay, **options)
+    for step in range(3):
+        before = param.detach().clone()
+        set_grads(optimizer, step)
+        param.grad[4:] = 0
+        optimizer.step()
+        assert optimizer.report()[0].update == pytest.approx(rms(param - before), rel=0.02)
+
+
+def test_schedule_free_has_no_update_to_tell_in_eval_mode():
+    optimizer = new_optimizer(AdamWScheduleFree)
+    optimizer.train()
+    train(optimizer)
+    optimizer.eval()
+    assert optimizer.report()[0].update is None
 
 
 def test_the_report_counts_lost_updates_as_a_comparison_does(device):

@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import torch
 import torch.distributed as dist
 from ranks import on_ranks
 from sharding import (
@@ -20,11 +21,16 @@ from sharding import (
     train_both,
     twins,
 )
+from torch.distributed.checkpoint.state_dict import (
+    StateDictOptions,
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 from training import new_params, params_of, set_grads, train
 
-from evenstep.torch import Adafactor, AdamW, Muon
+from evenstep.torch import Adafactor, AdamW, Muon, Prodigy
 
 
 def places(world):
@@ -117,6 +123,45 @@ def test_zero(world):
         params_of(each)[3].grad.mul_(100)
         each.step()
         assert each.optim.last_skip()[:3] == (21, "spike", [3])
+    zero.load_state_dict(checkpoint[0])
+    assert zero.optim.last_skip() is None
+
+
+@on_ranks(2, gpu=False)
+def test_a_stage_of_a_pipeline_names_only_its_own_causes(world):
+    optimizer = AdamW(new_params(), skip_spikes=6, norm_process_group=dist.group.WORLD)
+    train(optimizer, steps=range(20))
+    set_grads(optimizer, 20)
+    params_of(optimizer)[1].grad.mul_(100 if world.is_last else 1)
+    optimizer.step()
+    assert optimizer.last_skip()[:3] == (21, "spike", [1] * world.is_last)
+
+
+@on_ranks(2, gpu=False)
+@pytest.mark.parametrize("broadcast", [False, True])
+def test_a_whole_state_dict_brings_the_norms_to_all_ranks(world, broadcast):
+    how = StateDictOptions(full_state_dict=True, broadcast_from_rank0=broadcast)
+    source, target = (twins(world, [(line(world), ROWS)], skip_spikes=6) for _ in range(2))
+    train_both(*source, range(20))
+    models = [torch.nn.ParameterList(params_of(pair[0])) for pair in (source, target)]
+    whole = get_optimizer_state_dict(models[0], source[0], options=how)
+    given = {} if broadcast and world.rank else whole
+    set_optimizer_state_dict(models[1], target[0], given, options=how)
+    give_grads(*target)
+    params_of(target[0])[0].grad.mul_(100)
+    target[0].step()
+    assert int(target[0].skipped_steps) == 1
+    target[0].check_replicas()
+
+
+@on_ranks(2, gpu=False)
+def test_replicas_must_agree_in_prodigys_estimate(world):
+    optimizer = Prodigy(new_params())
+    train(optimizer)
+    optimizer.check_replicas()
+    optimizer.param_groups[0]["d"] *= 1 + world.rank
+    with pytest.raises(RuntimeError, match="the optimizer: its d differs"):
+        optimizer.check_replicas()
 
 
 @on_ranks(3, gpu=False)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import numbers
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar, overload
@@ -13,13 +12,14 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
 from evenstep._files import FilePath
-from evenstep._flags import check_flags, check_max_grad_norm, check_skip_spikes
+from evenstep._flags import check_flags
 from evenstep._watching import Key, Skip, StepReport
 from evenstep.torch import _private, _schema, _wrappers
+from evenstep.torch._attributes import Attributes
 from evenstep.torch._backward import hooks, refusals
 from evenstep.torch._backward.stepper import BucketStepper
 from evenstep.torch._backward.taker import Taker
-from evenstep.torch._distributed import folders, ranks, replicas, shards, zero
+from evenstep.torch._distributed import folders, replicas, shards, zero
 from evenstep.torch._file.loading import load as load_file
 from evenstep.torch._file.saving import save as save_file
 from evenstep.torch._groups import Finder, all_params, check_number_of_params, named_params
@@ -33,6 +33,7 @@ from evenstep.torch._state import (
     loading,
     migration,
     param_state,
+    recent_norms,
     swap,
 )
 from evenstep.torch._state.copies import Copies
@@ -66,7 +67,7 @@ def _fresh_attributes(counts: Counts | None = None) -> dict[str, Any]:
     }
 
 
-class Optimizer(_private.AskedAboutScaling):
+class Optimizer(Attributes, _private.AskedAboutScaling):
     """A torch.optim.Optimizer whose whole step is one pass over memory.
 
     It is public for `isinstance` and annotations; its own constructor is not. Beside torch's
@@ -145,6 +146,7 @@ class Optimizer(_private.AskedAboutScaling):
         self._has_all_groups = False
         super().__init__(self._arrange(params, defaults), defaults)
         del self._has_all_groups
+        recent_norms.expect(self.param_groups, skip_spikes is not None)
         param_state.check_formats(self.param_groups, self._settings, param_state.is_trained)
         _wrappers.reach_through(Optimizer)
 
@@ -181,67 +183,6 @@ class Optimizer(_private.AskedAboutScaling):
     def _check_new_group(self, group: Group) -> None:
         _schema.check_options(group)
         self._options.check_group(group, self._hyper(group), scheduled=False)
-
-    @property
-    def max_grad_norm(self) -> float | None:
-        return self._settings.max_grad_norm
-
-    @max_grad_norm.setter
-    def max_grad_norm(self, value: float | None) -> None:
-        if not isinstance(value, numbers.Real | Tensor | None):
-            raise TypeError(f"max_grad_norm: must be a number or None, not {value!r}")
-        check_max_grad_norm(value)
-        if self._settings.step_in_backward:
-            refusals.check_settings(dataclasses.replace(self._settings, max_grad_norm=value))
-        set_whole_option(self, "max_grad_norm", value)
-
-    @property
-    def skip_nonfinite(self) -> bool:
-        return self._settings.skip_nonfinite
-
-    @skip_nonfinite.setter
-    def skip_nonfinite(self, value: bool) -> None:
-        check_flags(skip_nonfinite=value)
-        set_whole_option(self, "skip_nonfinite", value)
-
-    @property
-    def skip_spikes(self) -> float | None:
-        return self._settings.skip_spikes
-
-    @skip_spikes.setter
-    def skip_spikes(self, value: float | None) -> None:
-        value = check_skip_spikes(value)
-        refusals.check_settings(dataclasses.replace(self._settings, skip_spikes=value))
-        set_whole_option(self, "skip_spikes", value)
-
-    @property
-    def offload(self) -> Offload:
-        return self._settings.offload
-
-    @offload.setter
-    def offload(self, value: Offload) -> None:
-        if isinstance(value, str) and value != "all":
-            kind = TypeError if value.lower() in ("true", "false") else ValueError
-            raise kind(f'offload: must be True or False, or else "all", not {value!r}')
-        self._set_mode("offload", value)
-
-    @property
-    def step_in_backward(self) -> bool:
-        return self._settings.step_in_backward
-
-    @step_in_backward.setter
-    def step_in_backward(self, value: bool) -> None:
-        check_flags(step_in_backward=value)
-        self._set_mode("step_in_backward", value)
-
-    @property
-    def unreplicated(self) -> bool:
-        return self._settings.unreplicated
-
-    @unreplicated.setter
-    def unreplicated(self, value: bool) -> None:
-        check_flags(unreplicated=value)
-        set_whole_option(self, "unreplicated", value)
 
     def _set_mode(self, key: str, value: Any) -> None:
         if value == getattr(self._settings, key):
@@ -301,28 +242,6 @@ class Optimizer(_private.AskedAboutScaling):
         vars(self)["state"] = value
 
     @property
-    def norm_process_group(self) -> Any:
-        return self._settings.norm_process_group
-
-    @norm_process_group.setter
-    def norm_process_group(self, value: Any) -> None:
-        ranks.check_group(value, "norm_process_group")
-        zeros = getattr(zero.wrapper_of(self._settings), "process_group", None)
-        set_whole_option(self, "norm_process_group", value or zeros)
-
-    @property
-    def workspace_limit(self) -> int:
-        return self._settings.workspace_limit
-
-    @workspace_limit.setter
-    def workspace_limit(self, value: float) -> None:
-        if not isinstance(value, numbers.Real):
-            raise TypeError(f"workspace_limit: must be a number of bytes, not {value!r}")
-        if not 0 <= value < 2**63:
-            raise ValueError(f"workspace_limit: is {value}, but must lie in [0, 2**63)")
-        set_whole_option(self, "workspace_limit", int(value))
-
-    @property
     def grad_norm(self) -> Tensor:
         """Of the last step's gradients, unscaled and before the clip; NaN if it measured none."""
         return self._totals.main["grad_norm"].clone()
@@ -350,12 +269,14 @@ class Optimizer(_private.AskedAboutScaling):
 
     def checksum(self) -> int:
         """Of the weights and the state that this process holds. It is the same on every device."""
-        return replicas.checksum_of(self.param_groups, self.state)
+        self._take_totals()
+        return replicas.checksum_of(self.param_groups, self.state, self._totals)
 
     def check_replicas(self, group: Any = None) -> None:
         """Raises RuntimeError, with the first tensor's name, unless the ranks that hold the same
         weights and state agree in every bit. All ranks of `group` (by default, all) call it."""
-        replicas.check(self.param_groups, self.state, self._settings, group)
+        self._take_totals()
+        replicas.check(self.param_groups, self.state, self._totals, self._settings, group)
 
     def _between_steps(self, call: str) -> Inputs:
         if self._taker and self._taker.is_mid_step:
@@ -366,6 +287,12 @@ class Optimizer(_private.AskedAboutScaling):
         if self._settings.skip_spikes:  # torch.distributed.checkpoint loads only what is there
             self._totals.make_room_for_spikes()
         return Counts(int(self.skipped_steps), self._totals.recent_norms())
+
+    def _begin_anew(self, norms: recent_norms.Norms | None) -> None:
+        """After a wrapper has loaded the state by itself."""
+        self._drop_stepper()
+        self._journal = Journal()
+        self._totals.take_recent_norms(norms)
 
     def _note_outside_skip(self) -> None:
         """For a scaler that didn't call the step at all."""
@@ -402,7 +329,7 @@ class Optimizer(_private.AskedAboutScaling):
         if self._taker:
             self._taker.zero_grad(set_to_none)
         if self._stepper:
-            self._stepper.has_grads = False
+            self._stepper.forget_grads()
         super().zero_grad(set_to_none)
 
     def get_full_weight(self, param: Tensor) -> Tensor:
@@ -553,6 +480,7 @@ class Optimizer(_private.AskedAboutScaling):
         average.refuse_inside(self._settings, "a load")
         if self._taker:
             self._taker.give_up_step()
+        recent_norms.expect(loaded.groups, self.skip_spikes is not None)
         fresh = _fresh_attributes(loaded.counts) | {"param_groups": loaded.groups}
         swap.replace_state(
             self.state,
@@ -586,7 +514,8 @@ class Optimizer(_private.AskedAboutScaling):
     def __getstate__(self) -> dict[str, Any]:
         """Plain values under public names, so that a pickle outlives changes of our modules."""
         options = {key: getattr(self._settings, key) for key in WHOLE_OPTIMIZER_OPTIONS}
-        ours = header.of_the_whole(self._counts(), []) | {"options": options}
+        skipped_steps, norms = self._counts()
+        ours = header.of_the_whole(skipped_steps, []) | {"options": options, "recent_norms": norms}
         return super().__getstate__() | {"evenstep": ours}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -596,7 +525,8 @@ class Optimizer(_private.AskedAboutScaling):
         if (saved := state.pop("evenstep", None)) is None:
             super().__setstate__(_fresh_attributes() | state)
             return
-        version, counts, _ = header.read(saved)
+        version, skipped_steps, _ = header.read(saved)
+        counts = Counts(skipped_steps, saved.get("recent_norms"))
         self._settings = Settings(**saved["options"])
         self._options = Options(type(self), state["defaults"], self._settings)
         self._captured = set()

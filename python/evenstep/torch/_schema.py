@@ -235,10 +235,13 @@ def as_codes(storage: Storage, shape: Shape, order: Order) -> dict[str, Moment]:
     return {each.name: each for each in coded.used + coded.idle if each.scales_shape is not None}
 
 
+def _in_f32(tensor: Tensor, state_key: tuple[Any, ...]) -> Storage:
+    """For what depends on no format."""
+    return _describe(state_key, torch.float32, tensor.shape, tensor.stride(), "auto", "auto")
+
+
 def matrices(param: Tensor, hyper: Hyper) -> Shape:
-    return _describe(
-        hyper.state_key, torch.float32, param.shape, param.stride(), "auto", "auto"
-    ).matrices
+    return _in_f32(param, hyper.state_key).matrices
 
 
 def row_dim(param: Tensor, hyper: Hyper) -> int:
@@ -251,12 +254,9 @@ def row_dim(param: Tensor, hyper: Hyper) -> int:
 
 
 def sums(weight: Tensor, hyper: Hyper) -> Shape:
-    return _describe(
-        hyper.state_key, torch.float32, weight.shape, weight.stride(), "auto", "auto"
-    ).sums
+    return _in_f32(weight, hyper.state_key).sums
 
 
 def memory_order(weight: Tensor, hyper: Hyper | None) -> Order:
     """In which the library numbers a local tensor. A cut matrix goes without its rule."""
-    state_key = hyper.state_key if hyper else ("sgd",)
-    return _describe(state_key, torch.float32, weight.shape, weight.stride(), "auto", "auto").order
+    return _in_f32(weight, hyper.state_key if hyper else ("sgd",)).order

@@ -43,6 +43,13 @@ def given(**options: Any) -> dict[str, Any]:
     }
 
 
+def shared_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Of a constructor's arguments, those that every class has and hands to `Optimizer`. Each
+    spells them out, for editors and for tools that read signatures."""
+    keys = (*WHOLE_OPTIMIZER_OPTIONS, "weights", "moments", "seed", "ema_decay")
+    return {key: arguments[key] for key in keys if key != "workspace_limit"}
+
+
 def picked(group: Group, *keys: str, **renamed: str) -> dict[str, Any]:
     """Options by the library's names, from the same keys or from others."""
     return {key: group[key] for key in keys} | {name: group[key] for name, key in renamed.items()}

@@ -39,7 +39,7 @@ def _forwarded(name: str, ours: type) -> property:
 
 @functools.cache
 def _extend(wrapper: type, ours: type) -> None:
-    for name in vars(ours).keys() - {*dir(wrapper), *dir(torch.optim.Optimizer)}:
+    for name in {*dir(ours)} - {*dir(wrapper), *dir(torch.optim.Optimizer)}:
         if not name.startswith("_"):
             setattr(wrapper, name, _forwarded(name, ours))
 

@@ -26,8 +26,8 @@ def read_topics(optim_args: str | None) -> set[str]:
 
 
 def is_logged(args: Any, state: Any, is_last_of_epoch: bool) -> bool:
-    """Whether the Trainer will log the step that has just been taken. It says so only once the
-    gradients are gone, which some figures need."""
+    """Whether the Trainer is likely to log the step that has just been taken. It says so only once
+    the gradients are gone, which some rules' report needs."""
     step = state.global_step + 1
     if step == 1 and args.logging_first_step:
         return True

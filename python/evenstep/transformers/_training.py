@@ -50,7 +50,7 @@ class Training(transformers.TrainerCallback):
         self._was_given = False
         self._known_skips: float = math.inf  # also once the user has been warned
         self._topics: set[str] = set()
-        self._step_logs: dict[str, float] = {}
+        self._step_logs: dict[str, float] | None = None  # None until they are taken
         self._described_skip = 0
         self._norm = torch.tensor(math.nan)  # which the Trainer holds, and the step then fills in
 
@@ -187,7 +187,7 @@ class Training(transformers.TrainerCallback):
         is_alone = args.world_size == 1 and not self._trainer.is_fsdp_enabled
         if not optimizer.step_in_backward or is_alone:  # else ranks might disagree
             optimizer.skip_nonfinite = True  # so that there is a norm to log even without a clip
-        self._topics = _logs.read_topics(args.optim_args)
+        self._topics, self._step_logs = _logs.read_topics(args.optim_args), {}
         if "grad_norms" in self._topics and not optimizer.skip_nonfinite:
             raise ValueError(
                 "optim_args: log asks for grad_norms, which step_in_backward doesn't measure on "
@@ -202,13 +202,20 @@ class Training(transformers.TrainerCallback):
         if self._trainer.accelerator.optimizer_step_was_skipped:  # the scaler didn't call it
             optimizer._note_outside_skip()
             self._norm.fill_(math.inf)
+            self._step_logs = {}
         else:
             self._norm.copy_(optimizer._totals.main["grad_norm"])
             is_last = self._trainer.accelerator.gradient_state.end_of_dataloader
+            self._step_logs = None
             if self._topics and _logs.is_logged(args, state, is_last):
-                self._step_logs = _logs.of_the_step(optimizer, self._topics, self._names(optimizer))
+                self._take_step_logs(optimizer)
         if "last_skip" not in self._topics:
             self._warn_of_first_skip(optimizer._totals.recent("skipped_steps"))
+
+    def _take_step_logs(self, optimizer: Optimizer) -> dict[str, float]:
+        if self._step_logs is None:
+            self._step_logs = _logs.of_the_step(optimizer, self._topics, self._names(optimizer))
+        return self._step_logs
 
     def _names(self, optimizer: Optimizer) -> dict[Any, str]:
         """The Trainer makes its optimizer without any."""
@@ -246,8 +253,8 @@ class Training(transformers.TrainerCallback):
             logs.pop("grad_norm", None)  # none was measured
         elif "loss" in logs and "grad_norm" not in logs:  # older releases ask only if they clip
             logs["grad_norm"] = self._norm.item()
-        logs |= self._step_logs if "loss" in logs else {}
-        self._step_logs = {}
+        if self._topics and "loss" in logs:
+            logs |= self._take_step_logs(optimizer)
         self._log_last_skip(optimizer, logs)
         logs["skipped_steps"] = skipped = int(optimizer.skipped_steps)
         self._warn_of_first_skip(skipped)

@@ -5,8 +5,10 @@
 #include "base/sizes.h"
 #include "core/optimizer/optimizer.h"
 
-/* So much of a spike's rise is put down to its largest causes. */
+/* So much of a spike's rise is put down to its largest causes. An optimizer with less than the
+ * second share, such as another stage of a pipeline, has none of them. */
 #define EXPLAINED_SHARE 0.9
+#define LEAST_SHARE 0.01
 
 size_t evs_place_journal(evs_optimizer *optimizer, char *base) {
     evs_tables room = {.device = base};
@@ -95,13 +97,13 @@ static int by_falling_rise(const void *left, const void *right) {
                               : (a->param > b->param) - (a->param < b->param);
 }
 
-evs_status evs_find_causes(evs_skip_reason reason, const double *rises, int64_t count,
+evs_status evs_find_causes(const evs_skip *skip, const double *rises, int64_t count,
                            int64_t *causes, int64_t *num_causes) {
     *num_causes = 0;
     for (int64_t i = 0; i < count; i++)
         if (!is_finite(rises[i]))
             causes[(*num_causes)++] = i;
-    if (*num_causes || (reason != EVS_SKIP_SPIKE && reason != EVS_SKIP_OVERFLOW))
+    if (*num_causes || (skip->reason != EVS_SKIP_SPIKE && skip->reason != EVS_SKIP_OVERFLOW))
         return EVS_OK;
     suspect *suspects = NULL;
     EVS_HOST_ALLOC(suspects, count);
@@ -111,6 +113,9 @@ evs_status evs_find_causes(evs_skip_reason reason, const double *rises, int64_t 
         total += fmax(rises[i], 0);
     }
     qsort(suspects, (size_t)count, sizeof *suspects, by_falling_rise);
+    const double usual = skip->reason == EVS_SKIP_SPIKE ? skip->limit : 0;
+    if (total < LEAST_SHARE * (skip->grad_norm * skip->grad_norm - usual * usual))
+        total = 0;
     double explained = 0;
     for (int64_t i = 0; i < count && explained < EXPLAINED_SHARE * total; i++) {
         causes[(*num_causes)++] = suspects[i].param;
@@ -140,7 +145,7 @@ static evs_status explain_skip(evs_optimizer *optimizer, evs_skip *skip, int64_t
     int64_t *all = (int64_t *)(rises + optimizer->num_params);
     evs_skip found;
     EVS_TRY(evs_read_skip(optimizer, &found, rises));
-    EVS_TRY(evs_find_causes(found.reason, rises, optimizer->num_params, all, &found.num_causes));
+    EVS_TRY(evs_find_causes(&found, rises, optimizer->num_params, all, &found.num_causes));
     for (int64_t i = 0; i < min_i64(found.num_causes, capacity); i++)
         causes[i] = all[i];
     *skip = found;

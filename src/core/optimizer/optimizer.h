@@ -217,13 +217,17 @@ evs_param_desc evs_desc_in_tables(const evs_optimizer *optimizer, int64_t param)
 evs_status evs_patch_tables(evs_optimizer *optimizer, const int64_t *params, int64_t count);
 void evs_free_step_tables(evs_optimizer *optimizer);
 
-/* phases.c: what both kinds of step are made of. The phases take the optimizer's bucket. */
+/* readiness.c */
 evs_status evs_check_between_steps(const evs_optimizer *optimizer);
 evs_status evs_check_idle(const evs_optimizer *optimizer); /* and that nothing is captured */
+
+/* step_options.c */
 evs_status evs_read_step_options(const evs_optimizer *optimizer, const evs_step_options *given,
                                  evs_step_options *options);
 bool evs_needs_norm(const evs_optimizer *optimizer, const evs_step_options *options);
 evs_status evs_check_applying(evs_optimizer *optimizer, const evs_step_options *options);
+
+/* phases.c: what both kinds of step are made of. The phases take the optimizer's bucket. */
 evs_status evs_send_bindings(evs_optimizer *optimizer, bool with_groups);
 evs_status evs_measure_phase(evs_optimizer *optimizer, bool first);
 evs_status evs_fold_phase(evs_optimizer *optimizer, const evs_step_options *options);

@@ -15,20 +15,28 @@ typedef struct listing {
     uint64_t *checksums; /* with room for as many again */
 } listing;
 
-/* With no room yet, it only counts. The newest values lie in the outputs. */
+/* With no room yet, it only counts. */
+static void add_tensor(listing *list, evs_tensor tensor, int64_t param, int slot) {
+    if (tensor.dtype && list->tensors) {
+        list->tensors[list->count] = tensor;
+        list->owners[list->count] = (struct owner){param, slot};
+    }
+    list->count += tensor.dtype != 0;
+}
+
+/* The newest values lie in the outputs. Of the totals, only the optional ones steer later steps. */
 static void list_tensors(const evs_optimizer *optimizer, listing *list) {
     list->count = 0;
     for (int64_t param = 0; param < optimizer->num_params; param++) {
         const evs_param_record *record = &optimizer->records[param];
         EVS_EACH_INPUT (slot, EVS_SLOT_WEIGHT) {
-            if (record->dtypes[slot] && list->tensors) {
-                list->tensors[list->count] = evs_slot_tensor(
-                    optimizer, param, evs_has_output(record, slot) ? EVS_SLOT_OUT + slot : slot);
-                list->owners[list->count] = (struct owner){param, slot};
-            }
-            list->count += record->dtypes[slot] != 0;
+            const int newest = evs_has_output(record, slot) ? EVS_SLOT_OUT + slot : slot;
+            add_tensor(list, evs_slot_tensor(optimizer, param, newest), param, slot);
         }
     }
+    for (int slot = EVS_TOTAL_LOSS_SCALE; slot < EVS_TOTALS; slot++)
+        add_tensor(list, evs_slot_tensor(optimizer, EVS_WHOLE_OPTIMIZER, slot), EVS_WHOLE_OPTIMIZER,
+                   slot);
 }
 
 static evs_status take_checksums(evs_optimizer *optimizer, listing *list) {

@@ -5,37 +5,41 @@
 #include "math/step/report.h"
 
 EVS_INLINE void report_to_columns(evs_param_view view, evs_place first, int vectors,
-                                  real direction_size, column_sums *columns) {
-    evs_sums sums[GROUP_VECTORS];
-    load_columns(columns, first, vectors, sums);
-    report_vectors(view, first, vectors, direction_size, sums);
-    store_columns(columns, first, vectors, sums, EVS_REPORT_SUMS);
+                                  real direction_size, column_sums *columns, evs_sums *counts) {
+    evs_sums squares[GROUP_VECTORS];
+    load_columns(columns, first, vectors, squares);
+    report_vectors(view, first, vectors, direction_size, squares, counts);
+    store_columns(columns, first, vectors, squares, EVS_REPORT_MOVED);
 }
 
 /* Dense data, a group at a time. These two return where they stopped. */
-EVS_INLINE int64_t report_groups(evs_param_view view, int64_t begin, int64_t end,
-                                 column_sums *columns) {
+EVS_INLINE int64_t report_groups(evs_param_view given, evs_variant variant, int64_t begin,
+                                 int64_t end, column_sums *columns, evs_sums *counts) {
+    local_tables room;
+    const evs_param_view view =
+        plain_view(local_view(given, &room, variant, given.formula), variant);
+    evs_sums own = *counts;
     for (; begin + EVS_INT8_GROUP_SIZE <= end; begin += EVS_INT8_GROUP_SIZE) {
         prefetch_weight(view, begin);
         EVS_EACH_MOMENT (i)
             prefetch_moment(view, i, begin);
-        report_to_columns(view, plain_place(begin), GROUP_VECTORS, 0, columns);
+        report_to_columns(view, plain_place(begin), GROUP_VECTORS, 0, columns, &own);
     }
+    *counts = own;
     return begin;
 }
 
 EVS_CALLED int64_t report_plain(evs_param_view view, int64_t begin, int64_t end,
-                                column_sums *restrict columns) {
+                                column_sums *columns, evs_sums *counts) {
+#define EVS_CASE(variant)                                                                          \
+    if (suits_loop(view, variant))                                                                 \
+        return report_groups(view, variant, begin, end, columns, counts);
 #if EVS_REAL_BITS == 32 && LANES > 1
-#define EVS_CASE(tuned)                                                                            \
-    if (view.desc->variant == (tuned))                                                             \
-        return report_groups(plain_view(view, tuned), begin, end, columns);
     EVS_REPORT_VARIANTS(EVS_CASE)
-#undef EVS_CASE
 #endif
-    return view.desc->format.strided
-               ? begin
-               : report_groups(plain_view(view, EVS_VARIANT_DENSE), begin, end, columns);
+    EVS_CASE(EVS_VARIANT_DENSE)
+#undef EVS_CASE
+    return begin;
 }
 
 static void report_tile(const void *argument, int64_t index) {
@@ -53,13 +57,17 @@ static void report_tile(const void *argument, int64_t index) {
 
     const int64_t end = min_i64(tile.begin + task->tiling.tile_size, view.desc->count);
     column_sums columns = {0};
-    int64_t i = view.step->plain ? report_plain(view, tile.begin, end, &columns) : tile.begin;
+    evs_sums counts = {0};
+    int64_t i =
+        view.step->plain ? report_plain(view, tile.begin, end, &columns, &counts) : tile.begin;
     for (; i < end; i += span_of(view.format))
         if (view.format.moments == EVS_MOMENTS_INT8)
             report_to_columns(view, edge_place(i, end), GROUP_VECTORS, item.direction_size,
-                              &columns);
+                              &columns, &counts);
         else
-            report_to_columns(view, edge_place(i, end), 1, item.direction_size, &columns);
+            report_to_columns(view, edge_place(i, end), 1, item.direction_size, &columns, &counts);
+    for (int sum = EVS_REPORT_MOVED; sum < EVS_REPORT_SUMS; sum++)
+        vstore(columns.of[sum], counts.values[sum]);
     for (int sum = 0; sum < EVS_REPORT_SUMS; sum++)
         task->tile_sums[index * EVS_REPORT_SUMS + sum] =
             add_in_pairs(columns.of[sum], EVS_SUM_COLUMNS);

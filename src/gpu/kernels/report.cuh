@@ -4,7 +4,6 @@
 
 #include "gpu/kernels/block_sums.cuh"
 #include "gpu/kernels/block_tables.cuh"
-#include "gpu/update_shape.h"
 #include "math/step/report.h"
 
 /* A call, as an update's edge is. */
@@ -14,25 +13,34 @@ EVS_CALLED evs_sums report_edge(const evs_layout *layouts, evs_report_item item,
         block_view(layouts, EVS_VARIANT_STRIDED, static_cast<evs_rule>(item.family));
 #pragma unroll 1
     for (; index < end; index += EVS_SUM_COLUMNS)
-        report_vectors(view, edge_place(index, end), 1, item.direction_size, &sums);
+        report_vectors(view, edge_place(index, end), 1, item.direction_size, &sums, &sums);
     return sums;
 }
 
-/* Several rows at a time, to keep memory busy. Returns where it stopped. */
+/* Returns where it stopped. */
 template <evs_variant VARIANT>
 EVS_INLINE int64_t report_rows(int64_t index, int64_t end, evs_sums *sums) {
-    constexpr int ROWS = is_narrow(VARIANT) ? 4 : 2;
-    const evs_param_view view = plain_view(block_view(nullptr, VARIANT, EVS_ADAM), VARIANT);
+    const evs_param_view view = block_view(nullptr, VARIANT, EVS_ADAM);
+    if (!view.step->plain || !suits_loop(view, VARIANT))
+        return index;
+    /* A copy can stay in registers, and the counts need only one each. */
+    evs_sums squares = *sums;
+    real moved = 0, lost = 0;
 #pragma unroll 1
-    for (; index + (ROWS - 1) * EVS_SUM_COLUMNS + LANES <= end; index += ROWS * EVS_SUM_COLUMNS) {
-        EVS_UNROLL
-        for (int row = 0; row < ROWS; row++)
-            report_vectors(view, plain_place(index + row * EVS_SUM_COLUMNS), 1, 0, sums);
+    for (; index + LANES <= end; index += EVS_SUM_COLUMNS) {
+        evs_sums counts = {{0, 0, -0.0, -0.0}}; /* adding to which costs nothing */
+        report_vectors(plain_view(view, VARIANT), plain_place(index), 1, 0, &squares, &counts);
+        moved += add_in_pairs<LANES>(counts.values[EVS_REPORT_MOVED].lane);
+        lost += add_in_pairs<LANES>(counts.values[EVS_REPORT_LOST].lane);
     }
+    sums->values[EVS_REPORT_WEIGHT] = squares.values[EVS_REPORT_WEIGHT];
+    sums->values[EVS_REPORT_UPDATE] = squares.values[EVS_REPORT_UPDATE];
+    sums->values[EVS_REPORT_MOVED][0] += moved;
+    sums->values[EVS_REPORT_LOST][0] += lost;
     return index;
 }
 
-static __global__ void __launch_bounds__(EVS_SUM_COLUMNS / LANES, EVS_REAL_BITS == 32 ? 4 : 2)
+static __global__ void __launch_bounds__(EVS_SUM_COLUMNS / LANES, EVS_REAL_BITS == 32 ? 6 : 2)
     report_kernel(EVS_ARGUMENT evs_report_task task) {
     const evs_tile tile = find_tile(&task.tiling, blockIdx.x);
     if (!takes_param(&task, tile.item))
@@ -49,13 +57,12 @@ static __global__ void __launch_bounds__(EVS_SUM_COLUMNS / LANES, EVS_REAL_BITS 
     const int64_t end = min_i64(tile.begin + task.tiling.tile_size, block.desc.count);
     int64_t index = tile.begin + threadIdx.x * LANES;
     evs_sums sums = {{0, 0, 0, 0}};
+#define EVS_CASE(variant) index = report_rows<variant>(index, end, &sums);
 #if EVS_REAL_BITS == 32
-#define EVS_CASE(tuned)                                                                            \
-    if (block.step.plain && block.desc.variant == (tuned))                                         \
-        index = report_rows<tuned>(index, end, &sums);
     EVS_REPORT_VARIANTS(EVS_CASE)
-#undef EVS_CASE
 #endif
+    EVS_CASE(EVS_VARIANT_DENSE)
+#undef EVS_CASE
     if (index < end)
         sums = report_edge(task.params.layouts, item, index, end, sums);
     const real total = add_across_block(sums, EVS_REPORT_SUMS);

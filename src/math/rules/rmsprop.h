@@ -30,6 +30,15 @@ EVS_INLINE void rmsprop_prepare(const evs_hyper *hyper, const evs_facts *facts, 
     c[RMSPROP_MOMENTUM] = hyper->momentum;
 }
 
+/* A replay has the new p in g + wd p, which is then (1 - lr wd / root) times what it was. Where
+ * that is near 0, the result is held to the most that v allows. */
+EVS_INLINE vreal rmsprop_undo_decay(const real *c, vreal direction, vreal root, bool centered) {
+    const real share = c[RMSPROP_GAIN] * (centered ? c[RMSPROP_KEEP] : 1);
+    const vreal most = vsplat(1) / vsqrt(vsplat(share));
+    const vreal before = direction * root / (root - c[RMSPROP_LR] * c[RMSPROP_L2]);
+    return vselect(direction == 0, direction, vselect(vabs(before) < most, before, most));
+}
+
 EVS_INLINE vreal rmsprop_update(const real *c, vreal p, vreal g, evs_moments *moments) {
     vreal *x = moments->values;
     g = with_l2(c[RMSPROP_L2], p, g);
@@ -40,7 +49,10 @@ EVS_INLINE vreal rmsprop_update(const real *c, vreal p, vreal g, evs_moments *mo
         /* Under a steady gradient, rounding would take it below 0. */
         v = vmax(vfma(-x[RMSPROP_M], x[RMSPROP_M], v), REAL_EPSILON * v);
     }
-    vreal direction = g / (vsqrt(v) + c[RMSPROP_EPS]);
+    const vreal root = vsqrt(v) + c[RMSPROP_EPS];
+    vreal direction = g / root;
+    if (moments->replays && c[RMSPROP_L2] != 0)
+        direction = rmsprop_undo_decay(c, direction, root, keeps(moments, RMSPROP_M));
     if (keeps(moments, RMSPROP_B))
         direction =
             advance(moments, RMSPROP_B, vfma(vsplat(c[RMSPROP_MOMENTUM]), x[RMSPROP_B], direction));

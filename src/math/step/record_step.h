@@ -31,18 +31,24 @@ EVS_INLINE double unscaled_sum(const evs_prepare_task *task, evs_decision decisi
     return task->journal.sums[param] / decision.scale / decision.scale;
 }
 
+/* With no earlier step to go by, a tensor has at least risen by what it exceeds the limit. */
+EVS_INLINE double find_rise(const evs_prepare_task *task, evs_decision decision, int64_t param) {
+    const evs_journal_head *head = task->journal.head;
+    if (skips_tensor(task, param))
+        return INFINITY;
+    const bool is_blind = decision.skip == EVS_SKIP_SPIKE && !head->has_applied;
+    return unscaled_sum(task, decision, param) -
+           (is_blind ? head->spike_limit * head->spike_limit : task->journal.applied[param]);
+}
+
 EVS_INLINE void note_skip(const evs_prepare_task *task, evs_decision decision) {
-    const evs_journal *journal = &task->journal;
-    evs_journal_head *head = journal->head;
+    evs_journal_head *head = task->journal.head;
     head->skipped_step = head->steps;
     head->reason = decision.skip;
     head->skipped_norm = decision.norm;
     head->skipped_limit = task->spikes.deviations != 0 ? head->spike_limit : (double)INFINITY;
     for (int64_t i = 0; i < task->tensors; i++)
-        journal->rises[i] = !task->has_sums ? 0
-                            : skips_tensor(task, i)
-                                ? (double)INFINITY
-                                : unscaled_sum(task, decision, i) - journal->applied[i];
+        task->journal.rises[i] = task->has_sums ? find_rise(task, decision, i) : 0;
 }
 
 EVS_INLINE void note_spike(const evs_prepare_task *task, evs_decision decision) {
@@ -70,6 +76,8 @@ EVS_INLINE void record_step(const evs_prepare_task *task, evs_decision decision)
     task->journal.head->grad_scale = decision.scale;
     if (skips)
         note_skip(task, decision);
+    else if (task->has_sums)
+        task->journal.head->has_applied = true;
     if (task->spikes.deviations != 0)
         note_spike(task, decision);
     if (task->totals[EVS_TOTAL_LOSS_SCALE]) /* a spike is no fault of the scale's */

@@ -6,7 +6,7 @@
 #include "math/step/reduce.h"
 #include "tasks/report_task.h"
 
-/* The formats in which Adam's family gets a loop of its own. All else shares one. */
+/* The formats in which Adam's formula has a loop of its own. The rest of its family shares one. */
 #define EVS_REPORT_VARIANTS(X)                                                                     \
     X(EVS_VARIANT_F32)                                                                             \
     X(EVS_VARIANT_BF16_MASTER)                                                                     \
@@ -57,20 +57,14 @@ EVS_INLINE vreal last_change(evs_param_view view, evs_place at, vreal p, real di
                 ? load(make_operand(view.desc->data[EVS_SLOT_DIRECTION], NULL, EVS_F32), at)
                 : vsplat(direction_size),
             moments);
-    const bool has_grad = !at.plain && view.step->grad;
-    const vreal g = has_grad ? load_grad(view, at) : vsplat(0);
-    /* A decay that joins the gradient and is divided by its size can matter much. So there the
-     * formula runs once more, on the weight as the first round says that it was. */
-    const int rounds = has_grad && view.family == EVS_RMSPROP ? 2 : 1;
-    vreal change = vsplat(0);
-    for (int round = 0; round < rounds; round++)
-        change = rule_update(view.family, view.formula, c, p - change, g, moments);
-    return change;
+    const vreal g = !at.plain && view.step->grad ? load_grad(view, at) : vsplat(0);
+    return rule_update(view.family, view.formula, c, p, g, moments);
 }
 
-/* Takes as many vectors as update_vectors, and adds the k-th's terms to sums[k]. */
+/* Takes as many vectors as update_vectors, and adds the k-th's squares to squares[k]. The counts
+ * are exact in any order, so all go to one place. */
 EVS_INLINE void report_vectors(evs_param_view view, evs_place first, int vectors,
-                               real direction_size, evs_sums *sums) {
+                               real direction_size, evs_sums *squares, evs_sums *counts) {
     vreal moments[EVS_MAX_MOMENTS][GROUP_VECTORS];
     const bool replays = first.plain || view.step->update;
     view.moments = replays && view.family != EVS_MUON ? view.moments : 0;
@@ -79,7 +73,7 @@ EVS_INLINE void report_vectors(evs_param_view view, evs_place first, int vectors
     EVS_EACH_VECTOR (k, vectors) {
         const evs_place at = place_in_group(first, k);
         const vreal p = load_weight(view, at);
-        vreal *own = sums[k].values;
+        vreal *own = squares[k].values;
         own[EVS_REPORT_WEIGHT] = vfma(p, p, own[EVS_REPORT_WEIGHT]);
         if (!replays)
             continue;
@@ -89,16 +83,23 @@ EVS_INLINE void report_vectors(evs_param_view view, evs_place first, int vectors
             change[lane] = 0;
         const vreal moves = one_if(change != 0);
         own[EVS_REPORT_UPDATE] = vfma(change, change, own[EVS_REPORT_UPDATE]);
-        own[EVS_REPORT_MOVED] = own[EVS_REPORT_MOVED] + moves;
-        own[EVS_REPORT_LOST] =
-            own[EVS_REPORT_LOST] + vselect(as_kept(view, p + change) == p, moves, vsplat(0));
+        vreal *all = counts->values;
+        all[EVS_REPORT_MOVED] = all[EVS_REPORT_MOVED] + moves;
+        all[EVS_REPORT_LOST] =
+            all[EVS_REPORT_LOST] + vselect(as_kept(view, p + change) == p, moves, vsplat(0));
     }
 }
 
-/* For a tuned loop, which `step->plain` allows. */
+/* Whether the loop for that variant can take a parameter whose `step->plain` is set. */
+EVS_INLINE bool suits_loop(evs_param_view view, evs_variant variant) {
+    return variant == EVS_VARIANT_DENSE ? !view.desc->format.strided
+                                        : view.desc->variant == variant && view.formula == EVS_ADAM;
+}
+
 EVS_INLINE evs_param_view plain_view(evs_param_view view, evs_variant variant) {
     evs_param_view plain = make_view(view.desc, NULL, view.step, NULL, variant, EVS_ADAM);
     plain.moments = moment_bits(schema_of(EVS_ADAM), false);
+    plain.formula = variant == EVS_VARIANT_DENSE ? view.formula : EVS_ADAM;
     return plain;
 }
 

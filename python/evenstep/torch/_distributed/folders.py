@@ -29,7 +29,7 @@ _OUR_MARK = ".evenstep.format_version"
 # Of a group: those that some optimizer or release of torch's lacks.
 _OPTIONAL = re.compile(
     r".*\.(weights|moments|seed|evenstep\.\w+|param_names|decoupled_weight_decay|maximize|rule"
-    rf"|flatten|d_hat|d_denom|max_lr_snapshot|{'|'.join(OPTIONAL_KEYS)})"
+    rf"|evenstep_recent_norms|flatten|d_hat|d_denom|max_lr_snapshot|{'|'.join(OPTIONAL_KEYS)})"
 )
 _IN_OTHERS_GROUPS = ("step", "lr_max", "weight_sum")
 

@@ -13,8 +13,10 @@ from evenstep._watching import Key
 from evenstep.torch._distributed import ranks, shards, zero
 from evenstep.torch._groups import all_params, keyed_params
 from evenstep.torch._state.param_state import is_placeholder
+from evenstep.torch._step.totals import Totals
 from evenstep.torch._types import Group, Settings, State
 
+_WHOLE = "the optimizer"
 _Sums = dict[str, int]  # of one parameter's tensors: "weight", and the keys of its state
 
 
@@ -42,10 +44,10 @@ def _digest(value: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(value).encode(), digest_size=8).digest(), "little")
 
 
-def checksum_of(groups: list[Group], state: dict[Tensor, State]) -> int:
+def checksum_of(groups: list[Group], state: dict[Tensor, State], totals: Totals) -> int:
     """Names don't count, since wrappers such as DDP change them."""
     params: dict[Key, Tensor] = dict(enumerate(all_params(groups)))
-    return _digest(list(_checksums(params, state).values()))
+    return _digest([*_checksums(params, state).values(), totals.steering()])
 
 
 def _shard_of(param: Any) -> tuple[tuple[int, int], ...]:
@@ -55,13 +57,16 @@ def _shard_of(param: Any) -> tuple[tuple[int, int], ...]:
 
 
 def _by_shard(
-    groups: list[Group], state: dict[Tensor, State], settings: Settings
+    groups: list[Group], state: dict[Tensor, State], totals: Totals, settings: Settings
 ) -> dict[object, dict[Key, _Sums]]:
     params = dict(keyed_params(zero.all_groups(groups, settings)))
     state = {} if settings.zero else state  # ZeRO's ranks share only the weights
     by_shard: dict[object, dict[Key, _Sums]] = defaultdict(dict)
     for key, sums in _checksums(params, state).items():
         by_shard[_shard_of(params[key])][key] = sums
+    # Ranks that list their parameters otherwise may differ in a norm's last bits, and do no harm.
+    steering = totals.steering() | {"recent_norms": [n < 0 for n in totals.recent_norms() or ()]}
+    by_shard[()][_WHOLE] = {name: _digest(value) for name, value in steering.items()}
     return dict(by_shard)
 
 
@@ -74,13 +79,15 @@ def _first_difference(a: dict[Key, _Sums], b: dict[Key, _Sums]) -> tuple[Key, st
     return None
 
 
-def check(groups: list[Group], state: dict[Tensor, State], settings: Settings, group: Any) -> None:
+def check(
+    groups: list[Group], state: dict[Tensor, State], totals: Totals, settings: Settings, group: Any
+) -> None:
     """While all agree, only a few numbers travel."""
     ranks.check_group(group, "group")
     if not (dist.is_available() and dist.is_initialized()):
         return
     group = group or getattr(zero.wrapper_of(settings), "process_group", dist.group.WORLD)
-    own = ranks.attempt(lambda: _by_shard(groups, state, settings))
+    own = ranks.attempt(lambda: _by_shard(groups, state, totals, settings))
     digests = (
         own
         if isinstance(own, Exception)

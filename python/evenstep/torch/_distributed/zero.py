@@ -12,11 +12,9 @@ from evenstep.torch import _foreign, _schema
 from evenstep.torch._distributed import ranks
 from evenstep.torch._groups import all_params
 from evenstep.torch._private import ZERO_MODULE, ZERO_RUNNING_A_CLOSURE
-from evenstep.torch._state import bitsandbytes
-from evenstep.torch._step.totals import read_recent_norms
+from evenstep.torch._state import bitsandbytes, recent_norms
 from evenstep.torch._types import WHOLE_OPTIMIZER_OPTIONS, Group, Settings
 
-_RECENT_NORMS = "evenstep_recent_norms"
 _LOOKALIKES = ("ZeroRedundancyOptimizer", "OSS")  # copies of torch's class, and FairScale's
 
 
@@ -48,12 +46,12 @@ def _follow(wrapper: Any, settings: Settings) -> None:
             group = now | then | {"params": now["params"]}
             own._read_saved(group, [own.state.get(param, {}) for param in now["params"]])
             groups.append(group | {"params": then["params"]})
-        own._totals.take_recent_norms(read_recent_norms(saved.get(_RECENT_NORMS)))
+        own._begin_anew(recent_norms.read(saved["param_groups"]))
+        recent_norms.expect(groups, False)
         return saved | {"param_groups": groups}
 
     def add_recent_norms(zero: Any, saved: dict[str, Any]) -> None:
-        if (norms := zero.optim._counts().recent_norms) is not None:
-            saved[_RECENT_NORMS] = norms
+        recent_norms.write(saved["param_groups"], zero.optim._counts().recent_norms)
 
     if hasattr(wrapper, "register_load_state_dict_pre_hook"):
         wrapper.register_load_state_dict_pre_hook(look_at_checkpoint)

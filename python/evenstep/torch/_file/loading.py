@@ -13,7 +13,6 @@ from evenstep.torch import _schema
 from evenstep.torch._file.outline import SCALER_OPTIONS, Outlined, group_prefix, outline
 from evenstep.torch._interrupts import uninterrupted
 from evenstep.torch._state import convert, header, loading
-from evenstep.torch._step.totals import Counts
 from evenstep.torch._types import Group, State
 
 if TYPE_CHECKING:
@@ -103,12 +102,11 @@ def _as_state_dict(
 ) -> dict[str, Any]:
     places = iter(range(len(states)))
     hypers = [optimizer._hyper(group) for group in groups]
-    # The norms themselves come with the other totals.
-    counts = Counts(int(file.tensor("skipped_steps")), () if file.has("recent_norms") else None)
+    skipped_steps = int(file.tensor("skipped_steps"))
     return {
         "state": {place: state for place, state in enumerate(states) if state},
         "param_groups": [g | {"params": [next(places) for _ in g["params"]]} for g in groups],
-        "evenstep": header.of_the_whole(counts, hypers) | {"contents": {}},
+        "evenstep": header.of_the_whole(skipped_steps, hypers) | {"contents": {}},
     }
 
 
@@ -167,6 +165,8 @@ def load(optimizer: "Optimizer", path: _files.FilePath, with_weights: bool, scal
                 else:
                     optimizer.set_full_weight(each.param, convert.read_full_weight(extra, weight))
             optimizer._take_totals()
+            if file.has("recent_norms"):
+                optimizer._totals.make_room_for_spikes()
             for name, total in optimizer._totals.main.items():
                 total.copy_(file.tensor(name))
             optimizer._show_totals()

@@ -8,7 +8,7 @@ from torch.optim.optimizer import ParamsT
 
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
-from evenstep.torch._types import Group, Hyper, Number, Offload, State, picked
+from evenstep.torch._types import Group, Hyper, Number, Offload, State, picked, shared_options
 
 
 class _Factored(Optimizer):
@@ -77,21 +77,7 @@ class Adafactor(_Factored):
             "foreach": foreach,
             "maximize": maximize,
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def _hyper(self, group: Group) -> Hyper:
         return Hyper.of(
@@ -144,21 +130,7 @@ class TransformersAdafactor(_Factored):
             "warmup_init": warmup_init,
             "maximize": maximize,
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def _check_new_group(self, group: Group) -> None:
         if group["lr"] is not None and group["relative_step"]:

@@ -9,7 +9,7 @@ from torch.optim.optimizer import ParamsT
 
 from evenstep._flags import check_flags
 from evenstep.torch._optimizer import Optimizer
-from evenstep.torch._types import Group, Hyper, Number, Offload, given
+from evenstep.torch._types import Group, Hyper, Number, Offload, given, shared_options
 
 
 def _adam_hyper(rule: str, group: Group, **options: bool) -> Hyper:
@@ -61,21 +61,7 @@ class Adam(Optimizer):
             "decoupled_weight_decay": decoupled_weight_decay,
             **given(cautious_decay=cautious_decay),
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def _hyper(self, group: Group) -> Hyper:
         if type(decoupled := group["decoupled_weight_decay"]) is not bool:
@@ -131,17 +117,7 @@ class AdamW(Adam):
             fused=fused,
             decoupled_weight_decay=True,
             cautious_decay=cautious_decay,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
+            **shared_options(locals()),
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -191,21 +167,7 @@ class RAdam(Optimizer):
             "decoupled_weight_decay": decoupled_weight_decay,
             "differentiable": differentiable,
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def _hyper(self, group: Group) -> Hyper:
         return _adam_hyper("radam", group, decoupled_weight_decay=group["decoupled_weight_decay"])
@@ -254,21 +216,7 @@ class TransformersAdamW(Optimizer):
             "maximize": maximize,
             "differentiable": differentiable,
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def _hyper(self, group: Group) -> Hyper:
         return _adam_hyper("transformers_adamw", group, correct_bias=group["correct_bias"])

@@ -5,7 +5,7 @@ from typing import Any
 from torch.optim.optimizer import ParamsT
 
 from evenstep.torch._optimizer import Optimizer
-from evenstep.torch._types import Group, Hyper, Number, Offload, picked
+from evenstep.torch._types import Group, Hyper, Number, Offload, picked, shared_options
 
 
 class RMSprop(Optimizer):
@@ -50,21 +50,7 @@ class RMSprop(Optimizer):
             "maximize": maximize,
             "differentiable": differentiable,
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def _hyper(self, group: Group) -> Hyper:
         return Hyper.of("rmsprop", group, **picked(group, "alpha", "eps", "momentum", "centered"))
@@ -110,21 +96,7 @@ class Adagrad(Optimizer):
             "differentiable": differentiable,
             "fused": fused,
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def _hyper(self, group: Group) -> Hyper:
         return Hyper.of(

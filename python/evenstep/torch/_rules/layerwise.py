@@ -9,7 +9,7 @@ from torch.optim.optimizer import ParamsT
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
 from evenstep.torch._rules import counts
-from evenstep.torch._types import Group, Hyper, Number, Offload, State, picked
+from evenstep.torch._types import Group, Hyper, Number, Offload, State, picked, shared_options
 
 
 def _most_steps(states: dict[Tensor, State]) -> int:
@@ -77,21 +77,7 @@ class StableAdamW(Optimizer):
             "gradient_release": gradient_release,
             "maximize": maximize,
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def _check_new_group(self, group: Group) -> None:
         if group["gradient_release"]:
@@ -195,21 +181,7 @@ class Lamb(Optimizer):
             "foreach": foreach,
             "maximize": maximize,
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def _hyper(self, group: Group) -> Hyper:
         is_corrected = group["decoupled_decay"] and group["corrected_weight_decay"]

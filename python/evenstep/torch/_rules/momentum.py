@@ -6,7 +6,7 @@ from torch.optim.optimizer import ParamsT
 
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
-from evenstep.torch._types import Group, Hyper, Number, Offload, given
+from evenstep.torch._types import Group, Hyper, Number, Offload, given, shared_options
 
 
 class SGD(Optimizer):
@@ -48,21 +48,7 @@ class SGD(Optimizer):
             "differentiable": differentiable,
             "fused": fused,
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def _hyper(self, group: Group) -> Hyper:
         return Hyper.of(
@@ -105,17 +91,7 @@ class Lion(Optimizer):
             params,
             {"lr": lr, "betas": betas, "weight_decay": weight_decay, "maximize": maximize}
             | given(cautious_decay=cautious_decay),
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
+            **shared_options(locals()),
         )
 
     def _hyper(self, group: Group) -> Hyper:

@@ -10,7 +10,7 @@ from evenstep._recipes import Coefficients, coefficients_of, polynomial_options,
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
 from evenstep.torch._rules.muon_groups import with_groups_for_adamw
-from evenstep.torch._types import Group, Hyper, Number, Offload, given
+from evenstep.torch._types import Group, Hyper, Number, Offload, given, shared_options
 
 # evs_lr_adjustment
 _ADJUSTMENTS = {None: 0, "original": 0, "match_rms_adamw": 1, "spectral_unclamped": 2}
@@ -92,17 +92,7 @@ class Muon(Optimizer):
         super().__init__(
             params,
             defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
+            **shared_options(locals()),
             workspace_limit=workspace_limit,
         )
 

@@ -13,7 +13,7 @@ from evenstep.torch._distributed import shards
 from evenstep.torch._optimizer import Optimizer
 from evenstep.torch._options import refuse_differentiable
 from evenstep.torch._state.param_state import check_count
-from evenstep.torch._types import Group, Hyper, Number, Offload, State, picked
+from evenstep.torch._types import Group, Hyper, Number, Offload, State, picked, shared_options
 
 # The state of the whole, which every group shows, with the count k.
 _ESTIMATES = ("d", "d_max", "d_hat", "d_numerator", "d_denom")
@@ -96,21 +96,7 @@ class Prodigy(Optimizer):
             "slice_p": slice_p,
             "maximize": maximize,
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def _set_mode(self, key: str, value: Any) -> None:
         if key == "step_in_backward" and value:

@@ -15,7 +15,16 @@ from evenstep.torch._rules import counts
 from evenstep.torch._schema import EXTRA_KEYS
 from evenstep.torch._state import average, convert, param_state
 from evenstep.torch._step.enlisting import Inputs
-from evenstep.torch._types import Group, Hyper, Number, Offload, State, StepOptions, picked
+from evenstep.torch._types import (
+    Group,
+    Hyper,
+    Number,
+    Offload,
+    State,
+    StepOptions,
+    picked,
+    shared_options,
+)
 
 _NUMBERS = {"lr_max": -1.0, "weight_sum": 0.0}  # before the first step
 
@@ -72,21 +81,7 @@ class AdamWScheduleFree(Optimizer):
             "foreach": foreach,
             "maximize": maximize,
         }
-        super().__init__(
-            params,
-            defaults,
-            max_grad_norm=max_grad_norm,
-            skip_nonfinite=skip_nonfinite,
-            skip_spikes=skip_spikes,
-            weights=weights,
-            moments=moments,
-            seed=seed,
-            ema_decay=ema_decay,
-            offload=offload,
-            step_in_backward=step_in_backward,
-            unreplicated=unreplicated,
-            norm_process_group=norm_process_group,
-        )
+        super().__init__(params, defaults, **shared_options(locals()))
 
     def train(self) -> None:
         """Moves the weights to where the gradients are taken."""
@@ -105,6 +100,8 @@ class AdamWScheduleFree(Optimizer):
             raise RuntimeError("eval: cannot come between a backward pass and its step")
         states = self.state
         self._first_weights.forget()
+        if self._stepper:
+            self._stepper.forget_grads()  # a report can't replay a step on other weights
         moving = [
             (g, p) for g in groups for p in g["params"] if states.get(p, {}).get("z") is not None
         ]

@@ -11,7 +11,7 @@ from evenstep.torch._distributed import shards
 from evenstep.torch._groups import has_names, named_params
 from evenstep.torch._plain import plain
 from evenstep.torch._schema import CODE_ENDINGS, MOMENT_ENDINGS, MOMENT_NAMES, stem_in
-from evenstep.torch._state import convert, header, param_state
+from evenstep.torch._state import convert, header, param_state, recent_norms
 from evenstep.torch._state.copies import Copies
 from evenstep.torch._state.precision import split_format
 from evenstep.torch._step.totals import Counts
@@ -110,13 +110,14 @@ def export(
     }
     keys = itertools.count()
     packed = [_export_group(g, [next(keys) for _ in g["params"]], states) for g in groups]
+    recent_norms.write(packed, counts.recent_norms)
     for first in packed[:1]:
-        first["evenstep"] = header.of_the_first_group(counts, hypers)
+        first["evenstep"] = header.of_the_first_group(counts.skipped_steps, hypers)
     # Without this list, a lost master or buffer would look like one that was never there.
     contents = {key: _names_in(state) for key, state in states.items()}
     others = {key: value for key, value in live.items() if not isinstance(key, Tensor)}
     return {
         "state": states | others,
         "param_groups": packed,
-        "evenstep": header.of_the_whole(counts, hypers) | {"contents": contents},
+        "evenstep": header.of_the_whole(counts.skipped_steps, hypers) | {"contents": contents},
     }

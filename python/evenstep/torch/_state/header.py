@@ -1,5 +1,4 @@
-"""What a state dict or a pickle says of itself: its format version, its rules, its skips, and
-the norms by which skip_spikes judges.
+"""What a state dict or a pickle says of itself: its format version, its rules and its skips.
 
 torch.distributed.checkpoint refuses a saved folder that lacks any leaf of the dict that it loads
 into, unless _distributed/folders.py excuses it.
@@ -8,7 +7,6 @@ into, unless _distributed/folders.py excuses it.
 from typing import Any, NamedTuple
 
 from evenstep.torch._state import param_state
-from evenstep.torch._step.totals import Counts, read_recent_norms
 from evenstep.torch._types import FAMILIES, Hyper
 
 FORMAT_VERSION = 2
@@ -16,7 +14,7 @@ FORMAT_VERSION = 2
 
 class Header(NamedTuple):
     version: int
-    counts: Counts
+    skipped_steps: int
     rules: list[str]  # version 1 named none
 
 
@@ -24,20 +22,17 @@ def _rule_names(hypers: list[Hyper]) -> list[str]:
     return sorted({hyper.rule for hyper in hypers})
 
 
-def _common(counts: Counts) -> dict[str, Any]:
-    norms = {} if counts.recent_norms is None else {"recent_norms": counts.recent_norms}
-    return {"format_version": FORMAT_VERSION, "skipped_steps": counts.skipped_steps} | norms
-
-
-def of_the_whole(counts: Counts, hypers: list[Hyper]) -> dict[str, Any]:
+def of_the_whole(skipped_steps: int, hypers: list[Hyper]) -> dict[str, Any]:
     """An empty dict is no leaf."""
-    return _common(counts) | {"rules": {name: {} for name in _rule_names(hypers)}}
+    rules: dict[str, dict[str, Any]] = {name: {} for name in _rule_names(hypers)}
+    return {"format_version": FORMAT_VERSION, "skipped_steps": skipped_steps, "rules": rules}
 
 
-def of_the_first_group(counts: Counts, hypers: list[Hyper]) -> dict[str, Any]:
+def of_the_first_group(skipped_steps: int, hypers: list[Hyper]) -> dict[str, Any]:
     """For torch.distributed, which passes on only the state and the groups, and saves only leaves.
     The rules ride behind the count."""
-    return _common(counts) | {"skipped_steps": (counts.skipped_steps, *_rule_names(hypers))}
+    skipped_and_rules = (skipped_steps, *_rule_names(hypers))
+    return {"format_version": FORMAT_VERSION, "skipped_steps": skipped_and_rules}
 
 
 def read(saved: dict[str, Any]) -> Header:
@@ -53,9 +48,7 @@ def read(saved: dict[str, Any]) -> Header:
     if isinstance(skipped, tuple | list) and skipped:
         skipped, *rules = skipped
     param_state.check_count(skipped, "state_dict: its skipped_steps")
-    return Header(
-        version, Counts(int(skipped), read_recent_norms(saved.get("recent_norms"))), rules
-    )
+    return Header(version, int(skipped), rules)
 
 
 def check_rules(header: Header, hypers: list[Hyper]) -> None:

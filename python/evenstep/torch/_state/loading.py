@@ -10,13 +10,21 @@ from evenstep.torch import _foreign, _schema
 from evenstep.torch._groups import named_params
 from evenstep.torch._options import Options
 from evenstep.torch._plain import plain
-from evenstep.torch._state import bitsandbytes, header, matching, migration, param_state, precision
+from evenstep.torch._state import (
+    bitsandbytes,
+    header,
+    matching,
+    migration,
+    param_state,
+    precision,
+    recent_norms,
+)
 from evenstep.torch._state.precision import split_format
 from evenstep.torch._step.totals import Counts
 from evenstep.torch._types import OPTIONAL_KEYS, WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, State
 
 # ZeroRedundancyOptimizer copies its arguments into the groups.
-_NOT_LOADED = ("params", "evenstep", *WHOLE_OPTIMIZER_OPTIONS)
+_NOT_LOADED = ("params", "evenstep", recent_norms.KEY, *WHOLE_OPTIMIZER_OPTIONS)
 
 
 class Loaded(NamedTuple):
@@ -158,6 +166,7 @@ def read(
     except (LookupError, TypeError) as error:
         raise ValueError(f"state_dict: is not an optimizer's state dict: {error!r}") from error
     groups, hypers = _read_groups(lined_up, headers, optimizer, hyper_of, options)
+    counts = Counts(headers[0].skipped_steps if headers else 0, recent_norms.read(lined_up))
     keys = [key for group in lined_up for key in group["params"]]
     listed = list(named_params(current))
     taken = [
@@ -186,4 +195,4 @@ def read(
     _check_others(remaining)
     precision.warn(weight_losses)
     precision.warn(moment_losses)
-    return Loaded(groups, states, remaining, headers[0].counts if headers else Counts())
+    return Loaded(groups, states, remaining, counts)

@@ -122,8 +122,8 @@ def _check_codes(state: State, key: str, param: Tensor, storage: Storage, name: 
     if not integers or sorted(listed) != list(range(param.ndim)):
         raise ValueError(f"{name}: its code_order {listed!r} doesn't list its dimensions")
     coded = _schema.as_codes(storage, param.shape, convert.code_order(state, param)).get(key)
-    is_linear = f"{key}_codes" not in state
-    key += _schema.LINEAR * is_linear
+    stem = stem_in(state, key) or key
+    is_linear, key = stem != key, stem
     if param.is_complex() or coded is None:
         raise ValueError(f"{name}: has {key}_codes, but no rows of real numbers in whole groups")
     check_tensor(state.get(f"{key}_codes"), param.shape, coded.dtype, f"{name}: its {key}_codes")

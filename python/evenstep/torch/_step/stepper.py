@@ -20,6 +20,7 @@ from evenstep.torch._step.budget import Budget
 from evenstep.torch._step.device import DeviceOptimizer
 from evenstep.torch._step.enlisting import Enlisted, Inputs, Listed, enlist
 from evenstep.torch._step.totals import Totals
+from evenstep.torch._step.witness import GradWitness
 from evenstep.torch._types import Hyper, Settings, StepOptions
 
 Pairs = list[tuple[Listed, Enlisted | None]]
@@ -79,7 +80,7 @@ class Stepper:
         self._settings = settings
         keyed = keyed_params(zero.all_groups(inputs.groups, settings))
         self.keys = {id(param): key for key, param in keyed}
-        self.has_grads = False  # `.grad` still holds those of the last step, as far as is known
+        self._grads = GradWitness()
         self.ranks = Ranks([each.param for each in listed], settings)
         self._budget = Budget(listed, inputs, settings, self._grad_bytes_lacking())
         pairs = [(each, enlist(each, inputs, self.ranks, self._budget.host)) for each in listed]
@@ -183,8 +184,11 @@ class Stepper:
         self._note_copies()
         if not self._settings.backward_mode:  # users of offload=True may read the state at once
             self.wait()
-            self.has_grads = True
+            self._grads.note(updated)
         return True
+
+    def forget_grads(self) -> None:
+        self._grads.note([])
 
     def finished_parts(self) -> list[DeviceOptimizer]:
         """The library waits for its own stream, but a graph may be replayed on any."""
@@ -202,7 +206,7 @@ class Stepper:
                 "after a step"
             )
         for part in self.finished_parts():
-            part.bind_again(self.has_grads)
+            part.bind_again(self._grads.are_unchanged())
         return self.parts
 
     def _note_copies(self) -> None:

@@ -24,20 +24,6 @@ class Counts(NamedTuple):
     recent_norms: tuple[float, ...] | None = None  # from the oldest on, and negative for spikes
 
 
-def read_recent_norms(saved: object) -> tuple[float, ...] | None:
-    if saved is None:
-        return None
-    if (
-        not isinstance(saved, tuple | list)
-        or len(saved) > _core.recent_norms
-        or not all(isinstance(norm, int | float) and math.isfinite(norm) for norm in saved)
-    ):
-        raise ValueError(
-            f"state_dict: its recent_norms must be at most {_core.recent_norms} finite numbers"
-        )
-    return tuple(saved)
-
-
 class Totals:
     """One set of tensors for each device. All hold the same, since all decide alike."""
 
@@ -104,6 +90,12 @@ class Totals:
         ring = self.main["recent_norms"].tolist()
         oldest = int(self.main["recent_count"]) % len(ring)
         return tuple(filter(None, ring[oldest:] + ring[:oldest]))
+
+    def steering(self) -> dict[str, object]:
+        """Those that later steps depend on."""
+        of_prodigy = (name for name in ("d", "d_max", "d_numerator", "k") if name in self.main)
+        numbers: dict[str, object] = {name: self.main[name].item() for name in of_prodigy}
+        return numbers | {"recent_norms": self.recent_norms() or ()}
 
     def make_room_for_spikes(self) -> None:
         if "recent_norms" not in self.main:

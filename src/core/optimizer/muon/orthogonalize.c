@@ -144,9 +144,9 @@ static evs_status check_row_means(const request *r, const evs_tensor *means, evs
     if (!means)
         return EVS_OK;
     EVS_TRY(evs_check_flat(r->context->device, means, EVS_F32, r->in.shape[0] * r->shape.rows));
-    const evs_extent extent = evs_tensor_extent(means);
-    const bool in_room = room.data && extent.end > (uintptr_t)room.data &&
-                         extent.begin < (uintptr_t)room.data + room.bytes;
+    const int64_t bytes = room.bytes < EVS_MAX_BYTES ? (int64_t)room.bytes : (int64_t)EVS_MAX_BYTES;
+    const evs_tensor whole = evs_tensor_view(r->context->device, room.data, EVS_U8, 1, &bytes);
+    const bool in_room = room.data && evs_overlap(means, &whole);
     EVS_REQUIRE(!in_room && !evs_overlap(means, &r->in) && !evs_overlap(means, &r->out),
                 "overlap in, out or the workspace");
     return EVS_OK;

@@ -1,0 +1,42 @@
+"""How the norms of skip_spikes travel in a state dict: as text, in its first group.
+
+torch.distributed.checkpoint passes on only the state and the groups. It would take a list apart,
+and then load as many numbers as the optimizer had before. Of a flattened dict it loads only the
+keys that the live group has, so that holds a placeholder.
+"""
+
+import json
+import math
+
+from evenstep import _core
+from evenstep.torch._types import Group
+
+KEY = "evenstep_recent_norms"
+Norms = tuple[float, ...]
+
+
+def expect(groups: list[Group], is_on: bool) -> None:
+    for index, group in enumerate(groups):
+        group.pop(KEY, None)
+        if is_on and index == 0:
+            group[KEY] = None
+
+
+def write(groups: list[Group], norms: Norms | None) -> None:
+    expect(groups, False)
+    if groups and norms is not None:
+        groups[0][KEY] = json.dumps(norms)
+
+
+def read(groups: list[Group]) -> Norms | None:
+    if (text := next((group[KEY] for group in groups if group.get(KEY)), None)) is None:
+        return None
+    try:
+        norms = tuple(map(float, json.loads(text)))
+    except (TypeError, ValueError):
+        norms = (math.nan,)
+    if len(norms) > _core.recent_norms or not all(map(math.isfinite, norms)):
+        raise ValueError(
+            f"state_dict: its {KEY} must be the text of at most {_core.recent_norms} finite numbers"
+        )
+    return norms
