@@ -23,6 +23,9 @@ evs_status evs_find_causes(const evs_skip *skip, const double *rises, int64_t co
 /* Whether evs_optimizer_grad_norms can tell them. */
 bool evs_knows_grad_norms(const evs_optimizer *optimizer);
 
+/* Whether that call, or else evs_optimizer_report, would read the gradients that are bound. */
+bool evs_reads_grads(const evs_optimizer *optimizer, bool for_report);
+
 typedef struct evs_metadata {
     char *key, *value;
     bool used;

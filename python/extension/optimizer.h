@@ -44,6 +44,7 @@ PyObject *apply_bucket(PyObject *object, PyObject *args);
 PyObject *end_step(PyObject *object, PyObject *no_args);
 
 /* watching.c */
+PyObject *reads_grads(PyObject *object, PyObject *for_report);
 PyObject *grad_norms(PyObject *object, PyObject *no_args);
 PyObject *read_skip(PyObject *object, PyObject *no_args);
 PyObject *restart_journal(PyObject *object, PyObject *args);

@@ -8,6 +8,12 @@ static PyObject *list_of_floats(const double *numbers, Py_ssize_t count) {
     return list;
 }
 
+PyObject *reads_grads(PyObject *object, PyObject *for_report) {
+    const optimizer *self = (optimizer *)object;
+    return is_free(self) ? PyBool_FromLong(evs_reads_grads(self->optimizer, for_report == Py_True))
+                         : NULL;
+}
+
 PyObject *grad_norms(PyObject *object, PyObject *no_args) {
     (void)no_args;
     optimizer *self = (optimizer *)object;

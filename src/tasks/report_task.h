@@ -27,7 +27,7 @@ typedef struct evs_report_task {
     const evs_report_item *items;
     evs_tiling tiling;
     int64_t elements;
-    double *tile_sums; /* [tiles][EVS_REPORT_SUMS] */
+    double *tile_sums; /* [EVS_REPORT_SUMS][tiles] */
     bool f64;
 } evs_report_task;
 

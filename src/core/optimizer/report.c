@@ -8,7 +8,8 @@ typedef struct request {
     evs_optimizer *optimizer;
     evs_report_task task;
     evs_report_item *items;
-    double *tile_sums, *grad_norms; /* on the host */
+    double *device_sums; /* [EVS_REPORT_SUMS][parameters] */
+    double *sums, *grad_norms;
 } request;
 
 /* Whether the state that a step leaves holds all that its update was made of. */
@@ -35,6 +36,13 @@ static bool is_told_by_state(const evs_group *group) {
     default:
         return false;
     }
+}
+
+bool evs_reads_grads(const evs_optimizer *optimizer, bool for_report) {
+    bool reads = optimizer->sums == EVS_SUMS_NOT_TAKEN;
+    for (int64_t i = 0; for_report && i < optimizer->num_groups; i++)
+        reads = reads || !is_told_by_state(&optimizer->groups[i]);
+    return reads;
 }
 
 /* Muon's direction is not kept, unless it is a shard's. */
@@ -76,6 +84,7 @@ static size_t lay_out(void *what, evs_tables *tables) {
     r->task.items = items.device;
     r->task.tile_sums =
         evs_add_scratch(tables, r->task.tiling.tiles * EVS_REPORT_SUMS, sizeof(double));
+    r->device_sums = evs_add_scratch(tables, count * EVS_REPORT_SUMS, sizeof(double));
     return written;
 }
 
@@ -90,7 +99,7 @@ static evs_status reach_host_state(evs_optimizer *optimizer) {
     return EVS_OK;
 }
 
-static evs_status sum_tiles(request *r) {
+static evs_status take_sums(request *r) {
     evs_optimizer *optimizer = r->optimizer;
     evs_context *context = optimizer->context;
     int64_t elements[2] = {0, 0};
@@ -107,16 +116,21 @@ static evs_status sum_tiles(request *r) {
         if (elements[wide])
             EVS_TRY(context->backend->report(context, &r->task));
     }
-    return evs_download(context, r->tile_sums, r->task.tile_sums,
-                        (size_t)r->task.tiling.tiles * EVS_REPORT_SUMS * sizeof(double));
+    for (int i = 0; i < EVS_REPORT_SUMS; i++) {
+        const evs_fold_task fold = {.tile_sums = r->task.tile_sums + i * r->task.tiling.tiles,
+                                    .tensors = evs_first_ones(optimizer->num_params),
+                                    .first_tiles = optimizer->tables->fold.first_tiles,
+                                    .journal.sums = r->device_sums + i * optimizer->num_params};
+        EVS_TRY(context->backend->fold(context, &fold));
+    }
+    return evs_download(context, r->sums, r->device_sums,
+                        (size_t)optimizer->num_params * EVS_REPORT_SUMS * sizeof(double));
 }
 
 static evs_param_report conclude(const request *r, int64_t param) {
-    const int32_t *firsts = r->optimizer->tables->first_sum_tiles;
-    double sums[EVS_REPORT_SUMS] = {0};
-    for (int64_t tile = firsts[param]; tile < firsts[param + 1]; tile++)
-        for (int i = 0; i < EVS_REPORT_SUMS; i++)
-            sums[i] += r->tile_sums[tile * EVS_REPORT_SUMS + i];
+    double sums[EVS_REPORT_SUMS];
+    for (int i = 0; i < EVS_REPORT_SUMS; i++)
+        sums[i] = r->sums[i * r->optimizer->num_params + param];
     const bool is_known = r->items[param].replays || !evs_was_stepped(r->optimizer, param);
     return (evs_param_report){.weight_norm = sqrt(sums[EVS_REPORT_WEIGHT]),
                               .grad_norm = r->grad_norms[param],
@@ -134,8 +148,8 @@ static evs_status run(request *r, evs_param_report *reports) {
     r->task.tiling = optimizer->tables->sum.tiling;
     EVS_HOST_ALLOC(r->items, optimizer->num_params);
     EVS_HOST_ALLOC(r->grad_norms, optimizer->num_params);
-    EVS_HOST_ALLOC(r->tile_sums, r->task.tiling.tiles * EVS_REPORT_SUMS);
-    EVS_TRY(sum_tiles(r));
+    EVS_HOST_ALLOC(r->sums, optimizer->num_params * EVS_REPORT_SUMS);
+    EVS_TRY(take_sums(r));
     for (int64_t i = 0; i < optimizer->num_params; i++)
         r->grad_norms[i] = evs_was_stepped(optimizer, i) ? EVS_UNKNOWN : EVS_NO_GRAD;
     if (evs_knows_grad_norms(optimizer))
@@ -151,7 +165,7 @@ evs_status evs_optimizer_report(evs_optimizer *optimizer, evs_param_report *repo
     request r = {.optimizer = optimizer};
     const evs_status status = run(&r, reports);
     free(r.items);
-    free(r.tile_sums);
+    free(r.sums);
     free(r.grad_norms);
     return status;
 }

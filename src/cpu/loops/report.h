@@ -69,7 +69,7 @@ static void report_tile(const void *argument, int64_t index) {
     for (int sum = EVS_REPORT_MOVED; sum < EVS_REPORT_SUMS; sum++)
         vstore(columns.of[sum], counts.values[sum]);
     for (int sum = 0; sum < EVS_REPORT_SUMS; sum++)
-        task->tile_sums[index * EVS_REPORT_SUMS + sum] =
+        task->tile_sums[sum * task->tiling.tiles + index] =
             add_in_pairs(columns.of[sum], EVS_SUM_COLUMNS);
 }
 

@@ -67,7 +67,7 @@ static __global__ void __launch_bounds__(EVS_SUM_COLUMNS / LANES, EVS_REAL_BITS 
         sums = report_edge(task.params.layouts, item, index, end, sums);
     const real total = add_across_block(sums, EVS_REPORT_SUMS);
     if (threadIdx.x < EVS_REPORT_SUMS)
-        task.tile_sums[int64_t{blockIdx.x} * EVS_REPORT_SUMS + threadIdx.x] = total;
+        task.tile_sums[threadIdx.x * task.tiling.tiles + blockIdx.x] = total;
 }
 
 static evs_status launch_report(evs_context *context, const evs_report_task *task) {

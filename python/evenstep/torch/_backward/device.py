@@ -35,9 +35,6 @@ class BucketOptimizer(DeviceOptimizer):
             self._last_stream = now
         return stream
 
-    def follow_stream(self) -> None:
-        self._optimizer.use_stream(self._stream())
-
     def configure(self, hypers: list[Hyper], options: StepOptions) -> None:
         self._hypers = hypers
         self._optimizer.bind(self._stream(), hypers, options, (), None, bytearray(), [])

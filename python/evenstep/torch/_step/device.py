@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from evenstep import _blas, _core
-from evenstep._watching import ReportPart
 from evenstep.torch import _devices, _private
 from evenstep.torch._distributed import shards
 from evenstep.torch._distributed.sums import SharedSums
@@ -38,6 +37,7 @@ class DeviceOptimizer:
         self.offloads = bool(settings.offload) and device.type == "cuda"
         self._filled = [each is not None for each in enlisted]
         self._present = bytearray(len(listed))
+        self.elements: dict[int, int] = {}  # of each filled place's whole parameter
         self._snapshot = _core.Snapshot(len(listed), _private.LOCAL_TENSOR)
         self._state_ids = [0] * len(listed)
         self._references: dict[int, object] = {}
@@ -74,6 +74,8 @@ class DeviceOptimizer:
         self.measure = self._optimizer.measure
         self.finish = self._optimizer.finish
         self.wait = self._optimizer.synchronize
+        self.reads_grads = self._optimizer.reads_grads
+        self.report = self._optimizer.report
         self.grad_norms = self._optimizer.grad_norms
         self.read_skip = self._optimizer.read_skip
         self.restart_journal = self._optimizer.restart_journal
@@ -104,14 +106,13 @@ class DeviceOptimizer:
         options = StepOptions(None, False, None, None)
         self._optimizer.bind(self._stream(), [], options, self._params, grads, bytearray(), [])
 
-    def report(self) -> list[tuple[Tensor, ReportPart]]:
-        rows = zip(self._params, self._optimizer.report(), self._filled, strict=False)
-        return [(param, row) for param, row, is_filled in rows if is_filled]
-
     def has_moved(self) -> bool:
         """Whether any tensor that the library knows is no longer where it was."""
         changed = self._snapshot.changed(bytearray(len(self._params)), True)
-        return any(place < len(self._filled) and self._filled[place] for place in changed)
+        return not self.elements.keys().isdisjoint(changed)
+
+    def follow_stream(self) -> None:
+        self._optimizer.use_stream(self._stream())
 
     def share_sums(self) -> None:
         self.shares_sums = True
@@ -129,6 +130,7 @@ class DeviceOptimizer:
         tensors: tuple[Tensor, ...] = ()
         if enlisted:
             tensors = (self._params[place], *(enlisted.state[key] for key in enlisted.desc.state))
+            self.elements[place] = self._params[place].numel()
             # PyTorch describes a tensor in half the time while a second C++ reference to it exists.
             # Only the counts are small enough to be kept alive for that.
             self._references[place] = to_dlpack(enlisted.state["step"])

@@ -19,6 +19,7 @@ from evenstep._watching import (
     join_skips,
 )
 from evenstep.torch._distributed import ranks, shards
+from evenstep.torch._step.device import DeviceOptimizer
 from evenstep.torch._step.enlisting import Inputs
 from evenstep.torch._step.stepper import Stepper
 from evenstep.torch._step.totals import Totals
@@ -38,10 +39,19 @@ def _count_steps(states: Iterable[Any], skipped_steps: Tensor) -> int:
     return int(max((n for n in numbers if 0 <= n < 2**53), default=0)) + int(skipped_steps)
 
 
+def _rows_of(stepper: Stepper, part: DeviceOptimizer, values: list[T]) -> _Rows[T]:
+    keys, elements = stepper.keys[part], part.elements
+    return {keys[place]: (elements[place], values[place]) for place in sorted(elements)}
+
+
+def _is_alone(stepper: Stepper) -> bool:
+    return len(stepper.parts) == 1 and stepper.ranks.shard_group is None
+
+
 def _gather_rows(stepper: Stepper, own: _Rows[T] | Exception) -> _Rows[list[T]]:
     """A rank that can't tell its rows tells the others why, since they would wait for it."""
     everyones = ranks.gather(own, stepper.ranks.shard_group)
-    rows: _Rows[list[T]] = {key: (0, []) for key in stepper.keys.values()}
+    rows: _Rows[list[T]] = {key: (0, []) for key in stepper.all_keys}
     for each in everyones:
         if isinstance(each, Exception):
             raise each
@@ -79,8 +89,8 @@ class Journal:
         skips = []
         for part in stepper.finished_parts():
             steps, step, reason, norm, limit, rises = part.read_skip()
-            keys = [stepper.keys[id(each.param)] for each in part.listed]
-            skips.append(SkipPart(step, reason, norm, limit, dict(zip(keys, rises, strict=False))))
+            by_key = dict(zip(stepper.keys[part], rises, strict=False))
+            skips.append(SkipPart(step, reason, norm, limit, by_key))
         if any(skip.step for skip in skips):
             self._skips = skips
         self._steps = steps - mid_step
@@ -110,37 +120,39 @@ class Journal:
 
     def _own_norms(self, stepper: Stepper, inputs: Inputs) -> _Rows[float]:
         self._check_whole(stepper, "grad_norms")
-        rows = {}
-        for part in stepper.parts_to_read(inputs, "grad_norms"):
+        rows: _Rows[float] = {}
+        for part in stepper.parts_to_read(inputs, for_report=False):
             if (norms := part.grad_norms()) is None:
                 raise RuntimeError(UNMEASURED)
-            for (_, param, _), norm in zip(part.listed, norms, strict=False):
-                rows[stepper.keys[id(param)]] = param.numel() if norm != NO_GRAD else 0, norm
+            rows |= _rows_of(stepper, part, norms)
         return {key: row for key, row in rows.items() if row[1] != NO_GRAD}
 
     def grad_norms(self, stepper: Stepper | None, inputs: Inputs) -> dict[Key, float]:
         if not stepper:
             self._check_whole(stepper, "grad_norms")
             return {}
+        if _is_alone(stepper):
+            return {key: norm for key, (_, norm) in self._own_norms(stepper, inputs).items()}
         rows = _gather_rows(stepper, ranks.attempt(lambda: self._own_norms(stepper, inputs)))
         return {key: join_norms(parts) for key, (_, parts) in rows.items()}
 
     def _own_report(self, stepper: Stepper, inputs: Inputs) -> _Rows[ReportPart]:
         self._check_whole(stepper, "report")
-        rows = {}
-        for part in stepper.parts_to_read(inputs, "report"):
-            for param, row in part.report():
-                # Another rank counts a replica. Its norm here is 0, unless it isn't finite.
-                own = row if stepper.ranks.counts(param) else (0.0, row[1], 0.0, 0, 0, 0)
-                rows[stepper.keys[id(param)]] = param.numel(), own
+        rows: _Rows[ReportPart] = {}
+        for part in stepper.parts_to_read(inputs, for_report=True):
+            own = part.report()
+            for place in part.elements if stepper.ranks.are_several else ():
+                if not stepper.ranks.counts(part.listed[place].param):
+                    # Another rank counts this replica. Its norm is 0 here, unless it isn't finite.
+                    own[place] = 0.0, own[place][1], 0.0, 0, 0, 0
+            rows |= _rows_of(stepper, part, own)
         return rows
 
     def report(self, stepper: Stepper | None, inputs: Inputs) -> StepReport:
         if not stepper:
             self._check_whole(stepper, "report")
             raise RuntimeError("report: tells of the last step, and there has been none")
-        own = ranks.attempt(lambda: self._own_report(stepper, inputs))
-        if isinstance(own, dict) and len(stepper.parts) == 1 and not stepper.ranks.shard_group:
-            return StepReport(own)
-        rows = _gather_rows(stepper, own)
+        if _is_alone(stepper):
+            return StepReport(self._own_report(stepper, inputs))
+        rows = _gather_rows(stepper, ranks.attempt(lambda: self._own_report(stepper, inputs)))
         return StepReport({key: (n, join_reports(parts)) for key, (n, parts) in rows.items()})

@@ -78,8 +78,6 @@ class Stepper:
         param_state.check_formats(inputs.groups, settings, inputs.has_grad)
         listed = [Listed(*each) for each in named_params(inputs.groups)]
         self._settings = settings
-        keyed = keyed_params(zero.all_groups(inputs.groups, settings))
-        self.keys = {id(param): key for key, param in keyed}
         self._grads = GradWitness()
         self.ranks = Ranks([each.param for each in listed], settings)
         self._budget = Budget(listed, inputs, settings, self._grad_bytes_lacking())
@@ -93,6 +91,9 @@ class Stepper:
         sets = totals.spread(devices or [totals.main["grad_norm"].device])
         changes = self._build_parts(inputs.hypers, pairs, sets)
         self.parts = list(changes)
+        keys = {id(p): key for key, p in keyed_params(zero.all_groups(inputs.groups, settings))}
+        self.all_keys = list(keys.values())
+        self.keys = {part: [keys[id(each.param)] for each in part.listed] for part in self.parts}
         self._cut_matrices = _cut_matrices(inputs.hypers, pairs, settings)
         self._shares_distance = "d" in totals.main and (len(sets) > 1 or self.ranks.are_several)
         for part in self.parts:
@@ -197,17 +198,21 @@ class Stepper:
                 torch.cuda.synchronize(part.device)
         return self.parts
 
-    def parts_to_read(self, inputs: Inputs, call: str) -> list[DeviceOptimizer]:
-        """For a look at the last step's tensors."""
-        self._notice_replaced_states(inputs)
-        if not self._has_lists(inputs) or any(part.has_moved() for part in self.parts):
-            raise RuntimeError(
-                f"{call}: parameters or state have been replaced since the last step; ask right "
-                "after a step"
-            )
-        for part in self.finished_parts():
+    def parts_to_read(self, inputs: Inputs, *, for_report: bool) -> list[DeviceOptimizer]:
+        """For a look at the last step's tensors, of which the library has only addresses."""
+        reading = [part for part in self.parts if part.reads_grads(for_report)]
+        if for_report or reading:
+            self._notice_replaced_states(inputs)
+            if not self._has_lists(inputs) or any(part.has_moved() for part in self.parts):
+                raise RuntimeError(
+                    "the parameters or their state have been replaced since the last step; ask "
+                    "right after a step"
+                )
+            for part in self.parts:
+                part.follow_stream()
+        for part in reading:
             part.bind_again(self._grads.are_unchanged())
-        return self.parts
+        return self.finished_parts()
 
     def _note_copies(self) -> None:
         self._copies_run = self.parts[0].offloads
