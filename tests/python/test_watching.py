@@ -218,6 +218,16 @@ def test_the_report_reads_no_memory_that_is_gone(device):
     assert len(optimizer.report()) == 4
 
 
+def test_a_step_leaves_its_tensors_free_to_be_swapped():
+    optimizer = new_optimizer(AdamW)
+    train(optimizer)
+    param = params_of(optimizer)[0]
+    grad, param.grad = param.grad, None
+    torch.utils.swap_tensors(grad, torch.ones_like(param))
+    torch.utils.swap_tensors(param, torch.nn.Parameter(torch.ones_like(param)))
+    assert param.eq(1).all()
+
+
 def test_asking_changes_no_bit(device):
     asked, twin = (new_optimizer(AdamW, device, torch.bfloat16) for _ in range(2))
     for step in range(3):

@@ -2,9 +2,10 @@
 
 import weakref
 
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 from evenstep.torch import _private
+from evenstep.torch._distributed import shards
 
 
 def _writes(grad: Tensor) -> int:
@@ -13,21 +14,22 @@ def _writes(grad: Tensor) -> int:
 
 class GradWitness:
     """One gradient stands for all, since a look at each would slow every step. zero_grad and a
-    backward pass change it too."""
+    backward pass change it too. It is known by its memory: torch can't swap a tensor that has a
+    weak reference."""
 
     def __init__(self) -> None:
-        self._noted: tuple[weakref.ref[Tensor], weakref.ref[Tensor], int] | None = None
+        self._noted: tuple[Tensor, weakref.ref[UntypedStorage], int] | None = None
 
     def note(self, updated: list[Tensor]) -> None:
-        grad = updated[0].grad if updated else None
-        self._noted = (
-            None if grad is None else (weakref.ref(updated[0]), weakref.ref(grad), _writes(grad))
-        )
+        self._noted = None
+        if updated and (grad := updated[0].grad) is not None:
+            memory = weakref.ref(shards.local(grad).untyped_storage())
+            self._noted = updated[0], memory, _writes(grad)
 
     def are_unchanged(self) -> bool:
         if self._noted is None:
             return False
-        param, grad = self._noted[0](), self._noted[1]()
-        if param is None or grad is None:
+        param, memory, writes = self._noted
+        if (grad := param.grad) is None or grad.is_sparse:
             return False
-        return param.grad is grad and _writes(grad) == self._noted[2]
+        return shards.local(grad).untyped_storage() is memory() and _writes(grad) == writes
