@@ -148,9 +148,9 @@ TEST(files_and_rebinding) {
 
 static uint64_t with_questions(void) {
     model *m = stored_model(lively_group(EVS_ADAMW), SPLIT8_INT8, DIMS(2, 32));
+    watched[0] = watched[1] = m->params[0].weight;
     m->context = surviving_context();
     m->step.skip_nonfinite = true;
-    watched[0] = watched[1] = m->params[0].weight;
     train(m, 1);
     evs_param_report report;
     survive(evs_optimizer_report(m->optimizer, &report));

@@ -11,7 +11,8 @@
 #define LEAST_SHARE 0.01
 
 size_t evs_place_journal(evs_optimizer *optimizer, char *base) {
-    evs_tables room = {.device = base};
+    evs_tables room = {0};
+    room.device = base;
     evs_journal *journal = &optimizer->journal;
     journal->head = evs_add_scratch(&room, 1, sizeof *journal->head);
     journal->sums = evs_add_scratch(&room, optimizer->num_params, sizeof(double));

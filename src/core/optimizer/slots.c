@@ -8,7 +8,6 @@
 static const struct {
     const char *name;
     evs_dtype dtype;
-    int64_t length; /* 0: a single element */
 } TOTALS[EVS_TOTALS] = {
     [EVS_TOTAL_SUM_SQUARES] = {"sum_squares", EVS_F64},
     [EVS_TOTAL_GRAD_NORM] = {"grad_norm", EVS_F64},
@@ -16,7 +15,7 @@ static const struct {
     [EVS_TOTAL_SKIP_STREAK] = {"skip_streak", EVS_I64},
     [EVS_TOTAL_LOSS_SCALE] = {"loss_scale", EVS_F32},
     [EVS_TOTAL_GOOD_STEPS] = {"good_steps", EVS_I64},
-    [EVS_TOTAL_RECENT_NORMS] = {"recent_norms", EVS_F64, EVS_RECENT_NORMS},
+    [EVS_TOTAL_RECENT_NORMS] = {"recent_norms", EVS_F64},
     [EVS_TOTAL_RECENT_COUNT] = {"recent_count", EVS_I64},
     [EVS_TOTAL_SPIKED] = {"spiked", EVS_I64},
     [EVS_TOTAL_D] = {"d", EVS_F64},
@@ -45,7 +44,7 @@ evs_tensor evs_total_like(evs_optional_totals optional, int slot) {
                           : slot >= EVS_TOTAL_LOSS_SCALE   ? optional.loss_scale
                                                            : true;
     return is_there ? evs_tensor_view((evs_device){EVS_CPU, 0}, NULL, TOTALS[slot].dtype,
-                                      TOTALS[slot].length > 0, &TOTALS[slot].length)
+                                      slot == EVS_TOTAL_RECENT_NORMS, &(int64_t){EVS_RECENT_NORMS})
                     : (evs_tensor){0};
 }
 
@@ -117,7 +116,7 @@ evs_tensor evs_record_tensor(const evs_param_record *record, int slot) {
 }
 
 evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int slot) {
-    evs_tensor tensor = {0};
+    evs_tensor tensor;
     if (param != EVS_WHOLE_OPTIMIZER) {
         tensor = evs_record_tensor(&optimizer->records[param], slot);
         tensor.data = slot == EVS_SLOT_GRAD ? optimizer->grads[param] : tensor.data;

@@ -127,16 +127,17 @@ static size_t lay_out(void *what, evs_tables *tables) {
     const evs_table sides =
         evs_add_table(tables, result->sides ? optimizer->num_params : 0, sizeof(evs_side_desc));
     const size_t fixed = tables->bytes;
-    /* They start as zeros: a block copies one whole, with the bytes that no step writes. */
+    /* All up to the tiles' sums start as zeros: blocks and new tables copy them whole, with the
+     * bytes that no step writes. */
     result->params.steps = result->prepare.steps =
         evs_add_table(tables, optimizer->num_params, sizeof(evs_param_step)).device;
-    const size_t written = tables->bytes;
     result->bindings =
         evs_add_scratch(tables, 1, evs_bindings_bytes(optimizer, optimizer->num_params));
     result->fold.loss_scale_copy = evs_add_scratch(tables, 1, sizeof(float));
     result->prepare.decision = evs_add_scratch(tables, 1, sizeof(evs_decision));
     result->live_bytes = tables->bytes - fixed;
     result->sum.tile_sums = evs_add_scratch(tables, result->sum.tiling.tiles, sizeof(double));
+    const size_t written = tables->bytes;
     if (result->sides)
         fill_sides(d, tables, sides);
     return written;

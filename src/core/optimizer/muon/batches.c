@@ -72,12 +72,8 @@ static size_t lay_out(void *what, evs_tables *tables) {
 }
 
 static evs_status allocate_workspace(evs_context *context, evs_matrices *all) {
-    const int64_t bytes = (int64_t)all->workspace_bytes;
     EVS_TRY(evs_alloc(context, all->workspace_bytes, &all->workspace));
-    /* The padding between matrices is read, though never used. */
-    const evs_tensor workspace =
-        evs_tensor_view(context->device, all->workspace, EVS_U8, 1, &bytes);
-    return evs_fill(context, &workspace, 0);
+    return evs_clear_workspace(context, all->workspace, all->workspace_bytes);
 }
 
 /* A batch's other launches have fewer threads than its stages. */

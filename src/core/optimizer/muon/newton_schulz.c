@@ -77,6 +77,12 @@ evs_status evs_check_room(evs_workspace workspace, size_t bytes) {
     return EVS_OK;
 }
 
+evs_status evs_clear_workspace(evs_context *context, void *memory, size_t bytes) {
+    const evs_tensor all =
+        evs_tensor_view(context->device, memory, EVS_U8, 1, &(int64_t){(int64_t)bytes});
+    return evs_fill(context, &all, 0);
+}
+
 evs_batch evs_iteration_input(void *workspace, evs_matrix_shape shape) {
     return (evs_batch){workspace, EVS_F32, padded(shape.rows * shape.columns)};
 }

@@ -189,7 +189,9 @@ evs_status evs_orthogonalize_rows(evs_context *context, const evs_tensor *out, c
     void *own = NULL;
     EVS_TRY_AT(evs_alloc(context, workspace.data ? 0 : bytes, &own), "workspace: ");
     r.workspace = own ? own : workspace.data;
-    const evs_status status = run(&r);
+    evs_status status = own ? evs_clear_workspace(context, own, bytes) : EVS_OK;
+    if (status == EVS_OK)
+        status = run(&r);
     free(r.inputs);
     free(r.addresses);
     evs_free(context, own);
