@@ -361,7 +361,7 @@ typedef enum evs_gap { EVS_GAP_ROWS = 0, EVS_GAP_COLUMNS = 1, EVS_GAP_TENSOR = 2
  *   "weight_ema"      f32 (f64 for an f64 weight), with an ema_decay
  * The moments have a floating type and, like those three, the weight's shape:
  *   "exp_avg"         Adam's relatives, Lion, AdEMAMix, Prodigy, TransformersAdafactor
- *   "exp_avg_sq"      the same but for Lion, and AdamWScheduleFree
+ *   "exp_avg_sq"      AdamWScheduleFree, and all of those except Lion
  *   "max_exp_avg_sq"  with amsgrad
  *   "momentum_buffer" SGD, Muon, RMSprop
  *   "square_avg", "grad_avg"  RMSprop
@@ -431,7 +431,7 @@ typedef struct evs_loss_scale {
     size_t struct_size;
     double initial;
     double growth_factor;    /* >= 1: applied after `growth_interval` unskipped steps in a row */
-    double backoff_factor;   /* in (0, 1]: applied after a skipped step */
+    double backoff_factor;   /* in (0, 1]: applied after a skipped step, unless it was a spike */
     int64_t growth_interval; /* >= 1 */
     double min, max;         /* normal f32 numbers with 0 < min <= initial <= max */
 } evs_loss_scale;
@@ -498,8 +498,8 @@ EVS_API void evs_optimizer_destroy(evs_optimizer *optimizer);
 
 /* Changes a group from the next step on. What decides the state must stay: the rule, amsgrad,
  * flatten, stack, split, centered, and whether an option that adds a tensor is 0. train_mode is not
- * taken. A schedule may overshoot zero here: lr may be negative, and weight_decay, beta1, momentum
- * and dampening above -0.01. */
+ * taken. A schedule may overshoot zero here: lr may be negative, and weight_decay, beta1, momentum,
+ * dampening and alpha above -0.01. */
 EVS_API evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
                                            const evs_group *group);
 
@@ -521,13 +521,13 @@ typedef struct evs_address {
 
 /* For tensors that have moved, with their types, shapes and strides as before. Nothing is copied,
  * and the gradient stays bound. Overlaps are refused by the next step, so that tensors can trade
- * places until then. Not with `offload`. A graph that was captured before may not be replayed. */
+ * places until then. Not with `offload`. A graph that was captured before must not be replayed. */
 EVS_API evs_status evs_optimizer_rebind(evs_optimizer *optimizer, int64_t param,
                                         const evs_address *addresses, int64_t count);
 
 /* Puts params[i] in the place indices[i], all of them or none, and takes every gradient away. It
  * allocates no state, so all of theirs must be lent. To keep a place free for later, create the
- * optimizer with an empty weight there. A graph that was captured before may not be replayed. */
+ * optimizer with an empty weight there. A graph that was captured before must not be replayed. */
 EVS_API evs_status evs_optimizer_set_params(evs_optimizer *optimizer, const int64_t *indices,
                                             const evs_param *params, int64_t count);
 
@@ -589,7 +589,7 @@ EVS_API evs_status evs_optimizer_save(evs_optimizer *optimizer, const char *path
  * have the same names, and else by place.
  *
  * All is checked before anything is written. If the disk or the device fails after that, steps and
- * saves are refused until a load has succeeded. A graph that was captured before may not be
+ * saves are refused until a load has succeeded. A graph that was captured before must not be
  * replayed. */
 EVS_API evs_status evs_optimizer_load(evs_optimizer *optimizer, const char *path,
                                       const evs_file_options *options);
@@ -600,9 +600,9 @@ EVS_API evs_status evs_optimizer_load(evs_optimizer *optimizer, const char *path
 
 typedef struct evs_rule_info {
     size_t struct_size;
-    const char *name; /* "adamw", "transformers_adamw", ... */
-    evs_rule family;  /* rules of one family can go on from each other's state */
-    bool matrices;    /* it takes only those, and needs a workspace */
+    const char *name;    /* "adamw", "transformers_adamw", ... */
+    evs_rule family;     /* rules of one family can go on from each other's state */
+    bool needs_matrices; /* and a workspace */
 } evs_rule_info;
 
 #define EVS_RULE_INFO_INIT                                                                         \
@@ -759,16 +759,16 @@ EVS_API evs_status evs_optimizer_apply_directions(evs_optimizer *optimizer);
  *
  *   evs_optimizer_apply, evs_optimizer_step or evs_step_apply
  *   all-reduce each sums[EVS_GAP_ROWS]      among the shards that hold parts of the same rows
- *   evs_optimizer_resume
+ *   evs_optimizer_continue
  *   all-reduce each sums[EVS_GAP_COLUMNS]   among those that hold parts of the same columns
- *   evs_optimizer_resume
+ *   evs_optimizer_continue
  *   all-reduce each sums[EVS_GAP_TENSOR]    among all of the parameter's shards; and Prodigy's
- *   evs_optimizer_resume                    "d_progress" and "d_denom", as "sum_squares" is
+ *   evs_optimizer_continue                  "d_progress" and "d_denom", as "sum_squares" is
  *
  * A shard lends only the sums that it shares; they are written even if it has no gradient. Until
- * the last resume, the gradients and a lent workspace must stay, and other calls that change the
+ * the last of these, the gradients and a lent workspace must stay, and other calls that change the
  * optimizer are refused, but for evs_step_cancel. With no step waiting, this one does nothing. */
-EVS_API evs_status evs_optimizer_resume(evs_optimizer *optimizer);
+EVS_API evs_status evs_optimizer_continue(evs_optimizer *optimizer);
 
 /* ---- The optimizer: a step in buckets ----------------------------------------------------- */
 
@@ -849,11 +849,11 @@ EVS_API evs_status evs_optimizer_synchronize(evs_optimizer *optimizer);
  * themselves never do. Results go to the host. For a shard, they are about its own part. */
 
 /* In the place of a norm. */
-#define EVS_NO_GRAD (-1.0)
-#define EVS_UNKNOWN (-2.0)
+#define EVS_NORM_NO_GRAD (-1.0)
+#define EVS_NORM_UNKNOWN (-2.0)
 
 /* A norm for each parameter: of its gradient in the last step, unscaled and before the clip. It is
- * EVS_NO_GRAD without one, and 0 for a finite one that isn't `in_norm`. If that step measured
+ * EVS_NORM_NO_GRAD without one, and 0 for a finite one that isn't `in_norm`. If that step measured
  * nothing, its gradients are measured now, so they must still be bound, and unchanged. */
 EVS_API evs_status evs_optimizer_grad_norms(evs_optimizer *optimizer, double *norms);
 
@@ -893,15 +893,17 @@ EVS_API evs_status evs_optimizer_last_skip(evs_optimizer *optimizer, evs_skip *s
 
 typedef struct evs_param_report {
     double weight_norm;  /* in all the precision that is kept */
-    double grad_norm;    /* as evs_optimizer_grad_norms gives it, or EVS_UNKNOWN */
-    double update_norm;  /* of the last step's change, before rounding, or EVS_UNKNOWN */
+    double grad_norm;    /* as evs_optimizer_grad_norms gives it, or EVS_NORM_UNKNOWN */
+    double update_norm;  /* of the last step's change, before rounding, or EVS_NORM_UNKNOWN */
     int64_t moved, lost; /* the elements that it meant to change, and those that rounding undid */
     bool estimated;      /* Muon's direction is gone, and is taken to be fully orthogonal */
 } evs_param_report;
 
 /* One for each parameter. It works the last update out again from the state, which it only reads.
- * Rules that keep no mean of the gradient need that step's gradient for it, bound and unchanged. */
-EVS_API evs_status evs_optimizer_report(evs_optimizer *optimizer, evs_param_report *reports);
+ * Rules that keep no mean of the gradient need that step's gradient for it, bound and unchanged.
+ * `report_size` is sizeof(evs_param_report), so that later releases can add fields. */
+EVS_API evs_status evs_optimizer_report(evs_optimizer *optimizer, evs_param_report *reports,
+                                        size_t report_size);
 
 /* One number from evs_checksum of each weight and each tensor of its state, or of their outputs,
  * and of the optimizer's state from "loss_scale" on. */

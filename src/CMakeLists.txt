@@ -12,7 +12,7 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--prec-div=true;--prec-sqrt=true;--ftz=false>")
 
 set(optimizer_sources
-  accumulators.c allocate.c buckets.c create.c describe.c grad.c journal.c kernels.c open_step.c
+  accumulators.c allocate.c apply.c buckets.c create.c describe.c grad.c journal.c kernels.c open_step.c
   options.c param.c phases.c readiness.c rebind.c reduce.c regions.c replace.c replicas.c report.c
   schema.c sides.c slots.c state.c step.c step_options.c step_tables.c train_mode.c
   file/header.c file/match.c file/outline.c file/pack.c file/parse.c file/paths.c file/restore.c

@@ -242,10 +242,10 @@ static PyObject *share_sums(PyObject *self, PyObject *no_args) {
 
 static evs_status resume_stage(evs_optimizer *stepping, const evs_step_options *options) {
     (void)options;
-    return evs_optimizer_resume(stepping);
+    return evs_optimizer_continue(stepping);
 }
 
-static PyObject *resume(PyObject *self, PyObject *no_args) {
+static PyObject *pass_gap(PyObject *self, PyObject *no_args) {
     (void)no_args;
     return run(self, resume_stage);
 }
@@ -314,7 +314,7 @@ static PyMethodDef methods[] = {{"bind", bind, METH_VARARGS, NULL},
                                 {"set_params", set_params, METH_VARARGS, NULL},
                                 {"workspace_bytes", workspace_bytes, METH_NOARGS, NULL},
                                 {"share_sums", share_sums, METH_NOARGS, NULL},
-                                {"resume", resume, METH_NOARGS, NULL},
+                                {"pass_gap", pass_gap, METH_NOARGS, NULL},
                                 {"finish", finish, METH_NOARGS, NULL},
                                 {"synchronize", synchronize, METH_NOARGS, NULL},
                                 {"use_stream", use_stream, METH_O, NULL},

@@ -191,9 +191,9 @@ static PyObject *list_rules(void) {
         evs_rule_info info = EVS_RULE_INFO_INIT;
         const bool fine = succeeded(evs_describe_rule((evs_rule)rule, &info)) &&
                           number_as(rule_numbers, info.name, rule);
-        append(&list,
-               fine ? Py_BuildValue("siN", info.name, info.family, PyBool_FromLong(info.matrices))
-                    : NULL);
+        append(&list, fine ? Py_BuildValue("siN", info.name, info.family,
+                                           PyBool_FromLong(info.needs_matrices))
+                           : NULL);
     }
     return list;
 }

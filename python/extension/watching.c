@@ -67,7 +67,9 @@ PyObject *report(PyObject *object, PyObject *no_args) {
         return NULL;
     PyThreadState *thread = begin_running(self);
     PyObject *list =
-        has_run(self, thread, evs_optimizer_report(self->optimizer, rows)) ? PyList_New(0) : NULL;
+        has_run(self, thread, evs_optimizer_report(self->optimizer, rows, sizeof *rows))
+            ? PyList_New(0)
+            : NULL;
     for (const evs_param_report *row = rows; list && row < rows + self->places; row++)
         append(&list,
                Py_BuildValue("dddLLi", row->weight_norm, row->grad_norm, row->update_norm,

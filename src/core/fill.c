@@ -1,3 +1,5 @@
+#include "core/fill.h"
+
 #include "base/error.h"
 #include "base/float_env.h"
 #include "base/floats.h"
@@ -46,4 +48,10 @@ evs_status evs_fill(evs_context *context, const evs_tensor *out, double value) {
         task.pattern[i] = byte < sizeof bits ? (uint8_t)(bits >> 8 * byte) : 0;
     }
     return task.out.count ? context->backend->fill(context, &task) : EVS_OK;
+}
+
+evs_status evs_clear(evs_context *context, void *memory, size_t bytes) {
+    const evs_tensor all =
+        evs_tensor_view(context->device, memory, EVS_U8, 1, &(int64_t){(int64_t)bytes});
+    return evs_fill(context, &all, 0);
 }

@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include "base/error.h"
+#include "core/fill.h"
 #include "tasks/backend.h"
 
 /* The number after the label at the start of a line, or SIZE_MAX. */
@@ -71,9 +72,7 @@ size_t evs_host_bytes_available(void) {
 static evs_status touch(void *memory, size_t bytes) {
     evs_context *host = NULL;
     EVS_TRY(evs_context_create(NULL, &host));
-    const evs_tensor all =
-        evs_tensor_view(host->device, memory, EVS_U8, 1, &(int64_t){(int64_t)bytes});
-    const evs_status status = evs_fill(host, &all, 0);
+    const evs_status status = evs_clear(host, memory, bytes);
     evs_context_destroy(host);
     return status;
 }

@@ -173,3 +173,11 @@ evs_status evs_check_same_shape(const evs_tensor *tensor, int32_t ndim, const in
                 evs_format_shape(ndim, shape).text);
     return EVS_OK;
 }
+
+evs_status evs_check_room(evs_workspace workspace, size_t bytes) {
+    EVS_REQUIRE(workspace.data && workspace.bytes >= bytes, "has %zu bytes, but %zu are needed",
+                workspace.data ? workspace.bytes : 0, bytes);
+    EVS_REQUIRE((uintptr_t)workspace.data % 16 == 0, "address %p is not aligned to 16 bytes",
+                workspace.data);
+    return EVS_OK;
+}

@@ -28,6 +28,7 @@ evs_status evs_check_same_shape(const evs_tensor *tensor, int32_t ndim, const in
                                 const char *other);
 evs_status evs_check_one_element(const evs_tensor *tensor);
 evs_status evs_check_pointer(const void *pointer, evs_dtype dtype, evs_dtypes allowed);
+evs_status evs_check_room(evs_workspace workspace, size_t bytes);
 evs_status evs_check_list_length(int64_t count);
 evs_status evs_check_amount(double value); /* finite and not negative */
 

@@ -121,8 +121,8 @@ static evs_status reduce(evs_context *context, const evs_update_task *task) {
 }
 
 static evs_status conclude(evs_context *context, const evs_prepare_task *task) {
-    evs_cpu_run(context, isa_of(context)->f64->conclude_step, task,
-                task->params.total + task->decides, (int64_t)task->params.total * EVS_SUM_COLUMNS);
+    evs_cpu_run(context, isa_of(context)->f64->conclude, task, task->params.total + task->decides,
+                (int64_t)task->params.total * EVS_SUM_COLUMNS);
     return EVS_OK;
 }
 
@@ -168,7 +168,7 @@ static evs_status norm(evs_context *context, const evs_norm_task *task) {
 
 static evs_status compare(evs_context *context, const evs_compare_task *task) {
     evs_cpu_run(context, isa_of(context)->f64->compare, task, task->tiles, task->actual.count);
-    return run_once(context, isa_of(context)->f64->conclude, task);
+    return run_once(context, isa_of(context)->f64->conclude_comparison, task);
 }
 
 static evs_status fill(evs_context *context, const evs_fill_task *task) {

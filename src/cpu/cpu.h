@@ -31,6 +31,8 @@ typedef struct evs_cpu {
 
 /* isa.c. With no name: $EVENSTEP_ISA, else the best that the processor has. */
 evs_status evs_choose_isa(const char *name, const evs_isa **isa);
+
+/* processor.c */
 void evs_processor_name(char *name, size_t size);
 
 /* threads.c. Runs tiles 0 to tiles - 1, in the default floating-point environment; `elements`

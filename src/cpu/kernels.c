@@ -42,12 +42,12 @@ const evs_f64_kernels EVS_KERNELS = {.update = update_tile,
                                      .matrix_stage = matrix_tile,
                                      .random = random_tile,
                                      .prepare = prepare_all,
-                                     .conclude_step = conclude_one,
+                                     .conclude = conclude_one,
                                      .sum_pair = sum_tile_pair,
                                      .fold = fold_all,
                                      .norm = norm_part,
                                      .checksum = checksum_tile,
                                      .compare = compare_tile,
-                                     .conclude = conclude_comparison};
+                                     .conclude_comparison = conclude_comparison};
 
 #endif

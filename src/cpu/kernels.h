@@ -20,7 +20,7 @@ typedef struct evs_f32_kernels {
 
 typedef struct evs_f64_kernels {
     evs_tile_fn *update, *reduce, *report, *blend, *add, *matrix_stage, *random, *prepare,
-        *conclude_step, *sum_pair, *fold, *norm, *checksum, *compare, *conclude;
+        *conclude, *sum_pair, *fold, *norm, *checksum, *compare, *conclude_comparison;
 } evs_f64_kernels;
 
 extern const evs_f32_kernels evs_scalar_f32, evs_avx2_f32, evs_avx512_f32, evs_neon_f32;

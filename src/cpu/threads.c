@@ -62,8 +62,8 @@ void evs_cpu_run(const evs_context *context, evs_tile_fn *run, const void *task,
 #pragma omp parallel num_threads(threads)
     {
         const int64_t team = omp_get_num_threads();
-        for (int64_t share = omp_get_thread_num();
-             share<shares; share = shares> team ? team + handed_out++ : shares)
+        for (int64_t share = omp_get_thread_num(); share < shares;
+             share = (shares > team) ? team + handed_out++ : shares)
             run_range(run, task, tiles * share / shares, tiles * (share + 1) / shares);
     }
 }

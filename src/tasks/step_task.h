@@ -99,7 +99,7 @@ EVS_INLINE evs_format tuned_format(evs_variant variant) {
     return crossed;
 }
 
-/* Each loop costs seconds of every install. So the families of rules that came after AdEMAMix, and
+/* Each loop costs seconds of every install. So the families of rules numbered above AdEMAMix, and
  * the reduce pass, have only those of the usual formats, and only Adam's has those in which the
  * kernels that we replace are called. Few rules can be without a moment. */
 #define EVS_HAS_ALL_LOOPS(family) ((family) <= EVS_ADEMAMIX)

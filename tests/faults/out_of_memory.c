@@ -153,7 +153,7 @@ static uint64_t with_questions(void) {
     m->step.skip_nonfinite = true;
     train(m, 1);
     evs_param_report report;
-    survive(evs_optimizer_report(m->optimizer, &report));
+    survive(evs_optimizer_report(m->optimizer, &report, sizeof report));
     write_value(m->grads[0], 0, 1e30);
     take_step(m);
     evs_skip skip = EVS_SKIP_INIT;

@@ -17,7 +17,7 @@ static void assert_norms(model *m, double scale) {
     double norms[PARAMS + 40];
     assert_ok(evs_optimizer_grad_norms(optimizer_of(m), norms));
     for (int64_t i = 0; i < m->num_params; i++) {
-        const double expected = m->grads[i].dtype ? norm_of(m->grads[i]) / scale : EVS_NO_GRAD;
+        const double expected = m->grads[i].dtype ? norm_of(m->grads[i]) / scale : EVS_NORM_NO_GRAD;
         assert_near(norms[i], expected, 1e-13 * fabs(expected));
     }
 }
@@ -89,7 +89,7 @@ TEST(a_step_that_measured_nothing_is_measured_on_request) {
     model *twin = plain_model();
     double norms[PARAMS];
     assert_ok(evs_optimizer_grad_norms(optimizer_of(m), norms));
-    assert_exactly(norms[0], EVS_NO_GRAD);
+    assert_exactly(norms[0], EVS_NORM_NO_GRAD);
     for (int step = 0; step < 2; step++) {
         train(m, 1);
         train(twin, 1);
@@ -185,7 +185,10 @@ TEST(bad_questions_are_refused) {
     evs_skip skip = EVS_SKIP_INIT;
     assert_refused(evs_optimizer_grad_norms(NULL, NULL), "optimizer", "NULL");
     assert_refused(evs_optimizer_grad_norms(optimizer, NULL), "norms", "NULL");
-    assert_refused(evs_optimizer_report(optimizer, NULL), "reports", "NULL");
+    assert_refused(evs_optimizer_report(optimizer, NULL, sizeof(evs_param_report)), "reports",
+                   "NULL");
+    assert_refused(evs_optimizer_report(optimizer, (evs_param_report[3]){0}, 8), "report_size",
+                   "is 8");
     assert_refused(evs_optimizer_checksum(optimizer, NULL), "checksum", "NULL");
     assert_refused(evs_optimizer_last_skip(optimizer, NULL, NULL, 0), "skip", "NULL");
     assert_refused(evs_optimizer_last_skip(optimizer, &skip, NULL, 1), "causes", "NULL");

@@ -72,6 +72,26 @@ TEST(lent_state_may_name_the_cpu_and_lent_staging_is_used) {
     assert_true(read_value(staging, 0) >= 2);
 }
 
+TEST(lent_state_may_start_at_any_element) {
+    const evs_rule rules[] = {EVS_ADAMW, EVS_STABLE_ADAMW, EVS_LAMB};
+    for (size_t i = 0; i < sizeof rules / sizeof *rules; i++) {
+        model *twins[2];
+        for (int offload = 0; offload < 2; offload++) {
+            model *m = twins[offload] = new_model((evs_group)EVS_GROUP_INIT(rules[i]));
+            add_param(m, new_filled(EVS_F32, DIMS(LARGE), 1), new_filled(EVS_F32, DIMS(LARGE), 0))
+                ->offload = offload;
+        }
+        evs_tensor squares = new_pinned(EVS_F32, DIMS(LARGE + 1));
+        squares.data = (float *)squares.data + 1;
+        squares.shape[0] = LARGE;
+        lend_state(twins[1], 0, "exp_avg_sq", squares);
+        train(twins[0], 3);
+        train(twins[1], 3);
+        assert_ok(evs_optimizer_synchronize(twins[1]->optimizer));
+        assert_same_params(twins[1], twins[0]);
+    }
+}
+
 TEST(wrong_calls_are_refused) {
     model *m = zeros(1, 8);
     evs_optimizer *o = optimizer_of(m);

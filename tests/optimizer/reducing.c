@@ -172,7 +172,7 @@ static void add_up_total(const grid *g, const char *name) {
 
 static void resume_all(const grid *g) {
     for (int s = 0; s < SHARDS; s++)
-        assert_ok(evs_optimizer_resume(g->shards[s]->optimizer));
+        assert_ok(evs_optimizer_continue(g->shards[s]->optimizer));
 }
 
 static void step_together(const grid *g) {
@@ -218,12 +218,13 @@ TEST(a_step_that_waits_for_sums_refuses_other_calls) {
     m->step.share_sums = true;
     take_step(m);
     for (int gap = 0; gap < EVS_GAPS; gap++) {
-        assert_refused(try_step(m), "optimizer", "resume");
-        assert_refused(evs_optimizer_set_grad(m->optimizer, 0, NULL), "optimizer", "resume");
-        assert_refused(evs_optimizer_set_group(m->optimizer, 0, &m->group), "optimizer", "resume");
-        assert_ok(evs_optimizer_resume(m->optimizer));
+        assert_refused(try_step(m), "optimizer", "continue");
+        assert_refused(evs_optimizer_set_grad(m->optimizer, 0, NULL), "optimizer", "continue");
+        assert_refused(evs_optimizer_set_group(m->optimizer, 0, &m->group), "optimizer",
+                       "continue");
+        assert_ok(evs_optimizer_continue(m->optimizer));
     }
-    assert_ok(evs_optimizer_resume(m->optimizer));
+    assert_ok(evs_optimizer_continue(m->optimizer));
     take_step(twin);
     assert_same_params(m, twin);
 }

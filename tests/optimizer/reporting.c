@@ -6,7 +6,7 @@
 
 static evs_param_report report_of(model *m, int64_t param) {
     evs_param_report reports[3];
-    assert_ok(evs_optimizer_report(optimizer_of(m), reports));
+    assert_ok(evs_optimizer_report(optimizer_of(m), reports, sizeof *reports));
     return reports[param];
 }
 
@@ -46,7 +46,7 @@ TEST(every_rule_tells_its_update) {
             const double with_grad = report_of(m, 0).update_norm;
             bind_grad(m, 0, NO_GRAD);
             const double without = report_of(m, 0).update_norm;
-            expect(without == with_grad || without == EVS_UNKNOWN, "%g, not %g", without,
+            expect(without == with_grad || without == EVS_NORM_UNKNOWN, "%g, not %g", without,
                    with_grad);
             end_scope(begun);
         }
@@ -94,7 +94,7 @@ TEST(what_was_not_updated_has_no_update) {
     take_step(m);
     assert_true(report_of(m, 0).update_norm > 0 && report_of(m, 1).weight_norm > 0);
     assert_exactly(report_of(m, 1).update_norm, 0);
-    assert_exactly(report_of(m, 1).grad_norm, EVS_NO_GRAD);
+    assert_exactly(report_of(m, 1).grad_norm, EVS_NORM_NO_GRAD);
     write_value(m->grads[2], 0, INFINITY);
     take_step(m);
     assert_exactly(report_of(m, 0).update_norm, 0);
@@ -105,8 +105,8 @@ TEST(zeroed_gradients_are_not_taken_for_the_steps) {
     model *m = constant_model(EVS_SGD, 1, 1);
     m->step.zero_grads = true;
     take_step(m);
-    assert_exactly(report_of(m, 0).update_norm, EVS_UNKNOWN);
-    assert_exactly(report_of(m, 0).grad_norm, EVS_UNKNOWN);
+    assert_exactly(report_of(m, 0).update_norm, EVS_NORM_UNKNOWN);
+    assert_exactly(report_of(m, 0).grad_norm, EVS_NORM_UNKNOWN);
 }
 
 TEST(muon_is_estimated) {

@@ -105,6 +105,7 @@ TEST(a_spike_leaves_the_loss_scale) {
     settled(m, 20);
     assert_true(step_with(m, 100));
     assert_exactly(state_value(m, WHOLE, "loss_scale"), 65536);
+    assert_exactly(state_value(m, WHOLE, "good_steps"), 20);
     assert_exactly(state_value(m, WHOLE, "spiked"), 1);
     assert_true(step_with(m, NAN));
     assert_exactly(state_value(m, WHOLE, "loss_scale"), 32768);

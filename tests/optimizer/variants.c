@@ -104,7 +104,7 @@ evs_rule next_elementwise(evs_rule rule) {
     evs_rule_info info = EVS_RULE_INFO_INIT;
     do
         rule++;
-    while (evs_describe_rule(rule, &info) == EVS_OK && info.matrices);
+    while (evs_describe_rule(rule, &info) == EVS_OK && info.needs_matrices);
     return rule;
 }
 

@@ -1,4 +1,5 @@
 /* The state that isn't lent: its memory, and its first values. */
+#include "core/fill.h"
 #include "core/optimizer/optimizer.h"
 #include "core/scratch.h"
 
@@ -93,13 +94,11 @@ evs_status evs_allocate_state(evs_optimizer *optimizer) {
     pinned->bytes = place_state(optimizer, true, NULL);
     EVS_TRY_AT(evs_alloc_pinned(context, pinned->bytes, &pinned->data), "the offloaded state: ");
     place_state(optimizer, true, pinned->data);
-    const int64_t bytes = (int64_t)place_state(optimizer, false, NULL);
-    EVS_TRY(evs_alloc(context, (size_t)bytes, &optimizer->owned_state));
+    const size_t bytes = place_state(optimizer, false, NULL);
+    EVS_TRY(evs_alloc(context, bytes, &optimizer->owned_state));
     place_state(optimizer, false, optimizer->owned_state);
 
-    const evs_tensor all =
-        evs_tensor_view(context->device, optimizer->owned_state, EVS_U8, 1, &bytes);
-    EVS_TRY(evs_fill(context, &all, 0));
+    EVS_TRY(evs_clear(context, optimizer->owned_state, bytes));
     EVS_TRY(evs_restart_journal(optimizer, 0));
     for (int slot = 0; slot < EVS_TOTALS; slot++) {
         const evs_tensor total = evs_slot_tensor(optimizer, EVS_WHOLE_OPTIMIZER, slot);

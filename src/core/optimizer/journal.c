@@ -71,7 +71,8 @@ evs_status evs_optimizer_grad_norms(evs_optimizer *optimizer, double *norms) {
     EVS_TRY(read_head(optimizer, &head));
     EVS_TRY(read_numbers(optimizer, norms, optimizer->journal.sums));
     for (int64_t i = 0; i < optimizer->num_params; i++)
-        norms[i] = evs_was_stepped(optimizer, i) ? sqrt(norms[i]) / head.grad_scale : EVS_NO_GRAD;
+        norms[i] =
+            evs_was_stepped(optimizer, i) ? sqrt(norms[i]) / head.grad_scale : EVS_NORM_NO_GRAD;
     return EVS_OK;
 }
 

@@ -101,8 +101,7 @@ evs_status evs_step_decide(evs_optimizer *optimizer) {
     const bool measured = open->folded || open->options.sum_squares_given;
     EVS_REQUIRE(measured || !evs_needs_norm(optimizer, &open->options),
                 "optimizer: a clip, a scale, skip_nonfinite or skip_spikes needs the norm; call "
-                "evs_step_measure "
-                "and evs_step_fold first");
+                "evs_step_measure and evs_step_fold first");
     EVS_TRY(evs_ensure_tables(optimizer));
     EVS_TRY(decide(optimizer, measured ? EVS_WITH_NORM : EVS_WITHOUT_NORM));
     open->phase = EVS_DECIDED;

@@ -110,7 +110,7 @@ struct evs_optimizer {
 #define EVS_HALF_LOADED                                                                            \
     "optimizer: its state is a mixture, since a load has failed midway; load again"
 
-#define EVS_WAITS_FOR_SUMS "optimizer: its step waits for evs_optimizer_resume"
+#define EVS_WAITS_FOR_SUMS "optimizer: its step waits for evs_optimizer_continue"
 
 static inline size_t evs_bindings_bytes(const evs_optimizer *optimizer, int64_t params) {
     return (size_t)optimizer->num_groups * sizeof(evs_hyper) + (size_t)params * sizeof(void *);
@@ -130,10 +130,14 @@ static inline bool evs_has_steps_grad(const evs_optimizer *optimizer, int64_t pa
     return optimizer->grads[param] && !optimizer->zeroed_grads;
 }
 
-/* Which of the totals are there beside those of every optimizer. */
-typedef struct evs_optional_totals {
-    bool loss_scale, spikes, distance;
-} evs_optional_totals;
+/* What a total is there for. An optimizer has a set of these. */
+typedef enum evs_total_kind {
+    EVS_FOR_WATCHING = 1, /* always there, and steers no later step */
+    EVS_FOR_LOSS_SCALE = 2,
+    EVS_FOR_SPIKES = 4,
+    EVS_FOR_DISTANCE = 8
+} evs_total_kind;
+typedef unsigned evs_total_kinds;
 
 /* create.c */
 evs_status evs_check_loss_scale(const evs_loss_scale *scale);
@@ -149,7 +153,10 @@ evs_status evs_check_pinned(const evs_optimizer *optimizer, const evs_tensor *te
 const char *evs_slot_name(const evs_optimizer *optimizer, int64_t param, int slot);
 int64_t evs_find_distance_group(const evs_group *groups, int64_t count);
 const char *evs_total_name(int slot);
-evs_tensor evs_total_like(evs_optional_totals optional, int slot); /* no dtype if it is absent */
+evs_total_kind evs_kind_of_total(int slot);
+evs_total_kinds evs_total_kinds_for(const evs_loss_scale *scale, bool spikes,
+                                    int64_t distance_group);
+evs_tensor evs_total_like(evs_total_kinds kinds, int slot); /* no dtype if it is absent */
 
 typedef struct evs_slot_path {
     char text[320];
@@ -235,10 +242,6 @@ evs_status evs_fold_phase(evs_optimizer *optimizer, const evs_step_options *opti
 evs_status evs_clear_tensor_sums(evs_optimizer *optimizer);
 evs_status evs_measure_tensors(evs_optimizer *optimizer);
 evs_status evs_fold_tensor_sums(evs_optimizer *optimizer);
-
-typedef enum evs_deciding { EVS_DECIDED_BEFORE, EVS_WITH_NORM, EVS_WITHOUT_NORM } evs_deciding;
-evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *options,
-                           evs_deciding deciding);
 evs_status evs_run_stage(evs_optimizer *optimizer, evs_stage stage, bool shares);
 evs_status evs_clear_sums(evs_optimizer *optimizer, double *sums, int64_t count);
 evs_status evs_fold_into(evs_optimizer *optimizer, double *result, const double *sums,
@@ -248,6 +251,11 @@ evs_status evs_update_phase(evs_optimizer *optimizer, evs_workspace workspace);
 /* reduce.c. The phase comes between prepare and the update, which it runs unless it has to wait. */
 evs_status evs_check_reducing(const evs_optimizer *optimizer, const evs_step_options *options);
 evs_status evs_reduce_phase(evs_optimizer *optimizer, const evs_step_options *options);
+
+/* apply.c */
+typedef enum evs_deciding { EVS_DECIDED_BEFORE, EVS_WITH_NORM, EVS_WITHOUT_NORM } evs_deciding;
+evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *options,
+                           evs_deciding deciding);
 
 /* train_mode.c */
 evs_status evs_check_train_mode(const evs_optimizer *optimizer);

@@ -91,7 +91,7 @@ evs_status evs_reduce_phase(evs_optimizer *optimizer, const evs_step_options *op
     return finish(optimizer, options->workspace);
 }
 
-evs_status evs_optimizer_resume(evs_optimizer *optimizer) {
+evs_status evs_optimizer_continue(evs_optimizer *optimizer) {
     EVS_REQUIRE_POINTER(optimizer);
     if (optimizer->gaps_left == 0)
         return EVS_OK;

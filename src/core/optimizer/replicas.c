@@ -24,7 +24,7 @@ static void add_tensor(listing *list, evs_tensor tensor, int64_t param, int slot
     list->count += tensor.dtype != 0;
 }
 
-/* The newest values lie in the outputs. Of the totals, only the optional ones steer later steps. */
+/* The newest values lie in the outputs. */
 static void list_tensors(const evs_optimizer *optimizer, listing *list) {
     list->count = 0;
     for (int64_t param = 0; param < optimizer->num_params; param++) {
@@ -34,9 +34,10 @@ static void list_tensors(const evs_optimizer *optimizer, listing *list) {
             add_tensor(list, evs_slot_tensor(optimizer, param, newest), param, slot);
         }
     }
-    for (int slot = EVS_TOTAL_LOSS_SCALE; slot < EVS_TOTALS; slot++)
-        add_tensor(list, evs_slot_tensor(optimizer, EVS_WHOLE_OPTIMIZER, slot), EVS_WHOLE_OPTIMIZER,
-                   slot);
+    for (int slot = 0; slot < EVS_TOTALS; slot++)
+        if (evs_kind_of_total(slot) != EVS_FOR_WATCHING)
+            add_tensor(list, evs_slot_tensor(optimizer, EVS_WHOLE_OPTIMIZER, slot),
+                       EVS_WHOLE_OPTIMIZER, slot);
 }
 
 static evs_status take_checksums(evs_optimizer *optimizer, listing *list) {

@@ -12,30 +12,11 @@ typedef struct request {
     double *sums, *grad_norms;
 } request;
 
-/* Whether the state that a step leaves holds all that its update was made of. */
 static bool is_told_by_state(const evs_group *group) {
-    switch (group->rule) {
-    case EVS_SGD:
-        return group->momentum != 0 && !group->nesterov;
-    case EVS_RMSPROP:
-        return group->momentum != 0;
-    case EVS_TRANSFORMERS_ADAFACTOR:
-    case EVS_PRODIGY:
-        return group->beta1 != 0;
-    case EVS_LAMB:
-        return !group->caution;
-    case EVS_ADAM:
-    case EVS_ADAMW:
-    case EVS_TRANSFORMERS_ADAMW:
-    case EVS_RADAM:
-    case EVS_STABLE_ADAMW:
-    case EVS_ADEMAMIX:
-    case EVS_LION:
-    case EVS_MUON:
-        return true;
-    default:
-        return false;
-    }
+    const evs_schema schema = evs_schema_of(group->rule);
+    return schema.tells_update &&
+           (!schema.tells_only_with || evs_is_option_on(group, schema.tells_only_with)) &&
+           !(schema.tells_only_without && evs_is_option_on(group, schema.tells_only_without));
 }
 
 bool evs_reads_grads(const evs_optimizer *optimizer, bool for_report) {
@@ -132,13 +113,13 @@ static evs_param_report conclude(const request *r, int64_t param) {
     for (int i = 0; i < EVS_REPORT_SUMS; i++)
         sums[i] = r->sums[i * r->optimizer->num_params + param];
     const bool is_known = r->items[param].replays || !evs_was_stepped(r->optimizer, param);
-    return (evs_param_report){.weight_norm = sqrt(sums[EVS_REPORT_WEIGHT]),
-                              .grad_norm = r->grad_norms[param],
-                              .update_norm = is_known ? sqrt(sums[EVS_REPORT_UPDATE]) : EVS_UNKNOWN,
-                              .moved = (int64_t)sums[EVS_REPORT_MOVED],
-                              .lost = (int64_t)sums[EVS_REPORT_LOST],
-                              .estimated = sums[EVS_REPORT_MOVED] > 0 &&
-                                           is_estimated(&r->optimizer->records[param])};
+    return (evs_param_report){
+        .weight_norm = sqrt(sums[EVS_REPORT_WEIGHT]),
+        .grad_norm = r->grad_norms[param],
+        .update_norm = is_known ? sqrt(sums[EVS_REPORT_UPDATE]) : EVS_NORM_UNKNOWN,
+        .moved = (int64_t)sums[EVS_REPORT_MOVED],
+        .lost = (int64_t)sums[EVS_REPORT_LOST],
+        .estimated = sums[EVS_REPORT_MOVED] > 0 && is_estimated(&r->optimizer->records[param])};
 }
 
 static evs_status run(request *r, evs_param_report *reports) {
@@ -150,18 +131,23 @@ static evs_status run(request *r, evs_param_report *reports) {
     EVS_HOST_ALLOC(r->grad_norms, optimizer->num_params);
     EVS_HOST_ALLOC(r->sums, optimizer->num_params * EVS_REPORT_SUMS);
     EVS_TRY(take_sums(r));
-    for (int64_t i = 0; i < optimizer->num_params; i++)
-        r->grad_norms[i] = evs_was_stepped(optimizer, i) ? EVS_UNKNOWN : EVS_NO_GRAD;
     if (evs_knows_grad_norms(optimizer))
         EVS_TRY(evs_optimizer_grad_norms(optimizer, r->grad_norms));
+    else
+        for (int64_t i = 0; i < optimizer->num_params; i++)
+            r->grad_norms[i] = evs_was_stepped(optimizer, i) ? EVS_NORM_UNKNOWN : EVS_NORM_NO_GRAD;
     for (int64_t i = 0; i < optimizer->num_params; i++)
         reports[i] = conclude(r, i);
     return EVS_OK;
 }
 
-evs_status evs_optimizer_report(evs_optimizer *optimizer, evs_param_report *reports) {
+evs_status evs_optimizer_report(evs_optimizer *optimizer, evs_param_report *reports,
+                                size_t report_size) {
     EVS_TRY(evs_check_idle(optimizer));
     EVS_REQUIRE(reports || optimizer->num_params == 0, "reports: is NULL");
+    EVS_REQUIRE(report_size == sizeof *reports,
+                "report_size: is %zu, but this release's evs_param_report has %zu bytes",
+                report_size, sizeof *reports);
     request r = {.optimizer = optimizer};
     const evs_status status = run(&r, reports);
     free(r.items);

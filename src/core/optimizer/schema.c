@@ -76,6 +76,11 @@ static evs_status choose_weights(evs_param_record *record, evs_dtype dtype,
     return EVS_OK;
 }
 
+static uint8_t find_row_dim(int32_t ndim, const evs_group *group) {
+    const bool is_stack = group->rule != EVS_MUON || group->stack || (ndim == 3 && !group->flatten);
+    return (uint8_t)(is_stack && ndim > 2 ? ndim - 2 : 0);
+}
+
 static int64_t own_row_length(const evs_param_record *record) {
     int64_t length = 1;
     for (int32_t i = 0; i < record->ndim - 1; i++)
@@ -222,7 +227,7 @@ evs_status evs_resolve_param(evs_param_record *record, const evs_param *param,
 
     if (has_lines(record))
         record->order = evs_row_major_order(record->ndim);
-    record->row_dim = evs_row_dim(record->ndim, group);
+    record->row_dim = find_row_dim(record->ndim, group);
     const bool whole_matrices = group->rule == EVS_MUON && !param->direction;
     if (whole_matrices)
         EVS_TRY_AT(evs_admit_matrices(record, group), "weight: ");

@@ -8,24 +8,27 @@
 static const struct {
     const char *name;
     evs_dtype dtype;
+    evs_total_kind kind;
 } TOTALS[EVS_TOTALS] = {
-    [EVS_TOTAL_SUM_SQUARES] = {"sum_squares", EVS_F64},
-    [EVS_TOTAL_GRAD_NORM] = {"grad_norm", EVS_F64},
-    [EVS_TOTAL_SKIPPED_STEPS] = {"skipped_steps", EVS_I64},
-    [EVS_TOTAL_SKIP_STREAK] = {"skip_streak", EVS_I64},
-    [EVS_TOTAL_LOSS_SCALE] = {"loss_scale", EVS_F32},
-    [EVS_TOTAL_GOOD_STEPS] = {"good_steps", EVS_I64},
-    [EVS_TOTAL_RECENT_NORMS] = {"recent_norms", EVS_F64},
-    [EVS_TOTAL_RECENT_COUNT] = {"recent_count", EVS_I64},
-    [EVS_TOTAL_SPIKED] = {"spiked", EVS_I64},
-    [EVS_TOTAL_D] = {"d", EVS_F64},
-    [EVS_TOTAL_D_MAX] = {"d_max", EVS_F64},
-    [EVS_TOTAL_D_HAT] = {"d_hat", EVS_F64},
-    [EVS_TOTAL_D_NUMERATOR] = {"d_numerator", EVS_F64},
-    [EVS_TOTAL_K] = {"k", EVS_I64},
-    [EVS_TOTAL_D_SUMS] = {"d_progress", EVS_F64},
-    [EVS_TOTAL_D_SUMS + 1] = {"d_denom", EVS_F64},
+    [EVS_TOTAL_SUM_SQUARES] = {"sum_squares", EVS_F64, EVS_FOR_WATCHING},
+    [EVS_TOTAL_GRAD_NORM] = {"grad_norm", EVS_F64, EVS_FOR_WATCHING},
+    [EVS_TOTAL_SKIPPED_STEPS] = {"skipped_steps", EVS_I64, EVS_FOR_WATCHING},
+    [EVS_TOTAL_SKIP_STREAK] = {"skip_streak", EVS_I64, EVS_FOR_WATCHING},
+    [EVS_TOTAL_LOSS_SCALE] = {"loss_scale", EVS_F32, EVS_FOR_LOSS_SCALE},
+    [EVS_TOTAL_GOOD_STEPS] = {"good_steps", EVS_I64, EVS_FOR_LOSS_SCALE},
+    [EVS_TOTAL_RECENT_NORMS] = {"recent_norms", EVS_F64, EVS_FOR_SPIKES},
+    [EVS_TOTAL_RECENT_COUNT] = {"recent_count", EVS_I64, EVS_FOR_SPIKES},
+    [EVS_TOTAL_SPIKED] = {"spiked", EVS_I64, EVS_FOR_SPIKES},
+    [EVS_TOTAL_D] = {"d", EVS_F64, EVS_FOR_DISTANCE},
+    [EVS_TOTAL_D_MAX] = {"d_max", EVS_F64, EVS_FOR_DISTANCE},
+    [EVS_TOTAL_D_HAT] = {"d_hat", EVS_F64, EVS_FOR_DISTANCE},
+    [EVS_TOTAL_D_NUMERATOR] = {"d_numerator", EVS_F64, EVS_FOR_DISTANCE},
+    [EVS_TOTAL_K] = {"k", EVS_I64, EVS_FOR_DISTANCE},
+    [EVS_TOTAL_D_SUMS] = {"d_progress", EVS_F64, EVS_FOR_DISTANCE},
+    [EVS_TOTAL_D_SUMS + 1] = {"d_denom", EVS_F64, EVS_FOR_DISTANCE},
 };
+
+_Static_assert(EVS_TOTALS <= EVS_MAX_STATE_TENSORS, "callers list the totals into that much room");
 
 int64_t evs_find_distance_group(const evs_group *groups, int64_t count) {
     for (int64_t i = 0; i < count; i++)
@@ -38,11 +41,18 @@ const char *evs_total_name(int slot) {
     return TOTALS[slot].name;
 }
 
-evs_tensor evs_total_like(evs_optional_totals optional, int slot) {
-    const bool is_there = slot >= EVS_TOTAL_D              ? optional.distance
-                          : slot >= EVS_TOTAL_RECENT_NORMS ? optional.spikes
-                          : slot >= EVS_TOTAL_LOSS_SCALE   ? optional.loss_scale
-                                                           : true;
+evs_total_kind evs_kind_of_total(int slot) {
+    return TOTALS[slot].kind;
+}
+
+evs_total_kinds evs_total_kinds_for(const evs_loss_scale *scale, bool spikes,
+                                    int64_t distance_group) {
+    return EVS_FOR_WATCHING | (scale->struct_size ? EVS_FOR_LOSS_SCALE : 0) |
+           (spikes ? EVS_FOR_SPIKES : 0) | (distance_group >= 0 ? EVS_FOR_DISTANCE : 0);
+}
+
+evs_tensor evs_total_like(evs_total_kinds kinds, int slot) {
+    const bool is_there = kinds & TOTALS[slot].kind;
     return is_there ? evs_tensor_view((evs_device){EVS_CPU, 0}, NULL, TOTALS[slot].dtype,
                                       slot == EVS_TOTAL_RECENT_NORMS, &(int64_t){EVS_RECENT_NORMS})
                     : (evs_tensor){0};
@@ -121,10 +131,9 @@ evs_tensor evs_slot_tensor(const evs_optimizer *optimizer, int64_t param, int sl
         tensor = evs_record_tensor(&optimizer->records[param], slot);
         tensor.data = slot == EVS_SLOT_GRAD ? optimizer->grads[param] : tensor.data;
     } else {
-        tensor = evs_total_like((evs_optional_totals){optimizer->loss_scale.struct_size != 0,
-                                                      optimizer->skip_spikes != 0,
-                                                      optimizer->distance_group >= 0},
-                                slot);
+        const evs_total_kinds kinds = evs_total_kinds_for(
+            &optimizer->loss_scale, optimizer->skip_spikes != 0, optimizer->distance_group);
+        tensor = evs_total_like(kinds, slot);
         tensor.data = optimizer->totals[slot];
     }
     tensor.device = optimizer->context->device;

@@ -25,6 +25,7 @@ EVS_INLINE evs_schema two_moment_schema(const char *title, evs_options options) 
     evs_schema schema = new_schema(title, ADAM_OPTIONS | options);
     schema.moments[ADAM_M] = EVS_MOMENT("exp_avg", EVS_SIGNED_MEAN);
     schema.moments[ADAM_V] = EVS_MOMENT("exp_avg_sq", EVS_MEAN_OF_SQUARES);
+    schema.tells_update = true;
     return schema;
 }
 

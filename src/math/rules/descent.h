@@ -46,10 +46,10 @@ EVS_INLINE vreal descend(const evs_moments *moments, vreal p, real decay, real s
     return start_of(moments, p) - vfma(vsplat(step_size), direction, decay * p);
 }
 
-/* With caution (Chen et al., 2025), only what the step also moves toward zero decays. */
-EVS_INLINE vreal descend_with(real caution, const evs_moments *moments, vreal p, real decay,
+/* With a cautious decay (Chen et al., 2025), only what the step also moves toward zero decays. */
+EVS_INLINE vreal descend_with(real cautious, const evs_moments *moments, vreal p, real decay,
                               real step_size, vreal direction) {
-    if (__builtin_expect(caution == 0, true))
+    if (__builtin_expect(cautious == 0, true))
         return descend(moments, p, decay, step_size, direction);
     return start_of(moments, p) -
            vfma(vsplat(step_size), direction, vselect(direction * p < 0, vsplat(0), decay * p));

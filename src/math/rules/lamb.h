@@ -11,10 +11,12 @@ enum { LAMB_INVERSE_C1 = ADAM_COEFFICIENTS, LAMB_RSQRT_C2, LAMB_CAUTION };
 enum { LAMB_SUM_P, LAMB_SUM_U, LAMB_SUM_CROSS, LAMB_SUM_LEFT, LAMB_SUMS };
 
 EVS_INLINE evs_schema lamb_schema(void) {
-    return two_moment_schema("Lamb", EVS_OPTION(correct_bias) | EVS_OPTION(grad_averaging) |
-                                         EVS_OPTION(trust_clip) | EVS_OPTION(always_adapt) |
-                                         EVS_OPTION(caution) | EVS_OPTION(decoupled_weight_decay) |
-                                         EVS_OPTION(max_lr));
+    evs_schema schema = two_moment_schema(
+        "Lamb", EVS_OPTION(correct_bias) | EVS_OPTION(grad_averaging) | EVS_OPTION(trust_clip) |
+                    EVS_OPTION(always_adapt) | EVS_OPTION(caution) |
+                    EVS_OPTION(decoupled_weight_decay) | EVS_OPTION(max_lr));
+    schema.tells_only_without = EVS_OPTION(caution);
+    return schema;
 }
 
 /* The sums are of a + l2 p, where a is Adam's part, but the update is boost a + l2 p. */

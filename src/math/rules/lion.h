@@ -12,13 +12,14 @@ enum {
     LION_ONE_MINUS_BETA1,
     LION_BETA2,
     LION_ONE_MINUS_BETA2,
-    LION_CAUTION
+    LION_CAUTIOUS_DECAY
 };
 
 EVS_INLINE evs_schema lion_schema(void) {
     evs_schema schema =
         new_schema("Lion", EVS_OPTION(beta1) | EVS_OPTION(beta2) | EVS_OPTION(cautious_decay));
     schema.moments[0] = EVS_MOMENT("exp_avg", EVS_SIGNED_MEAN);
+    schema.tells_update = true;
     return schema;
 }
 
@@ -30,7 +31,7 @@ EVS_INLINE void lion_prepare(const evs_hyper *hyper, const evs_facts *facts, dou
     c[LION_ONE_MINUS_BETA1] = 1 - hyper->beta1;
     c[LION_BETA2] = hyper->beta2;
     c[LION_ONE_MINUS_BETA2] = 1 - hyper->beta2;
-    c[LION_CAUTION] = hyper->cautious_decay;
+    c[LION_CAUTIOUS_DECAY] = hyper->cautious_decay;
 }
 
 EVS_INLINE vreal lion_update(const real *c, vreal p, vreal g, evs_moments *moments) {
@@ -40,7 +41,7 @@ EVS_INLINE vreal lion_update(const real *c, vreal p, vreal g, evs_moments *momen
         moments->replays ? m : vfma(vsplat(c[LION_BETA1]), m, c[LION_ONE_MINUS_BETA1] * g);
     const vreal sign = vselect(blend > 0, vsplat(1), vselect(blend < 0, vsplat(-1), blend));
     advance(moments, 0, vfma(vsplat(c[LION_BETA2]), m, c[LION_ONE_MINUS_BETA2] * g));
-    return descend_with(c[LION_CAUTION], moments, p, c[LION_DECAY], c[LION_LR], sign);
+    return descend_with(c[LION_CAUTIOUS_DECAY], moments, p, c[LION_DECAY], c[LION_LR], sign);
 }
 
 #endif

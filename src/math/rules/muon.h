@@ -13,7 +13,7 @@ enum {
     MUON_GAIN,
     MUON_NESTEROV,
     MUON_ADJUSTMENT,
-    MUON_CAUTION
+    MUON_CAUTIOUS_DECAY
 };
 
 /* NorMuon's state, and the buffer in linear codes. */
@@ -29,6 +29,7 @@ EVS_INLINE evs_schema muon_schema(void) {
                                EVS_OPTION(polar_express) | EVS_OPTION(normuon_beta2) |
                                EVS_OPTION(split) | EVS_OPTION(stack) | EVS_OPTION(cautious_decay));
     schema.moments[0] = EVS_MOMENT_IF(EVS_OPTION(momentum), "momentum_buffer", EVS_SIGNED_MEAN);
+    schema.tells_update = true;
     return schema;
 }
 
@@ -40,7 +41,7 @@ EVS_INLINE void muon_prepare(const evs_hyper *hyper, const evs_facts *facts, dou
     c[MUON_GAIN] = 1 - hyper->momentum;
     c[MUON_NESTEROV] = hyper->nesterov;
     c[MUON_ADJUSTMENT] = hyper->lr_adjustment;
-    c[MUON_CAUTION] = hyper->cautious_decay;
+    c[MUON_CAUTIOUS_DECAY] = hyper->cautious_decay;
 }
 
 /* Returns U. Its orthogonalising is no formula over a vector, so the update has two halves. */
@@ -51,7 +52,7 @@ EVS_INLINE vreal muon_direction(const real *c, vreal g, vreal *buffer) {
 }
 
 EVS_INLINE vreal muon_finish(const real *c, vreal p, vreal direction, const evs_moments *moments) {
-    return descend_with(c[MUON_CAUTION], moments, p, c[MUON_DECAY], c[MUON_LR], direction);
+    return descend_with(c[MUON_CAUTIOUS_DECAY], moments, p, c[MUON_DECAY], c[MUON_LR], direction);
 }
 
 #endif

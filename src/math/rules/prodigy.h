@@ -25,6 +25,7 @@ EVS_INLINE evs_schema prodigy_schema(void) {
     schema.origin = "p0";
     schema.needs_range = true;
     schema.whole_options = PRODIGY_WHOLE_OPTIONS;
+    schema.tells_only_with = EVS_OPTION(beta1);
     return schema;
 }
 

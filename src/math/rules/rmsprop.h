@@ -17,6 +17,8 @@ EVS_INLINE evs_schema rmsprop_schema(void) {
         EVS_MOMENT_IF(EVS_OPTION(momentum), "momentum_buffer", EVS_SIGNED_MEAN);
     schema.moments[RMSPROP_M] = EVS_MOMENT_IF(EVS_OPTION(centered), "grad_avg", EVS_SIGNED_MEAN);
     schema.needs_f32 = EVS_OPTION(centered); /* v - m^2 cancels */
+    schema.tells_update = true;
+    schema.tells_only_with = EVS_OPTION(momentum);
     return schema;
 }
 

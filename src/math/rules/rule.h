@@ -55,6 +55,10 @@ typedef struct evs_schema {
     bool needs_range; /* its moments don't fit f16 */
     evs_options needs_f32;     /* one option, with which no rounded moment will do */
     evs_options whole_options; /* those that must be the same in all of its groups */
+    /* Whether the state that a step leaves tells its update, so that a report needs no gradient.
+     * That may hold only if one option is on, or only if one is off. */
+    bool tells_update;
+    evs_options tells_only_with, tells_only_without;
 } evs_schema;
 
 EVS_INLINE evs_schema new_schema(const char *title, evs_options options) {
@@ -66,6 +70,9 @@ EVS_INLINE evs_schema new_schema(const char *title, evs_options options) {
                                NULL,
                                {NULL, NULL},
                                false,
+                               false,
+                               0,
+                               0,
                                false,
                                0,
                                0};

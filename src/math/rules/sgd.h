@@ -12,6 +12,9 @@ EVS_INLINE evs_schema sgd_schema(void) {
     evs_schema schema =
         new_schema("SGD", EVS_OPTION(momentum) | EVS_OPTION(nesterov) | EVS_OPTION(dampening));
     schema.moments[0] = EVS_MOMENT_IF(EVS_OPTION(momentum), "momentum_buffer", EVS_SIGNED_MEAN);
+    schema.tells_update = true;
+    schema.tells_only_with = EVS_OPTION(momentum);
+    schema.tells_only_without = EVS_OPTION(nesterov);
     return schema;
 }
 

@@ -6,7 +6,7 @@
 
 #include "math/rules/adam.h"
 
-enum { STABLE_ADAMW_LEAST_V = ADAM_CAUTION + 1 };
+enum { STABLE_ADAMW_LEAST_V = ADAM_CAUTIOUS_DECAY + 1 };
 enum { STABLE_ADAMW_SUM_RATIO, STABLE_ADAMW_SUMS };
 
 EVS_INLINE evs_schema stable_adamw_schema(void) {

@@ -18,6 +18,8 @@ EVS_INLINE evs_schema transformers_adafactor_schema(void) {
     schema.rows = "exp_avg_sq_row";
     schema.columns = "exp_avg_sq_col";
     schema.numbers[0] = "RMS";
+    schema.tells_update = true;
+    schema.tells_only_with = EVS_OPTION(beta1);
     return schema;
 }
 

@@ -80,8 +80,9 @@ EVS_INLINE void record_step(const evs_prepare_task *task, evs_decision decision)
         task->journal.head->has_applied = true;
     if (task->spikes.deviations != 0)
         note_spike(task, decision);
-    if (task->totals[EVS_TOTAL_LOSS_SCALE]) /* a spike is no fault of the scale's */
-        adapt_loss_scale(&task->loss_scale, decision.skip && decision.skip != EVS_SKIP_SPIKE,
+    /* A spike says nothing of the scale, either way. */
+    if (task->totals[EVS_TOTAL_LOSS_SCALE] && decision.skip != EVS_SKIP_SPIKE)
+        adapt_loss_scale(&task->loss_scale, decision.skip != EVS_SKIP_NONE,
                          (float *)task->totals[EVS_TOTAL_LOSS_SCALE],
                          (int64_t *)task->totals[EVS_TOTAL_GOOD_STEPS]);
 }

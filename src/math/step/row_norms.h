@@ -1,7 +1,9 @@
 /* NorMuon (Li et al., 2025), as its authors' code has it. It evens out the rows of an
- * orthogonalised O, and keeps its norm: v = b2 v + (1 - b2) (each row's mean of O^2);  N = O /
- * (sqrt(v) + 1e-10);  O = N |O| / |N| An O of zeros, which is what a skipped step gives, leaves v
- * alone.
+ * orthogonalised O, and keeps its norm:
+ *
+ *   v = b2 v + (1 - b2) (each row's mean of O^2);  N = O / (sqrt(v) + 1e-10);  O = N |O| / |N|
+ *
+ * An O of zeros, which is what a skipped step gives, leaves v alone.
  *
  * Several threads share a row or a matrix: each takes every `step`-th vector or row from `first`.
  */

@@ -12,6 +12,11 @@ EVS_INLINE void *narrow_address(evs_operand operand, int64_t index) {
     return (char *)operand.data + index * narrow_size(operand.dtype);
 }
 
+/* Of the group of codes that holds this element. */
+EVS_INLINE uint16_t *scale_at(const void *scales, int64_t index) {
+    return (uint16_t *)scales + (uint64_t)index / EVS_INT8_GROUP_SIZE;
+}
+
 EVS_INLINE vbits load_dense_bits(const void *from, evs_dtype dtype) {
     return dtype == EVS_I16  ? vload_i16((const int16_t *)from)
            : dtype == EVS_I8 ? vload_i8((const int8_t *)from)

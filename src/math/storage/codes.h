@@ -18,8 +18,7 @@ enum {
 };
 
 EVS_INLINE uint32_t load_offset(const void *scales, int64_t index) {
-    return ((const uint16_t *)scales)[(uint64_t)index / EVS_INT8_GROUP_SIZE] +
-           (uint32_t)LEAST_OFFSET;
+    return *scale_at(scales, index) + (uint32_t)LEAST_OFFSET;
 }
 
 EVS_INLINE vreal load_codes(evs_operand codes, uint32_t offset, evs_place at) {
@@ -54,8 +53,7 @@ EVS_INLINE void store_codes(evs_operand codes, void *scales, evs_place first, co
     const vbits offset =
         vmax_signed((peak & -one) - (has_sign ? 127 : 255) * one, vsplat_bits(LEAST_OFFSET * one));
     if ((uint64_t)first.index % EVS_INT8_GROUP_SIZE == 0)
-        ((uint16_t *)scales)[(uint64_t)first.index / EVS_INT8_GROUP_SIZE] =
-            (uint16_t)(offset[0] / one - LEAST_OFFSET);
+        *scale_at(scales, first.index) = (uint16_t)(offset[0] / one - LEAST_OFFSET);
     EVS_EACH_VECTOR (part, GROUP_VECTORS / BYTE_VECTORS) {
         const int k = part * BYTE_VECTORS;
         vbits above[BYTE_VECTORS];

@@ -10,10 +10,6 @@
 /* Added to a small number, it rounds that to an integer, and leaves it in the low bits. */
 #define INTEGER_MAKER 0x1.8p23F
 
-EVS_INLINE uint16_t *scale_at(const void *scales, int64_t index) {
-    return (uint16_t *)scales + (uint64_t)index / EVS_INT8_GROUP_SIZE;
-}
-
 EVS_INLINE vreal load_linear_codes(evs_operand codes, const void *scales, evs_place at) {
     const vreal code =
         vfrom_bits(load_bits(codes, at) + vbits_of(vsplat(INTEGER_MAKER))) - INTEGER_MAKER;

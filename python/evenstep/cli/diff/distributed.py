@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-import io
 import math
+import mmap
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,10 +30,12 @@ class _Piece(NamedTuple):
     corner: tuple[int, ...]  # where it starts in the whole tensor
 
     def open(self) -> Entries:
+        # Unlike the heap, a map of its own goes back to the system once the piece is copied.
+        data: Any = mmap.mmap(-1, self.length, mmap.MAP_PRIVATE)
         with self.path.open("rb") as file:
             file.seek(self.offset)
-            data = file.read(self.length)
-        return open_saved(io.BytesIO(data), in_memory(data))
+            file.readinto(data)
+        return open_saved(data, in_memory(data))
 
 
 def _assemble(shape: list[int], pieces: list[_Piece]) -> object:

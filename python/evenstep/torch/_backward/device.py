@@ -129,7 +129,7 @@ class BucketOptimizer(DeviceOptimizer):
         self._optimizer.apply_bucket(places, self._new_workspace() if matrices else None)
         for gap in sums.GAPS if self.shares_sums else ():
             self.sums.add_up(gap, set(places))
-            self.resume()
+            self.pass_gap()
         for place in places:
             self._optimizer.set_grad(place, None)
             self._bound.discard(place)

@@ -70,7 +70,7 @@ class DeviceOptimizer:
             (place, self._params[place], desc) for place, desc in enumerate(descs) if desc
         )
         self.shares_sums = False
-        self.resume = self._optimizer.resume
+        self.pass_gap = self._optimizer.pass_gap
         self.measure = self._optimizer.measure
         self.finish = self._optimizer.finish
         self.wait = self._optimizer.synchronize

@@ -338,7 +338,7 @@ class Stepper:
                     self._add_up("d_denom")
                 for part in self._sharing:
                     part.sums.add_up(gap, None)
-                    part.resume()
+                    part.pass_gap()
 
     def _finish_cut_matrices(self, hypers: list[Hyper]) -> None:
         with self._among_ranks():

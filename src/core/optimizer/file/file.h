@@ -32,7 +32,7 @@ typedef struct evs_saved {
 /* outline.c. The first shares the optimizer's memory; the second is to be freed in any case. */
 evs_outline evs_outline_of(const evs_optimizer *optimizer);
 evs_status evs_outline_lent(const evs_optimizer_options *lent, evs_outline *outline);
-evs_optional_totals evs_totals_of(const evs_outline *outline);
+evs_total_kinds evs_totals_of(const evs_outline *outline);
 void evs_free_outline(evs_outline *outline);
 /* A slot's tensor with its dimensions as the file has them: from the outermost in memory. */
 evs_tensor evs_in_file_order(evs_tensor tensor, int slot, evs_order order);
@@ -79,22 +79,22 @@ evs_status evs_match_saved(const evs_saved *saved, const evs_outline *own, bool 
                            int64_t *sources);
 
 /* transfer.c */
-typedef struct evs_transfer {
+typedef struct evs_file_transfer {
     evs_context *context;
     int file;
     char *staging; /* two halves, of which the device may still be using the last one */
     int last;
-} evs_transfer;
+} evs_file_transfer;
 
 evs_status evs_file_error(const char *doing); /* from errno */
 evs_status evs_read_bytes(int file, void *to, size_t bytes, uint64_t offset);
 evs_status evs_write_bytes(int file, const void *from, size_t bytes, uint64_t offset);
 /* Takes the memory that reading into this tensor needs. */
-evs_status evs_prepare_transfer(evs_transfer *transfer, const evs_tensor *tensor);
+evs_status evs_prepare_transfer(evs_file_transfer *transfer, const evs_tensor *tensor);
 /* `to` has the file's type, and takes its elements in row-major order. The copy may be queued. */
-evs_status evs_read_tensor(evs_transfer *transfer, const evs_tensor *to, uint64_t offset);
+evs_status evs_read_tensor(evs_file_transfer *transfer, const evs_tensor *to, uint64_t offset);
 evs_status evs_write_count(evs_context *context, const evs_tensor *to, int64_t count);
-void evs_end_transfer(evs_transfer *transfer);
+void evs_end_transfer(evs_file_transfer *transfer);
 
 /* container.c, or no_container.c. Writing sorts the tensors, and gives them their offsets. */
 evs_status evs_check_container(void);

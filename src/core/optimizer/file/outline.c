@@ -36,10 +36,9 @@ evs_status evs_outline_lent(const evs_optimizer_options *lent, evs_outline *outl
     return EVS_OK;
 }
 
-evs_optional_totals evs_totals_of(const evs_outline *outline) {
-    return (evs_optional_totals){outline->loss_scale.struct_size != 0, outline->judges_spikes,
-                                 evs_find_distance_group(outline->groups, outline->num_groups) >=
-                                     0};
+evs_total_kinds evs_totals_of(const evs_outline *outline) {
+    return evs_total_kinds_for(&outline->loss_scale, outline->judges_spikes,
+                               evs_find_distance_group(outline->groups, outline->num_groups));
 }
 
 void evs_free_outline(evs_outline *outline) {

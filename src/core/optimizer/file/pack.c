@@ -125,9 +125,9 @@ static evs_status add_totals(const packing *p) {
     const evs_loss_scale *scale = &p->outline.loss_scale;
     for (size_t i = 0; scale->struct_size && i < EVS_NUM_LOSS_SCALE_FIELDS; i++)
         EVS_TRY(add_field(p, "loss_scale", -1, scale, EVS_LOSS_SCALE_FIELDS[i]));
-    const evs_optional_totals optional = evs_totals_of(&p->outline);
+    const evs_total_kinds kinds = evs_totals_of(&p->outline);
     for (int slot = 0; slot < EVS_TOTALS; slot++) {
-        const evs_tensor model = evs_total_like(optional, slot);
+        const evs_tensor model = evs_total_like(kinds, slot);
         if (!model.dtype)
             continue;
         const evs_tensor total = source_of(p, EVS_WHOLE_OPTIMIZER, slot);

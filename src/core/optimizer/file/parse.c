@@ -199,9 +199,9 @@ static evs_status read_loss_scale(evs_header *header, evs_loss_scale *scale) {
     return EVS_OK;
 }
 
-static evs_status read_total(evs_header *header, int file, evs_optional_totals optional, int slot,
+static evs_status read_total(evs_header *header, int file, evs_total_kinds kinds, int slot,
                              const evs_file_tensor **total) {
-    const evs_tensor model = evs_total_like(optional, slot);
+    const evs_tensor model = evs_total_like(kinds, slot);
     if (!model.dtype)
         return EVS_OK;
     EVS_TRY(find_tensor(header, evs_total_name(slot), &model, total));
@@ -249,9 +249,9 @@ evs_status evs_parse_saved(evs_header *header, int file, evs_saved *saved) {
         EVS_TRY(read_param(header, file, saved, i));
     EVS_TRY(read_loss_scale(header, &outline->loss_scale));
     outline->judges_spikes = evs_find_file_tensor(header, evs_total_name(EVS_TOTAL_RECENT_NORMS));
-    const evs_optional_totals optional = evs_totals_of(outline);
+    const evs_total_kinds kinds = evs_totals_of(outline);
     for (int slot = 0; slot < EVS_TOTALS; slot++)
-        EVS_TRY(read_total(header, file, optional, slot, &saved->totals[slot]));
+        EVS_TRY(read_total(header, file, kinds, slot, &saved->totals[slot]));
     return check_all_used(header);
 }
 

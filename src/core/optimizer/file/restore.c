@@ -14,7 +14,7 @@ typedef struct restoring {
     int64_t *sources;
     bool with_weights;
     bool writes; /* the second pass */
-    evs_transfer transfer;
+    evs_file_transfer transfer;
     evs_workspace scratch; /* for what is converted: one weight or moment at a time */
     size_t used;
     int64_t param;
@@ -154,8 +154,7 @@ static evs_status restore_tensors(restoring *r) {
         const evs_tensor total = evs_slot_tensor(r->optimizer, EVS_WHOLE_OPTIMIZER, slot);
         if (total.dtype && r->saved.totals[slot])
             EVS_TRY(read_into(r, &total, r->saved.totals[slot]));
-        else if (total.dtype && r->writes && slot >= EVS_TOTAL_RECENT_NORMS &&
-                 slot <= EVS_TOTAL_SPIKED)
+        else if (total.dtype && r->writes && evs_kind_of_total(slot) == EVS_FOR_SPIKES)
             EVS_TRY(evs_fill(r->optimizer->context, &total, 0)); /* they are another run's */
     }
     return evs_optimizer_synchronize(r->optimizer);

@@ -46,17 +46,17 @@ static bool is_direct(const evs_tensor *tensor) {
            evs_is_dense(tensor, evs_row_major_order(tensor->ndim));
 }
 
-evs_status evs_prepare_transfer(evs_transfer *transfer, const evs_tensor *tensor) {
+evs_status evs_prepare_transfer(evs_file_transfer *transfer, const evs_tensor *tensor) {
     if (transfer->staging || is_direct(tensor))
         return EVS_OK;
     return evs_alloc_pinned(transfer->context, 2 * (size_t)HALF, (void **)&transfer->staging);
 }
 
-void evs_end_transfer(evs_transfer *transfer) {
+void evs_end_transfer(evs_file_transfer *transfer) {
     evs_free_pinned(transfer->context, transfer->staging, 2 * (size_t)HALF);
 }
 
-static char *next_half(evs_transfer *transfer) {
+static char *next_half(evs_file_transfer *transfer) {
     transfer->last = !transfer->last;
     return transfer->staging + (size_t)transfer->last * HALF;
 }
@@ -87,7 +87,7 @@ static evs_status move_chunk(evs_context *context, const evs_tensor *tensor, siz
     return context->backend->add(context, &task);
 }
 
-evs_status evs_read_tensor(evs_transfer *transfer, const evs_tensor *to, uint64_t offset) {
+evs_status evs_read_tensor(evs_file_transfer *transfer, const evs_tensor *to, uint64_t offset) {
     if (is_direct(to)) {
         EVS_TRY(evs_synchronize(transfer->context));
         return evs_read_bytes(transfer->file, to->data, evs_bytes(to), offset);
@@ -101,7 +101,8 @@ evs_status evs_read_tensor(evs_transfer *transfer, const evs_tensor *to, uint64_
     return EVS_OK;
 }
 
-static evs_status write_staged(evs_transfer *transfer, const evs_tensor *from, uint64_t offset) {
+static evs_status write_staged(evs_file_transfer *transfer, const evs_tensor *from,
+                               uint64_t offset) {
     EVS_TRY(evs_prepare_transfer(transfer, from));
     char *half = next_half(transfer);
     EVS_TRY(move_chunk(transfer->context, from, 0, half, true));
@@ -123,7 +124,7 @@ typedef union any_count {
 } any_count;
 
 /* As the step takes it: a negative one or NaN is 0. */
-static evs_status save_count(const evs_transfer *transfer, const evs_file_tensor *tensor) {
+static evs_status save_count(const evs_file_transfer *transfer, const evs_file_tensor *tensor) {
     const evs_dtype dtype = tensor->view.dtype;
     any_count own = {0};
     EVS_TRY(evs_download(transfer->context, &own, tensor->view.data, evs_dtype_size(dtype)));
@@ -145,7 +146,7 @@ bool evs_is_ready_to_write(const evs_file_tensor *tensor) {
     return tensor->dtype != EVS_I64 && is_direct(&tensor->view);
 }
 
-static evs_status write_tensor(evs_transfer *transfer, const evs_file_tensor *tensor) {
+static evs_status write_tensor(evs_file_transfer *transfer, const evs_file_tensor *tensor) {
     const evs_tensor *from = &tensor->view;
     if (evs_is_ready_to_write(tensor) || evs_count(from) == 0)
         return evs_write_bytes(transfer->file, from->data, evs_bytes(from), tensor->offset);
@@ -155,7 +156,7 @@ static evs_status write_tensor(evs_transfer *transfer, const evs_file_tensor *te
 
 evs_status evs_write_tensors(evs_context *context, int file, const evs_file_tensor *tensors,
                              int64_t count) {
-    evs_transfer transfer = {.context = context, .file = file};
+    evs_file_transfer transfer = {.context = context, .file = file};
     evs_status status = EVS_OK;
     for (int64_t i = 0; status == EVS_OK && i < count; i++)
         status = write_tensor(&transfer, &tensors[i]);

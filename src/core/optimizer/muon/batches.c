@@ -1,6 +1,7 @@
 /* Muon's workspace and tables. All that can fail for want of memory or a BLAS fails here. */
 #include <stdlib.h>
 
+#include "core/fill.h"
 #include "core/optimizer/muon/muon.h"
 
 static void size_batches(const evs_context *context, evs_matrices *all, size_t limit) {
@@ -73,7 +74,8 @@ static size_t lay_out(void *what, evs_tables *tables) {
 
 static evs_status allocate_workspace(evs_context *context, evs_matrices *all) {
     EVS_TRY(evs_alloc(context, all->workspace_bytes, &all->workspace));
-    return evs_clear_workspace(context, all->workspace, all->workspace_bytes);
+    /* The padding between matrices is read, though never used. */
+    return evs_clear(context, all->workspace, all->workspace_bytes);
 }
 
 /* A batch's other launches have fewer threads than its stages. */

@@ -69,20 +69,6 @@ int64_t evs_batch_size(int64_t matrices, size_t each, size_t limit) {
     return batches ? divide_up(matrices, batches) : 0;
 }
 
-evs_status evs_check_room(evs_workspace workspace, size_t bytes) {
-    EVS_REQUIRE(workspace.data && workspace.bytes >= bytes, "has %zu bytes, but %zu are needed",
-                workspace.data ? workspace.bytes : 0, bytes);
-    EVS_REQUIRE((uintptr_t)workspace.data % 16 == 0, "address %p is not aligned to 16 bytes",
-                workspace.data);
-    return EVS_OK;
-}
-
-evs_status evs_clear_workspace(evs_context *context, void *memory, size_t bytes) {
-    const evs_tensor all =
-        evs_tensor_view(context->device, memory, EVS_U8, 1, &(int64_t){(int64_t)bytes});
-    return evs_fill(context, &all, 0);
-}
-
 evs_batch evs_iteration_input(void *workspace, evs_matrix_shape shape) {
     return (evs_batch){workspace, EVS_F32, padded(shape.rows * shape.columns)};
 }

@@ -25,11 +25,6 @@ size_t evs_iteration_bytes(const evs_context *context, evs_matrix_shape shape);
 /* How many of these matrices, of `each` bytes, to take at a time: at least one. */
 int64_t evs_batch_size(int64_t matrices, size_t each, size_t limit);
 
-evs_status evs_check_room(evs_workspace workspace, size_t bytes);
-
-/* For one of our own: the padding between matrices is read, though never used. */
-evs_status evs_clear_workspace(evs_context *context, void *memory, size_t bytes);
-
 evs_batch evs_iteration_input(void *workspace, evs_matrix_shape shape);
 
 evs_status evs_iterate(const evs_iteration *iteration, evs_batch *result);

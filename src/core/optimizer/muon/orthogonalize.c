@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "core/fill.h"
 #include "core/optimizer/muon/shapes.h"
 #include "core/storage.h"
 
@@ -189,7 +190,7 @@ evs_status evs_orthogonalize_rows(evs_context *context, const evs_tensor *out, c
     void *own = NULL;
     EVS_TRY_AT(evs_alloc(context, workspace.data ? 0 : bytes, &own), "workspace: ");
     r.workspace = own ? own : workspace.data;
-    evs_status status = own ? evs_clear_workspace(context, own, bytes) : EVS_OK;
+    evs_status status = own ? evs_clear(context, own, bytes) : EVS_OK;
     if (status == EVS_OK)
         status = run(&r);
     free(r.inputs);

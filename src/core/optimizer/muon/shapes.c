@@ -3,11 +3,6 @@
 #include <inttypes.h>
 #include <limits.h>
 
-uint8_t evs_row_dim(int32_t ndim, const evs_group *group) {
-    const bool is_stack = group->rule != EVS_MUON || group->stack || (ndim == 3 && !group->flatten);
-    return (uint8_t)(is_stack && ndim > 2 ? ndim - 2 : 0);
-}
-
 /* Whether those up to `last` are the outermost in memory. Dimensions of size 1 don't count. */
 static bool lie_outside(const evs_param_record *record, int32_t last, bool in_order) {
     int32_t before = 0;

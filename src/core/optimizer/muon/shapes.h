@@ -5,9 +5,6 @@
 #include "core/optimizer/muon/newton_schulz.h"
 #include "core/optimizer/record.h"
 
-/* For a record, of any rule. */
-uint8_t evs_row_dim(int32_t ndim, const evs_group *group);
-
 /* It may change the record's order. */
 evs_status evs_admit_matrices(evs_param_record *record, const evs_group *group);
 evs_status evs_check_matrix_groups(const evs_param_record *record, const evs_group *group);

@@ -30,6 +30,15 @@ bool evs_stages_grad(const evs_optimizer *optimizer, int64_t param, int64_t sum_
                optimizer->staging->ring.memory.bytes;
 }
 
+/* A step chooses its loads by the address that was staged last, which is always aligned. A reduce
+ * pass then makes them on the host's. */
+static bool is_aligned(const evs_param_record *record) {
+    uintptr_t addresses = 0;
+    for (int slot = EVS_SLOT_MOMENT; slot < EVS_SLOT_OUT; slot++)
+        addresses |= is_elementwise(slot) ? (uintptr_t)record->data[slot] : 0;
+    return addresses % 16 == 0;
+}
+
 /* Muon's batches need their matrices whole. */
 bool evs_stages_state(const evs_optimizer *optimizer, int64_t param, int64_t sum_tile) {
     const evs_param_record *record = &optimizer->records[param];
@@ -37,6 +46,7 @@ bool evs_stages_state(const evs_optimizer *optimizer, int64_t param, int64_t sum
     for (const evs_slot_strides *link = record->strided; link; link = link->next)
         dense = dense && (link->slot == EVS_SLOT_WEIGHT || link->slot >= EVS_SLOT_OUT);
     return record->offload && dense && record->rule != EVS_MUON &&
+           (is_aligned(record) || !evs_count_sums(record->rule)) &&
            evs_stages_grad(optimizer, param, sum_tile);
 }
 

@@ -20,7 +20,7 @@ typedef struct evs_staging {
     evs_staged_param *params;
     evs_round round;
     uint64_t rounds;
-    int64_t last;  /* visited in this round, or -1 */
+    int64_t last;  /* visited in this round */
     bool recalled; /* its gradient was */
     size_t trust;  /* the most bytes to fetch ahead. A wrong guess wastes that many */
 } evs_staging;
