@@ -21,7 +21,7 @@ Entry = tuple[str, str, list[int], int]
 # returns the open file and each entry's offset in it.
 LayOut = Callable[[Metadata, list[Entry]], tuple[int, list[int]]]
 
-_KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint"}
+KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
 
 
 class Header(NamedTuple):
@@ -63,7 +63,7 @@ def _write_container(path: Path, metadata: Metadata, tensors: list[Entry]) -> No
     for (key, dtype, shape, address), size in zip(tensors, sizes, strict=True):
         kind, bits = _kind_and_bits(dtype)
         specs[key] = safetensors.TensorSpec(
-            dtype=f"{_KINDS[kind]}{bits}",
+            dtype=f"{KINDS[kind]}{bits}",
             shape=shape,
             data_ptr=address or zeros.ctypes.data,
             data_len=size,

@@ -85,6 +85,9 @@ class Optimizer:
 
     max_grad_norm and skip_nonfinite are attributes too. `param_groups` has each group's rule and
     options, which a schedule may change.
+
+    Give the arrays their values first. State that starts as a copy of them is made here: an
+    average, master weights, and Prodigy's and Schedule-Free's.
     """
 
     # Setting `lr` here would do nothing, so it raises.
@@ -157,7 +160,7 @@ class Optimizer:
 
     @property
     def skipped_steps(self) -> int:
-        """How many steps were skipped because of inf, NaN or overflow."""
+        """How many steps were skipped, for any reason."""
         return int(self._native.get_total("skipped_steps"))
 
     @property

@@ -49,6 +49,8 @@ ADDED_IN_0_2 = {
     "spikes": ("AdamW", _PLAIN, {"skip_spikes": 6}),
     "NorMuon": ("Muon", bf16("master", "linear8"), {"normuon_beta2": 0.9}),
 }
+# Their groups hold a note of the count, which the dicts in added_in_0.2.pt lack.
+WITH_NOTED_COUNTS = ("ScheduleFree", "StableAdamW", "Lamb")
 
 
 def pattern(like, number):
@@ -109,6 +111,7 @@ if __name__ == "__main__":
     record(f"state_dicts_{FORMAT_VERSION}.pt", new_records)
     record(f"optimizer_{FORMAT_VERSION}.pt", lambda: new_trained("AdamW", SMALL, {}))
     record("added_in_0.2.pt", lambda: {k: new_record(*case) for k, case in ADDED_IN_0_2.items()})
+    record("noted_counts.pt", lambda: {k: new_record(*ADDED_IN_0_2[k]) for k in WITH_NOTED_COUNTS})
     for key, case in ADDED_IN_0_2.items():
         if not (path := FOLDER / f"added_in_0.2/{key}.safetensors").exists():
             path.parent.mkdir(exist_ok=True)

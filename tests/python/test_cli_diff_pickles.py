@@ -191,6 +191,17 @@ def test_8_bit_moments_in_a_checkpoint_file(diff):
     assert diff(*files, "--rtol", "0.125", "--atol", "1e-5").status == 0
 
 
+def test_the_recent_norms_get_the_tolerance(diff):
+    files = []
+    for name, norms in (("a.pt", "[1.0, 2.0]"), ("b.pt", "[1.0, 2.0000004]")):
+        state = stepped("AdamW", "f32", skip_spikes=6).state_dict()
+        assert "evenstep_recent_norms" in state["param_groups"][0]
+        state["param_groups"][0]["evenstep_recent_norms"] = norms
+        files.append(write(name, state["param_groups"]))
+    assert diff(*files, "--rtol", "1e-6").status == 0
+    assert list(diff(*files, "--rtol", "1e-7", "--strict").rows) == ["0.evenstep_recent_norms"]
+
+
 def test_other_programs_codes_stay_as_they_are(diff):
     a = write("a.pt", {"vq_codes": torch.arange(3), "vq_scales": MATRIX})
     assert list(diff(a, a, "--all").rows) == ["vq_codes", "vq_scales"]

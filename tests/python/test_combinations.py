@@ -35,6 +35,7 @@ from training import (
     assert_same_training,
     gradient,
     grads_of,
+    move_all_memory,
     new_params,
     params_of,
     saved,
@@ -44,7 +45,7 @@ from training import (
 )
 
 import evenstep.torch
-from evenstep.torch import SGD, AdamWScheduleFree, Muon, Prodigy
+from evenstep.torch import SGD, AdamWScheduleFree, Lamb, Muon, Prodigy, StableAdamW
 
 
 def read_table():
@@ -93,6 +94,58 @@ def test_the_clip(device, rule):
     train(ours)
     train(twin, clip=0.5)
     assert_moves_alike(ours, twin, 0.01 if rule is Muon else 1e-4)
+
+
+@every_class
+def test_all_memory_may_move_between_steps(device, rule):
+    ours, twin = (made(rule, device) for _ in "ab")
+    for step in range(3):
+        train(ours, twin, steps=[step])
+        move_all_memory(ours)
+    assert_same_training(ours, twin)
+
+
+def train_unevenly(optimizer, steps):
+    """The first two parameters take turns under a schedule, and the last one joins late."""
+    for step in steps:
+        set_grads(optimizer, step)
+        params = params_of(optimizer)
+        for param in [params[step % 2]] + [params[-1]] * (step < 3):
+            param.grad = None
+        for group in optimizer.param_groups:
+            group["lr"] = group["lr"] and 0.01 * (step + 1)
+        optimizer.step()
+
+
+@every_class
+def test_parameters_that_were_stepped_unevenly_resume_exactly(rule):
+    original = made(rule)
+    train_unevenly(original, range(4))
+    original.state.pop(params_of(original)[2])  # the furthest, whose count is the group's
+    resumed = copy.deepcopy(original)
+    resumed.load_state_dict(saved(original))
+    for optimizer in (original, resumed):
+        train_unevenly(optimizer, range(4, 6))
+    assert_same_training(resumed, original)
+
+
+@pytest.mark.parametrize("rule", [AdamWScheduleFree, Lamb, StableAdamW])
+def test_counts_follow_the_names_into_other_groups(rule):
+    a, b, c = zip("abc", new_params(shapes=MATRICES[:3]), strict=True)
+    original = ready(rule([{"params": [a, b]}, {"params": [c]}], lr=0.01))
+    train_unevenly(original, range(5))
+    resumed = rule([{"params": [b]}, {"params": [a, c]}], lr=0.01)
+    resumed.load_state_dict(saved(original))
+    assert [int(resumed.state[param]["step"]) for _, param in (a, b, c)] == [2, 3, 2]
+
+
+@every_class
+@pytest.mark.parametrize("option", [{"split": [8, 24]}, {"stack": True}], ids=str)
+def test_only_muon_takes_its_ways_to_cut_a_matrix(rule, option):
+    refusal = pytest.raises(ValueError, match=next(iter(option)))
+    with contextlib.nullcontext() if rule is Muon else refusal:
+        groups = [{"params": new_params(shapes=MATRICES[:1])} | option]
+        train(ready(rule(groups, **least_options(rule))))
 
 
 @every_class

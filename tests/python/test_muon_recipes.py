@@ -17,6 +17,7 @@ from training import (
     assert_identical,
     assert_same_training,
     gradient,
+    move_all_memory,
     new_params,
     noise,
     params_of,
@@ -226,6 +227,21 @@ def test_linear_codes_convert_both_ways(device, other, by_file, tmp_path):
         assert ("momentum_buffer_linear_codes" in snapshot(target)[0]) == (second == "linear8")
         for found, expected in zip(buffers(target), buffers(source), strict=True):
             assert (found - expected).norm() < 0.03 * expected.float().norm()
+
+
+@every_recipe
+@pytest.mark.parametrize("ema_decay", [None, 0.5])
+def test_all_memory_may_move_between_steps(device, recipe, ema_decay):
+    ours, twin = (
+        new_muon(recipe, new_params(device, shapes=shapes_of(recipe)), ema_decay=ema_decay)
+        for _ in "ab"
+    )
+    for step in range(3):
+        for optimizer in (ours, twin):  # a warm-up from 0, after which the average is made anew
+            optimizer.param_groups[0]["lr"] = 0.05 * step
+        train(ours, twin, steps=[step])
+        move_all_memory(ours)
+    assert_same_training(ours, twin)
 
 
 def test_normuon_goes_on_from_a_run_of_muon():

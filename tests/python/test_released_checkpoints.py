@@ -10,6 +10,7 @@ from released_checkpoints import (
     ADDED_IN_0_2,
     AFTER,
     FOLDER,
+    WITH_NOTED_COUNTS,
     full_weights,
     new_records,
     new_trained,
@@ -86,19 +87,26 @@ def test_a_pickled_optimizer_resumes_exactly(version, device):
     assert_trains_on(optimizer, RECORDS[f"{version}-AdamW-{SMALL}"])
 
 
-@pytest.mark.parametrize("is_file", [False, True])
-@pytest.mark.parametrize("name", ADDED_IN_0_2)
-def test_what_0_2_added_resumes_exactly(name, is_file):
-    record = torch.load(FOLDER / "added_in_0.2.pt", weights_only=True)[name]
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [(name, source) for name in ADDED_IN_0_2 for source in ("added_in_0.2.pt", "file")]
+    + [(name, "noted_counts.pt") for name in WITH_NOTED_COUNTS],
+)
+def test_what_0_2_added_resumes_exactly(name, source):
+    added, noted = (
+        torch.load(FOLDER / each, weights_only=True)
+        for each in ("added_in_0.2.pt", "noted_counts.pt")
+    )
+    record = (noted if source == "noted_counts.pt" else added)[name]
     optimizer = new_trained(*ADDED_IN_0_2[name])
     train(optimizer, [9])
-    if is_file:
+    if source == "file":
         optimizer.load(FOLDER / f"added_in_0.2/{name}.safetensors", with_weights=True)
     else:
         for param, weight in zip(params_of(optimizer), record["weights"], strict=True):
             param.data.copy_(weight)
         optimizer.load_state_dict(record["state_dict"])
-    now, then = optimizer.state_dict(), record["state_dict"]
+    now, then = optimizer.state_dict(), (noted.get(name) or record)["state_dict"]
     assert (now["evenstep"], now["param_groups"]) == (then["evenstep"], then["param_groups"])
     assert outline(now["state"]) == outline(then["state"])
     train(optimizer, AFTER)

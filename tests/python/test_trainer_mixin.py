@@ -94,6 +94,20 @@ def test_muon_divides_a_subclasss_groups(mix, theirs):
     assert bare(trainer).param_groups[1]["betas"] == SETTINGS["betas"]
 
 
+@every_subclass
+@pytest.mark.parametrize("rule", ["Adam", "RAdam"])
+def test_a_rule_does_not_inherit_adamws_way_to_decay(theirs, rule):
+    trainer = new_trainer(MIXES["mixin first"](theirs), optim_args=f"rule={rule}")
+    trainer.create_optimizer()
+    assert type(trainer.optimizer).__name__ == rule
+    assert not any(group["decoupled_weight_decay"] for group in trainer.optimizer.param_groups)
+
+
+def test_a_rule_goes_by_the_name_that_c_has_for_it_too():
+    trainer = new_trainer(Trainer, optim_args="rule=stable_adamw")
+    assert type(trainer.create_optimizer()).__name__ == "StableAdamW"
+
+
 @every_mix
 def test_a_step_of_its_own_accumulates_in_backward(mix):
     inside, plain = (

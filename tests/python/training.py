@@ -47,6 +47,14 @@ def new_pair(rule, device="cpu", dtype=torch.float32, **options):
     return [new_optimizer(kind, device, dtype, **options) for kind in (rule, ORACLES[rule])]
 
 
+def move_all_memory(optimizer):
+    """The weights and the state, each to a new address."""
+    for param in params_of(optimizer):
+        for tensor in (param, *optimizer.state[param].values()):
+            if torch.is_tensor(tensor):
+                tensor.data = tensor.data.clone()
+
+
 def in_two_groups(params):
     return [{"params": params[:2]}, {"params": params[2:]}]
 

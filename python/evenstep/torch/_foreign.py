@@ -61,6 +61,9 @@ _TABLE = {
     "amsgrad nesterov momentum dampening flatten betas ns_steps ns_coefficients adjust_lr_fn": (
         Alias(_is_off, "it is an option of another rule")
     ),
+    "split stack": Alias(
+        lambda v, f: _is_off(v) or f.hyper.rule == "muon", "give it to a group of Muon's"
+    ),
     "normuon_beta2": Alias(
         lambda v, f: _is_off(v) or v == f.hyper.options.get("normuon_beta2"),
         "give it to a group of Muon's",

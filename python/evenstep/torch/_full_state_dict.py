@@ -17,7 +17,7 @@ def _place_of(tensor: Tensor) -> object:
     part = shards.local(tensor)
     if type(part) not in (Tensor, torch.nn.Parameter) or not part.numel():
         return id(tensor)
-    return part.device, part.data_ptr(), part.dtype, part.shape, part.stride()
+    return shards.identity(part)
 
 
 def full_state_dict(

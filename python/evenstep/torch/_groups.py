@@ -31,11 +31,16 @@ def named_params(groups: list[Group], start: int = 0) -> Iterator[tuple[int, Ten
             yield index, param, name_of(groups, index, place)
 
 
+def distinct_names(groups: list[Group]) -> list[str]:
+    """Empty unless they tell all parameters apart."""
+    names = [str(name) for group in groups if has_names(group) for name in group["param_names"]]
+    return names if len(set(names)) == sum(len(group["params"]) for group in groups) else []
+
+
 def keyed_params(groups: list[Group]) -> Iterator[tuple[Key, Tensor]]:
     """Each parameter with its name, or else with its index among all, as in a state dict."""
-    names = [str(name) for group in groups if has_names(group) for name in group["param_names"]]
     params = list(all_params(groups))
-    return zip(names if len(set(names)) == len(params) else range(len(params)), params, strict=True)
+    return zip(distinct_names(groups) or range(len(params)), params, strict=True)
 
 
 def all_params(groups: list[Group]) -> Iterator[Tensor]:

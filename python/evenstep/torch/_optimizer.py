@@ -272,11 +272,11 @@ class Optimizer(Attributes, _private.AskedAboutScaling):
         self._take_totals()
         return replicas.checksum_of(self.param_groups, self.state, self._totals)
 
-    def check_replicas(self, group: Any = None) -> None:
+    def check_replicas(self, process_group: Any = None) -> None:
         """Raises RuntimeError, with the first tensor's name, unless the ranks that hold the same
-        weights and state agree in every bit. All ranks of `group` (by default, all) call it."""
+        weights and state agree in every bit. All ranks of the group (by default, all) call it."""
         self._take_totals()
-        replicas.check(self.param_groups, self.state, self._totals, self._settings, group)
+        replicas.check(self.param_groups, self.state, self._totals, self._settings, process_group)
 
     def _between_steps(self, call: str) -> Inputs:
         if self._taker and self._taker.is_mid_step:

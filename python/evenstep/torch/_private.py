@@ -69,7 +69,7 @@ def reshard_all() -> None:
 
 
 def count_writes(tensor: Tensor) -> int:
-    return int(_need(tensor, "_version", "portable=True"))
+    return int(_need(tensor, "_version", "step"))
 
 
 def _public_stream(index: int) -> int:

@@ -70,7 +70,8 @@ def _default_of(kind: type, argument: str) -> Any:
 def _read(optim_args: str | None) -> tuple[type[Optimizer], dict[str, Any]]:
     options = parse(optim_args)
     options.pop(LOG, None)
-    if (kind := _RULES.get(str(rule := options.pop("rule", "adamw")).lower())) is None:
+    rule = options.pop("rule", "adamw")
+    if (kind := _RULES.get(str(rule).lower().replace("_", ""))) is None:
         raise ValueError(f"optim_args: rule is {rule!r}, but must be one of {list(_RULES)}")
     known = _arguments_of(kind) - _NOT_IN_OPTIM_ARGS
     if unknown := [key for key in options if key not in known]:
@@ -144,7 +145,9 @@ def replace_adamw(
 
 def rebuild(args: Any, model: torch.nn.Module | None, adamw: torch.optim.AdamW) -> Optimizer:
     """Ours, over the groups of one that a subclass has made by itself."""
-    make, options = replace_adamw(args, model, adamw.defaults)
+    # torch's AdamW sets this for itself. With it, rule=Adam would be AdamW.
+    asked = {key: x for key, x in adamw.defaults.items() if key != "decoupled_weight_decay"}
+    make, options = replace_adamw(args, model, asked)
     groups = [
         {
             key: value

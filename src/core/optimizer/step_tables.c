@@ -297,7 +297,8 @@ evs_status evs_patch_tables(evs_optimizer *optimizer, const int64_t *params, int
     evs_param_desc run[64]; /* neighbours share a launch */
     size_t length = 0;
     for (int64_t i = 0; i < count; i++) {
-        if (optimizer->records[params[i]].side)
+        /* Without such tables it is NorMuon's, which each step reads from the record. */
+        if (optimizer->tables->sides && optimizer->records[params[i]].side)
             EVS_TRY(patch_side(optimizer, params[i]));
         run[length++] = evs_desc_in_tables(optimizer, params[i]);
         if (i + 1 < count && params[i + 1] == params[i] + 1 && length < sizeof run / sizeof *run)

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from evenstep.cli.diff.decoding import decoded
 from evenstep.cli.diff.distributed import METADATA, open_distributed
 from evenstep.cli.diff.entries import UNNAMED, Entries, Read, collect, join_keys, under
 from evenstep.cli.diff.formats import open_file
 from evenstep.cli.diff.keys import Ignoring
-from evenstep.cli.diff.moments import with_decoded_moments
 from evenstep.cli.diff.shards import NUMBERING, check_numbers, open_index, read_index
 from evenstep.cli.errors import trying_to
 
@@ -102,4 +102,4 @@ def open_checkpoint(path: Path, ignoring: Ignoring) -> Iterator[Checkpoint]:
             else:
                 entries = _open_one(path, cleanup)
         names = [str(each.relative_to(path)) for each in unread]
-        yield Checkpoint(with_decoded_moments(entries), names)
+        yield Checkpoint(decoded(entries), names)

@@ -17,12 +17,11 @@ from evenstep.cli.diff.pytorch import open_saved
 from evenstep.cli.diff.tensors import from_raw, mapped, raw_type
 from evenstep.cli.errors import CommandError, require_library, trying_to
 
-_KINDS = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex"}
 _FINITE = {"F8_E4M3": "fn", "F8_E8M0": "fnu"}  # what safetensors leaves off PyTorch's names
 
 
 def _read_safetensor(path: Path, code: str, shape: list[int], offset: int) -> object:
-    dtype = re.sub(r"^\D+(?=\d)", lambda kind: _KINDS[kind[0]], code).lower() + _FINITE.get(
+    dtype = re.sub(r"^\D+(?=\d)", lambda kind: _files.KINDS[kind[0]], code).lower() + _FINITE.get(
         code, ""
     )
     if packed := re.match(r"float([46])(?!\d)", dtype):

@@ -79,7 +79,7 @@ def outside_scaling(mode: str) -> str:
 Noted = list[dict[str, object]]
 
 
-def _plain(value: object) -> object:
+def _comparable(value: object) -> object:
     """A tensor on a GPU is not read."""
     if not isinstance(value, Tensor):
         return value
@@ -89,7 +89,7 @@ def _plain(value: object) -> object:
 
 
 def note_options(hypers: list[Hyper], options: StepOptions) -> Noted:
-    groups = [{key: _plain(value) for key, value in each.options.items()} for each in hypers]
+    groups = [{key: _comparable(value) for key, value in each.options.items()} for each in hypers]
     return [{"skip_nonfinite": options.skip_nonfinite}, *groups]
 
 

@@ -29,7 +29,7 @@ _OUR_MARK = ".evenstep.format_version"
 # Of a group: those that some optimizer or release of torch's lacks.
 _OPTIONAL = re.compile(
     r".*\.(weights|moments|seed|evenstep\.\w+|param_names|decoupled_weight_decay|maximize|rule"
-    rf"|evenstep_recent_norms|flatten|d_hat|d_denom|max_lr_snapshot|{'|'.join(OPTIONAL_KEYS)})"
+    rf"|evenstep_\w+|flatten|d_hat|d_denom|max_lr_snapshot|{'|'.join(OPTIONAL_KEYS)})"
 )
 _IN_OTHERS_GROUPS = ("step", "lr_max", "weight_sum")
 
@@ -116,7 +116,7 @@ class _Fit:
         if self._is_flattened(codes_key):
             raise ValueError(
                 f"{key}: was saved as floats, which a flattened state dict can't load into "
-                "moments='int8'; load it with moments='auto', and then change that"
+                "8-bit moments; load it with moments='auto', and then change that"
             )
         state, path = self._holder(codes_key), self._planner.mappings[codes_key]
         codes: Tensor = state[codes_name]

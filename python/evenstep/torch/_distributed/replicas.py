@@ -83,7 +83,7 @@ def check(
     groups: list[Group], state: dict[Tensor, State], totals: Totals, settings: Settings, group: Any
 ) -> None:
     """While all agree, only a few numbers travel."""
-    ranks.check_group(group, "group")
+    ranks.check_group(group, "process_group")
     if not (dist.is_available() and dist.is_initialized()):
         return
     group = group or getattr(zero.wrapper_of(settings), "process_group", dist.group.WORLD)

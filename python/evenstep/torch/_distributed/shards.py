@@ -208,3 +208,8 @@ def local_grads(params: Sequence[Any]) -> list[Tensor | None]:
             inner = None
         grads[index] = inner if type(inner) is Tensor else local(param.grad)
     return grads
+
+
+def identity(part: Tensor) -> object:
+    """Equal for two plain tensors that are the same view of the same memory."""
+    return part.device, part.data_ptr(), part.dtype, part.shape, part.stride()

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 
 from evenstep.torch._state.param_state import check_count
-from evenstep.torch._types import State
+from evenstep.torch._types import Group, State
+
+AS_WE_SAVED = "evenstep_count"
 
 
 def _count(state: State) -> int:
@@ -25,17 +27,20 @@ def furthest(states: list[State]) -> State | None:
     return max(begun, key=_count)
 
 
-def hand_down(count: object, states: list[State], **numbers: object) -> None:
-    """A loaded group's count, and the numbers that go with it. The parameters keep their own
-    unless the group's has moved on, as it does in the other package."""
+def sign(group: Group, key: str) -> None:
+    """Notes the count that we have saved under `key`. The other packages pass the note on."""
+    group[AS_WE_SAVED] = int(group[key])
+
+
+def hand_down(group: Group, key: str, states: list[State], **numbers: object) -> None:
+    """Takes a loaded group's count, and the numbers that go with it, to its parameters. Those keep
+    their own unless another package has moved the count on."""
+    count, ours = group.pop(key, None), group.pop(AS_WE_SAVED, None)
     if count is None:
         return
     check_count(count, "state_dict: the count of a group")
-    steps = int(count)  # type: ignore[call-overload]
-    begun = [state for state in states if "exp_avg_sq" in state or "exp_avg_sq_codes" in state]
-    are_current = max((_count(state) for state in states if "step" in state), default=-1) == steps
-    for state in begun:
-        if not are_current or "step" not in state:
-            state["step"] = steps
-        if _count(state) == steps:
-            state.update(numbers)
+    has_moved_on = ours is not None and ours != int(count)
+    of_group = {"step": int(count), **numbers}
+    for state in states:
+        if "exp_avg_sq" in state or "exp_avg_sq_codes" in state:
+            state.update(of_group if has_moved_on else of_group | state)

@@ -96,7 +96,7 @@ class StableAdamW(Optimizer):
         return super()._group_entries(changed, options) | {"decouple_lr": options["max_lr"] > 0}
 
     def _read_saved(self, group: Group, states: list[State]) -> None:
-        counts.hand_down(group.pop("step", None), states)
+        counts.hand_down(group, "step", states)
         group.pop("setup", None)
         group["gradient_release"] = False
         for param, state in zip(group["params"], states, strict=True):
@@ -110,6 +110,7 @@ class StableAdamW(Optimizer):
         group.update(
             setup=True, step=torch.tensor(_most_steps(states), dtype=torch.int32, device="cpu")
         )
+        counts.sign(group, "step")
         states = {param: state for param, state in states.items() if "step" in state}
         halves = [param for param in states if param.dtype in (torch.float16, torch.bfloat16)]
         if states:
@@ -207,7 +208,8 @@ class Lamb(Optimizer):
         return entries
 
     def _read_saved(self, group: Group, states: list[State]) -> None:
-        counts.hand_down(group.pop("step", None), states)
+        counts.hand_down(group, "step", states)
 
     def _write_saved(self, group: Group, states: dict[Tensor, State], portable: bool) -> None:
         group["step"] = torch.tensor(float(_most_steps(states)), dtype=torch.float64, device="cpu")
+        counts.sign(group, "step")

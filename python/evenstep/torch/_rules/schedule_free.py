@@ -96,8 +96,7 @@ class AdamWScheduleFree(Optimizer):
         if not groups:
             return
         average.refuse_inside(self._settings, "train() or eval()")
-        if self._taker and self._taker.is_mid_step:
-            raise RuntimeError("eval: cannot come between a backward pass and its step")
+        self._between_steps("train() or eval()")
         states = self.state
         self._first_weights.forget()
         if self._stepper:
@@ -136,13 +135,14 @@ class AdamWScheduleFree(Optimizer):
 
     def _read_saved(self, group: Group, states: list[State]) -> None:
         numbers = {key: group.pop(key) for key in _NUMBERS if key in group}
-        counts.hand_down(group.pop("k", None), states, **numbers)
+        counts.hand_down(group, "k", states, **numbers)
         group.pop("scheduled_lr", None)
 
     def _write_saved(self, group: Group, states: dict[Tensor, State], portable: bool) -> None:
         state = counts.furthest(list(states.values())) or {"step": 0}
         group.update({key: float(state.get(key, first)) for key, first in _NUMBERS.items()})
         group["k"] = int(state["step"])
+        counts.sign(group, "k")
         group["scheduled_lr"] = float(group["lr"]) * min(
             group["k"] / (group["warmup_steps"] or 1), 1
         )

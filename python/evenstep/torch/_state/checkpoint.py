@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from evenstep._saved_keys import NO_BUFFER
 from evenstep.torch import _private
 from evenstep.torch._distributed import shards
 from evenstep.torch._groups import has_names, named_params
@@ -19,7 +20,7 @@ from evenstep.torch._types import Group, Hyper, State
 
 # torch's SGD and Muon would start a missing buffer afresh. On this they fail. It is no
 # string, since torch.distributed.checkpoint cannot flatten those.
-_NO_BUFFER = {"in 8-bit codes; for torch's optimizers, save state_dict(portable=True)": 0}
+_NO_BUFFER = {NO_BUFFER: 0}
 _BUFFER_KEYS = {"step", "code_order", *(f"momentum_buffer{e}" for e in MOMENT_ENDINGS)}
 _MAXIMUM_KEYS = [f"max_exp_avg_sq{ending}" for ending in MOMENT_ENDINGS]
 

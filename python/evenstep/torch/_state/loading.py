@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from evenstep._saved_keys import RECENT_NORMS
 from evenstep.torch import _foreign, _schema
 from evenstep.torch._groups import named_params
 from evenstep.torch._options import Options
@@ -24,7 +25,7 @@ from evenstep.torch._step.totals import Counts
 from evenstep.torch._types import OPTIONAL_KEYS, WHOLE_OPTIMIZER_OPTIONS, Group, Hyper, State
 
 # ZeroRedundancyOptimizer copies its arguments into the groups.
-_NOT_LOADED = ("params", "evenstep", recent_norms.KEY, *WHOLE_OPTIMIZER_OPTIONS)
+_NOT_LOADED = ("params", "evenstep", RECENT_NORMS, *WHOLE_OPTIMIZER_OPTIONS)
 
 
 class Loaded(NamedTuple):

@@ -3,7 +3,7 @@
 import os
 import warnings
 
-from evenstep.torch._groups import has_names
+from evenstep.torch._groups import distinct_names
 from evenstep.torch._types import Group
 
 
@@ -14,16 +14,10 @@ def _check_names(group: Group, index: int) -> None:
         raise ValueError(f"state_dict: the param_names of group {index} don't name its parameters")
 
 
-def _distinct_names(groups: list[Group]) -> list[str]:
-    """Empty unless they tell all parameters apart."""
-    names = [name for group in groups if has_names(group) for name in group["param_names"]]
-    return names if len(set(names)) == sum(len(group["params"]) for group in groups) else []
-
-
 def _by_name(saved: list[Group], current: list[Group]) -> list[Group]:
     """A group that has moved takes its options along."""
     keys = (key for group in saved for key in group["params"])
-    key_of = dict(zip(_distinct_names(saved), keys, strict=True))
+    key_of = dict(zip(distinct_names(saved), keys, strict=True))
     by_members = {frozenset(group["param_names"]): group for group in saved if group["params"]}
     names = [list(group.get("param_names", ())) for group in current]
     return [
@@ -58,7 +52,7 @@ def line_up(saved: list[Group], current: list[Group]) -> list[Group]:
         saved = [{k: v for k, v in group.items() if k != "param_names"} for group in saved]
     for index, group in enumerate(saved):
         _check_names(group, index)
-    then, now = _distinct_names(saved), _distinct_names(current)
+    then, now = distinct_names(saved), distinct_names(current)
     if then and set(then) == set(now) and len(saved) == len(current):
         return _by_name(saved, current)
     saved_sizes, sizes = ([len(group["params"]) for group in each] for each in (saved, current))

@@ -9,27 +9,29 @@ import json
 import math
 
 from evenstep import _core
+from evenstep._saved_keys import RECENT_NORMS
 from evenstep.torch._types import Group
 
-KEY = "evenstep_recent_norms"
 Norms = tuple[float, ...]
 
 
 def expect(groups: list[Group], is_on: bool) -> None:
     for index, group in enumerate(groups):
-        group.pop(KEY, None)
+        group.pop(RECENT_NORMS, None)
         if is_on and index == 0:
-            group[KEY] = None
+            group[RECENT_NORMS] = None
 
 
 def write(groups: list[Group], norms: Norms | None) -> None:
     expect(groups, False)
     if groups and norms is not None:
-        groups[0][KEY] = json.dumps(norms)
+        groups[0][RECENT_NORMS] = json.dumps(norms)
 
 
 def read(groups: list[Group]) -> Norms | None:
-    if (text := next((group[KEY] for group in groups if group.get(KEY)), None)) is None:
+    if (
+        text := next((group[RECENT_NORMS] for group in groups if group.get(RECENT_NORMS)), None)
+    ) is None:
         return None
     try:
         norms = tuple(map(float, json.loads(text)))
@@ -37,6 +39,7 @@ def read(groups: list[Group]) -> Norms | None:
         norms = (math.nan,)
     if len(norms) > _core.recent_norms or not all(map(math.isfinite, norms)):
         raise ValueError(
-            f"state_dict: its {KEY} must be the text of at most {_core.recent_norms} finite numbers"
+            f"state_dict: its {RECENT_NORMS} must be the text of at most {_core.recent_norms} "
+            "finite numbers"
         )
     return norms

@@ -23,10 +23,6 @@ def _tensors_in(states: Iterable[Any]) -> Iterator[Tensor]:
     return (part for part in parts if type(part) is Tensor and part.layout == torch.strided)
 
 
-def _identity(tensor: Tensor) -> object:
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
-
-
 def _is_out_of_memory(error: BaseException) -> bool:
     worded = re.search("can't allocate memory|out of memory", str(error))  # the CPU's has no type
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or bool(worded)
@@ -34,7 +30,7 @@ def _is_out_of_memory(error: BaseException) -> bool:
 
 def _to_be_pinned(loaded: Loaded, own: set[object]) -> Counter[torch.device]:
     def is_own(part: Tensor) -> bool:
-        return type(part) is Tensor and _identity(part) in own
+        return type(part) is Tensor and shards.identity(part) in own
 
     sizes: Counter[torch.device] = Counter()
     for param, (saved, storage) in loaded.states.items():
@@ -52,8 +48,8 @@ def _build(loaded: Loaded, own: set[object], offloads: bool) -> dict[Any, Any]:
         """The optimizer's own tensors are kept, each in one place. All others are copied."""
         if type(tensor) is not Tensor or tensor.layout != torch.strided:
             return False
-        is_free = _identity(tensor) in unclaimed
-        unclaimed.discard(_identity(tensor))
+        is_free = shards.identity(tensor) in unclaimed
+        unclaimed.discard(shards.identity(tensor))
         return is_free
 
     built: dict[Any, State] = defaultdict(dict)
@@ -78,12 +74,12 @@ def replace_state(
     install: Callable[[dict[Any, Any]], None],
 ) -> None:
     """No old tensor is written. `install` takes the new state in one assignment."""
-    own = {_identity(tensor) for tensor in _tensors_in(live.values())}
-    kept = set(map(_identity, _tensors_in(state for state, _ in loaded.states.values())))
+    own = {shards.identity(tensor) for tensor in _tensors_in(live.values())}
+    kept = set(map(shards.identity, _tensors_in(state for state, _ in loaded.states.values())))
     sizes = [
         (tensor.is_cpu, tensor.nbytes)
         for tensor in _tensors_in(live.values())
-        if _identity(tensor) not in kept
+        if shards.identity(tensor) not in kept
     ]
     built = None
     on_host = sum(size for is_cpu, size in sizes if is_cpu)

@@ -25,7 +25,7 @@ class _Need(NamedTuple):
     has_state: bool
 
 
-def _is_trained(param: Tensor, inputs: Inputs, settings: Settings) -> bool:
+def _will_have_state(param: Tensor, inputs: Inputs, settings: Settings) -> bool:
     """Gradients that are taken during the backward pass aren't all there when the first comes."""
     expected = param.requires_grad and settings.backward_mode is not None
     return expected or inputs.has_grad(param) or "step" in inputs.state.get(param, {})
@@ -33,7 +33,7 @@ def _is_trained(param: Tensor, inputs: Inputs, settings: Settings) -> bool:
 
 def _needs(listed: list[Listed], inputs: Inputs, settings: Settings) -> Iterator[_Need]:
     for index, param, name in listed:
-        if param_state.is_placeholder(param) or not _is_trained(param, inputs, settings):
+        if param_state.is_placeholder(param) or not _will_have_state(param, inputs, settings):
             continue
         with contextlib.suppress(ValueError):  # it is refused when it has a gradient
             storage = _schema.choose(param, inputs.groups[index], inputs.hypers[index], name)

@@ -1,20 +1,21 @@
-"""evenstep's 8-bit moments, as the numbers that they stand for."""
+"""What evenstep saves in codes or as text, as the numbers that it stands for."""
 
 from __future__ import annotations
 
 import functools
+import json
 import re
 from typing import Any
 
 import numpy as np
 
 from evenstep import _core
+from evenstep._saved_keys import NO_BUFFER, RECENT_NORMS
 from evenstep.cli.diff.entries import Entries, Read, Tensor
 
 # Those that can have codes. Other programs' keys may end in _codes and _scales too.
 _NAMES = "(?:max_)?exp_avg(?:_sq)?|momentum_buffer|square_avg|sum"
 _CODES = re.compile(rf"(?P<state>(?:.*\.)?)(?P<name>{_NAMES})(?:_linear)?_codes")
-_PLACEHOLDER = "in 8-bit codes; for torch's optimizers, save state_dict(portable=True)"
 
 
 def _decode(read_codes: Read, read_scales: Read, read_order: list[Read]) -> Tensor:
@@ -29,20 +30,34 @@ def _decode(read_codes: Read, read_scales: Read, read_order: list[Read]) -> Tens
     return Tensor(values.transpose(np.argsort(order)), "8-bit moment", codes.part_of)
 
 
-def with_decoded_moments(entries: Entries) -> Entries:
+def _with_decoded_moments(entries: Entries) -> Entries:
     """Each takes the key that it has in a float format, in the place of its codes and scales."""
-    decoded, used = {}, set()
+    moments, used = {}, set()
     for key, read in entries.items():
         found = _CODES.fullmatch(key)
         if not found or (scales := key.removesuffix("codes") + "scales") not in entries:
             continue
         moment = found["state"] + found["name"]
-        if moment in entries or moment in decoded:  # no telling which is meant
+        if moment in entries or moment in moments:  # no telling which is meant
             continue
         order = [f"{found['state']}code_order.{dim}" for dim in range(_core.max_dims)]
         order = [each for each in order if each in entries]
-        decoded[moment] = functools.partial(
+        moments[moment] = functools.partial(
             _decode, read, entries[scales], [entries[each] for each in order]
         )
-        used |= {key, scales, *order, f"{moment}.{_PLACEHOLDER}"}
-    return {key: read for key, read in entries.items() if key not in used} | decoded
+        used |= {key, scales, *order, f"{moment}.{NO_BUFFER}"}
+    return {key: read for key, read in entries.items() if key not in used} | moments
+
+
+def _decode_norms(read: Read) -> object:
+    text = read()
+    if not isinstance(text, str):
+        return text
+    return Tensor(np.array(json.loads(text), np.float64), "float64")
+
+
+def decoded(entries: Entries) -> Entries:
+    return {
+        key: functools.partial(_decode_norms, read) if key.endswith(RECENT_NORMS) else read
+        for key, read in _with_decoded_moments(entries).items()
+    }
