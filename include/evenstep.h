@@ -803,7 +803,8 @@ EVS_API evs_status evs_step_apply(evs_optimizer *optimizer, const int64_t *bucke
 EVS_API evs_status evs_step_end(evs_optimizer *optimizer);
 
 /* Replaces the lent workspace for the calls that follow. Only a bucket with Muon's matrices needs
- * one, so it can be given back after each. */
+ * one, so it can be given back after each. So does evs_step_end, if a matrix with an output or a
+ * copy was in no bucket. */
 EVS_API evs_status evs_step_set_workspace(evs_optimizer *optimizer, evs_workspace workspace);
 
 /* Gives up an open step, if there is one. What it has decided and applied stays. */
@@ -846,7 +847,9 @@ EVS_API evs_status evs_optimizer_synchronize(evs_optimizer *optimizer);
 /* ---- The optimizer: what the run is doing ------------------------------------------------- */
 
 /* docs/watching.md is the tour. These calls come between steps, and wait for the device; the steps
- * themselves never do. Results go to the host. For a shard, they are about its own part. */
+ * themselves never do. Results go to the host. For a shard, they are about its own part.
+ * The report and the checksums read the outputs where there are any, and are then refused before
+ * the first step, and between a rebind or a load and the next step. */
 
 /* In the place of a norm. */
 #define EVS_NORM_NO_GRAD (-1.0)

@@ -3,9 +3,9 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
 add_library(_core MODULE
   extension/array_optimizer.c extension/arrays.c extension/buckets.c extension/contexts.c
-  extension/files.c extension/machine.c extension/module.c extension/old_torch.c
-  extension/optimizer.c extension/primitives.c extension/schema.c extension/snapshot.c
-  extension/structs.c extension/watching.c)
+  extension/files.c extension/machine.c extension/module.c extension/objects.c
+  extension/old_torch.c extension/optimizer.c extension/primitives.c extension/schema.c
+  extension/snapshot.c extension/structs.c extension/watching.c)
 target_compile_definitions(_core PRIVATE Py_LIMITED_API=0x030A0000)
 target_compile_options(_core PRIVATE -Wno-pedantic) # Python's slots hold functions as void *
 target_link_libraries(_core PRIVATE evenstep_static Python::Module)

@@ -8,7 +8,7 @@
 #include "dlpack.h"
 #include "evenstep.h"
 
-/* module.c */
+/* objects.c */
 extern PyObject *grad_name, *offset_name; /* "grad" and "storage_offset" */
 bool succeeded(evs_status status);
 void *allocate(Py_ssize_t count, size_t size); /* zeroed; release it with PyMem_Free */

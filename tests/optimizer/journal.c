@@ -196,3 +196,28 @@ TEST(bad_questions_are_refused) {
     assert_refused(evs_optimizer_last_skip(optimizer, &(evs_skip){0}, NULL, 0), "skip", "size");
     assert_null(evs_skip_reason_name((evs_skip_reason)(EVS_SKIP_LR + 1)));
 }
+
+TEST(a_step_that_was_given_up_leaves_no_false_norms) {
+    model *m = plain_model();
+    evs_optimizer *o = optimizer_of(m);
+    m->step.grad_scale.value = 1024;
+    take_step(m);
+    evs_step_options single = EVS_STEP_OPTIONS_INIT;
+    single.skip_single_tensors = true;
+    assert_ok(evs_step_begin(o, &single));
+    assert_ok(evs_step_cancel(o));
+    assert_refused(evs_optimizer_grad_norms(o, (double[PARAMS]){0}), "optimizer", "not applied");
+
+    assert_ok(evs_step_begin(o, &single));
+    assert_ok(evs_step_decide(o));
+    assert_ok(evs_step_apply(o, (int64_t[]){0, 1, 2}, PARAMS));
+    assert_ok(evs_step_cancel(o));
+    assert_norms(m, 1);
+
+    evs_step_options given = EVS_STEP_OPTIONS_INIT;
+    assert_ok(evs_optimizer_measure(o, &given));
+    bind_grad(m, 0, new_filled(EVS_F32, shape_of(m->grads[0]), 5));
+    given.sum_squares_given = true;
+    assert_ok(evs_optimizer_apply(o, &given));
+    assert_norms(m, 1);
+}

@@ -3,6 +3,7 @@
 #include "support/dice.h"
 
 #include <math.h>
+#include <string.h>
 
 TEST(every_mode_gives_the_bits_of_ordinary_steps) {
     for (int64_t seed = 0; seed < cases_wanted("EVENSTEP_TEST_CASES", is_quick_run() ? 3 : 9);
@@ -72,23 +73,39 @@ TEST(lent_state_may_name_the_cpu_and_lent_staging_is_used) {
     assert_true(read_value(staging, 0) >= 2);
 }
 
-TEST(lent_state_may_start_at_any_element) {
+static evs_tensor pinned_from(int64_t first) {
+    evs_tensor tensor = new_pinned(EVS_F32, DIMS(LARGE + first));
+    tensor.data = (float *)tensor.data + first;
+    tensor.shape[0] = LARGE;
+    return tensor;
+}
+
+TEST(lent_state_may_start_at_any_element_and_move_to_another) {
     const evs_rule rules[] = {EVS_ADAMW, EVS_STABLE_ADAMW, EVS_LAMB};
-    for (size_t i = 0; i < sizeof rules / sizeof *rules; i++) {
-        model *twins[2];
-        for (int offload = 0; offload < 2; offload++) {
-            model *m = twins[offload] = new_model((evs_group)EVS_GROUP_INIT(rules[i]));
-            add_param(m, new_filled(EVS_F32, DIMS(LARGE), 1), new_filled(EVS_F32, DIMS(LARGE), 0))
-                ->offload = offload;
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        model *m = new_model((evs_group)EVS_GROUP_INIT(rules[i]));
+        model *twin = new_model(m->group);
+        add_param(twin, new_filled(EVS_F32, DIMS(LARGE), 1), new_tensor(EVS_F32, DIMS(LARGE)));
+        add_param(m, new_filled(EVS_F32, DIMS(LARGE), 1), new_tensor(EVS_F32, DIMS(LARGE)))
+            ->offload = true;
+        const evs_tensor count = new_pinned(EVS_I64, (dims){0});
+        const evs_tensor means = pinned_from(0);
+        evs_tensor squares = pinned_from(0);
+        for (int64_t round = 0; round < 3; round++) {
+            const evs_tensor moved = pinned_from((round + 1) % 2);
+            memcpy(moved.data, squares.data, LARGE * sizeof(float));
+            squares = moved;
+            m->params[0].num_state = 0;
+            lend_state(m, 0, "step", count);
+            lend_state(m, 0, "exp_avg", means);
+            lend_state(m, 0, "exp_avg_sq", squares);
+            assert_ok(evs_optimizer_set_params(optimizer_of(m), (int64_t[]){0}, m->params, 1));
+            bind_grad(m, 0, m->grads[0]);
+            train(m, 2);
+            train(twin, 2);
+            assert_ok(evs_optimizer_synchronize(m->optimizer));
+            assert_same_params(m, twin);
         }
-        evs_tensor squares = new_pinned(EVS_F32, DIMS(LARGE + 1));
-        squares.data = (float *)squares.data + 1;
-        squares.shape[0] = LARGE;
-        lend_state(twins[1], 0, "exp_avg_sq", squares);
-        train(twins[0], 3);
-        train(twins[1], 3);
-        assert_ok(evs_optimizer_synchronize(twins[1]->optimizer));
-        assert_same_params(twins[1], twins[0]);
     }
 }
 

@@ -79,6 +79,17 @@ TEST(inputs_and_outputs_trade_places) {
     }
 }
 
+TEST(so_do_those_of_an_empty_shard) {
+    model *m = new_model((evs_group)EVS_GROUP_INIT(EVS_SGD));
+    evs_tensor empty = new_tensor(EVS_F32, DIMS(0));
+    empty.data = NULL;
+    add_param(m, empty, empty);
+    add_output(m, 0, "weight", empty);
+    const evs_address both[] = {{"weight", NULL, false}, {"weight", NULL, true}};
+    assert_ok(evs_optimizer_rebind(optimizer_of(m), 0, both, COUNT_OF(both)));
+    assert_ok(try_step(m));
+}
+
 TEST(an_overlap_is_refused_by_the_step_until_it_is_gone) {
     model *m = matrices(EVS_ADAMW, ALL_F32, 2);
     model *twin = matrices(EVS_ADAMW, ALL_F32, 2);

@@ -138,3 +138,44 @@ TEST(strides_outputs_and_offload_change_nothing) {
         assert_exactly(reports[layout].update_norm, reports[PLAIN].update_norm);
     }
 }
+
+TEST(outputs_are_read_only_while_they_are_the_newest) {
+    model *m = constant_model(EVS_SGD, 1, 500);
+    const evs_tensor output = add_output(m, 0, "weight", new_tensor(EVS_F32, DIMS(37)));
+    const evs_address traded[] = {{"weight", output.data, false},
+                                  {"weight", m->params[0].weight.data, true}};
+    evs_optimizer *o = optimizer_of(m);
+    evs_param_report report;
+    uint64_t checksum = 0;
+    for (int t = 0; t < 2; t++) {
+        assert_refused(evs_optimizer_report(o, &report, sizeof report), "params[0]", "newest");
+        assert_refused(evs_optimizer_checksum(o, &checksum), "params[0]", "newest");
+        take_step(m);
+        assert_near(report_of(m, 0).weight_norm, (0.5 - 0.5 * t) * sqrt(37), 1e-5);
+        assert_ok(evs_optimizer_rebind(o, 0, traded, COUNT_OF(traded)));
+    }
+}
+
+TEST(a_group_that_changes_how_to_replay_makes_the_update_unknown) {
+    model *m = constant_model(EVS_SGD, 1, 2);
+    m->group.momentum = 0.5;
+    m->group.nesterov = true;
+    take_step(m);
+    const double update = report_of(m, 0).update_norm;
+    m->group.lr.value = 7;
+    assert_ok(evs_optimizer_set_group(m->optimizer, 0, &m->group));
+    assert_exactly(report_of(m, 0).update_norm, update);
+    m->group.nesterov = false;
+    assert_ok(evs_optimizer_set_group(m->optimizer, 0, &m->group));
+    assert_exactly(report_of(m, 0).update_norm, EVS_NORM_UNKNOWN);
+}
+
+TEST(a_parameter_that_is_replaced_keeps_its_gradients_norm) {
+    model *m = constant_model(EVS_SGD, 1, 2);
+    m->step.skip_nonfinite = true;
+    lend_state(m, 0, "step", new_filled(EVS_I64, (dims){0}, 0));
+    take_step(m);
+    assert_ok(evs_optimizer_set_params(m->optimizer, (int64_t[]){0}, m->params, 1));
+    assert_near(report_of(m, 0).grad_norm, 2 * sqrt(37), 1e-12);
+    assert_exactly(report_of(m, 0).update_norm, EVS_NORM_UNKNOWN);
+}

@@ -65,5 +65,6 @@ evs_status evs_apply_phase(evs_optimizer *optimizer, const evs_step_options *opt
     EVS_EACH_PARAM (param, &optimizer->bucket)
         if (optimizer->grads[param])
             optimizer->records[param].stepped_in = optimizer->step_number;
+    optimizer->outputs_newest = true;
     return EVS_OK;
 }

@@ -159,6 +159,7 @@ evs_status evs_optimizer_set_group(evs_optimizer *optimizer, int64_t index,
     EVS_TRY_AT(evs_check_same_state(&optimizer->groups[index], &checked), "groups[%" PRId64 "].",
                index);
     checked.train_mode = optimizer->groups[index].train_mode;
+    evs_note_new_group(optimizer, &optimizer->groups[index], &checked);
     optimizer->groups[index] = checked;
     optimizer->hypers[index] = evs_hyper_of(&checked);
     return EVS_OK;

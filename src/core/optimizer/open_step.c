@@ -44,9 +44,12 @@ evs_status evs_step_begin(evs_optimizer *optimizer, const evs_step_options *opti
     EVS_TRY(evs_check_applying(optimizer, &checked));
     EVS_TRY(evs_send_bindings(optimizer, true));
     EVS_TRY(evs_end_round(optimizer));
-    if (checked.skip_single_tensors)
-        EVS_TRY(evs_clear_tensor_sums(optimizer));
     optimizer->measured = false;
+    evs_drop_stale_sums(optimizer);
+    if (checked.skip_single_tensors) {
+        optimizer->sums = EVS_SUMS_UNDECIDED;
+        EVS_TRY(evs_clear_tensor_sums(optimizer));
+    }
     optimizer->open = (evs_open_step){EVS_BEGUN, optimizer->open.number + 1, false, checked};
     return EVS_OK;
 }

@@ -105,6 +105,7 @@ struct evs_optimizer {
     bool measured;       /* by evs_optimizer_measure, with the gradients bound now */
     bool grads_writable; /* those bound now were found safe to zero */
     bool half_loaded;
+    bool outputs_newest; /* a step has written them, and nothing has moved or been loaded since */
 };
 
 #define EVS_HALF_LOADED                                                                            \
@@ -119,6 +120,12 @@ static inline size_t evs_bindings_bytes(const evs_optimizer *optimizer, int64_t 
 static inline bool evs_step_has_measured(const evs_optimizer *optimizer) {
     return optimizer->open.phase == EVS_MEASURING ||
            (optimizer->open.phase != EVS_CLOSED && optimizer->open.folded);
+}
+
+/* Those of other gradients than the ones that are bound now. */
+static inline void evs_drop_stale_sums(evs_optimizer *optimizer) {
+    if (optimizer->sums == EVS_SUMS_UNDECIDED && !optimizer->measured)
+        optimizer->sums = EVS_SUMS_NOT_TAKEN;
 }
 
 static inline bool evs_was_stepped(const evs_optimizer *optimizer, int64_t param) {
@@ -227,6 +234,11 @@ void evs_free_step_tables(evs_optimizer *optimizer);
 /* readiness.c */
 evs_status evs_check_between_steps(const evs_optimizer *optimizer);
 evs_status evs_check_idle(const evs_optimizer *optimizer); /* and that nothing is captured */
+/* For calls that read the outputs in the place of their inputs. */
+evs_status evs_check_outputs_newest(const evs_optimizer *optimizer);
+
+/* report.c. Before a group changes. */
+void evs_note_new_group(evs_optimizer *optimizer, const evs_group *old, const evs_group *group);
 
 /* step_options.c */
 evs_status evs_read_step_options(const evs_optimizer *optimizer, const evs_step_options *given,

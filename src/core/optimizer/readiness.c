@@ -17,3 +17,13 @@ evs_status evs_check_idle(const evs_optimizer *optimizer) {
                 "optimizer: cannot be saved, loaded or read while a graph is being captured");
     return EVS_OK;
 }
+
+evs_status evs_check_outputs_newest(const evs_optimizer *optimizer) {
+    for (int64_t i = 0; !optimizer->outputs_newest && i < optimizer->num_params; i++)
+        for (int slot = 0; slot < EVS_SLOT_OUT; slot++)
+            EVS_REQUIRE(!evs_has_output(&optimizer->records[i], slot),
+                        "%s: may not hold the newest values; ask after a step, and before anything "
+                        "is rebound or loaded",
+                        evs_path_of(optimizer, i, EVS_SLOT_OUT + slot).text);
+    return EVS_OK;
+}

@@ -45,6 +45,7 @@ evs_status evs_optimizer_rebind(evs_optimizer *optimizer, int64_t param,
         moves = moves || *address != addresses[i].data;
         *address = addresses[i].data;
     }
+    optimizer->outputs_newest = optimizer->outputs_newest && !moves;
     if (moves && !record->moved) {
         record->moved = true;
         optimizer->moved[optimizer->num_moved++] = param;

@@ -70,6 +70,9 @@ static void go_on(evs_optimizer *optimizer, const evs_optimizer *before, const i
         }
         record->moved = old[i].moved;
         record->applied_in = old[i].applied_in;
+        record->stepped_in = old[i].stepped_in;
+        if (evs_was_stepped(optimizer, indices[i])) /* its state may be another now */
+            optimizer->tables->has_steps = false;
         evs_release_record(&old[i]);
     }
     /* The new tensors may lie where a gradient does, or was found safe. */
@@ -79,7 +82,7 @@ static void go_on(evs_optimizer *optimizer, const evs_optimizer *before, const i
         optimizer->records[i].safe_starts = (evs_extent){0, 0};
     }
     optimizer->grads_on_host = 0;
-    optimizer->measured = optimizer->grads_writable = false;
+    optimizer->measured = optimizer->grads_writable = optimizer->outputs_newest = false;
 }
 
 /* A step that has measured nothing depends on no parameter's tiles. */

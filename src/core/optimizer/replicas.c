@@ -43,6 +43,7 @@ static void list_tensors(const evs_optimizer *optimizer, listing *list) {
 static evs_status take_checksums(evs_optimizer *optimizer, listing *list) {
     EVS_TRY(evs_check_idle(optimizer));
     EVS_REQUIRE(!optimizer->half_loaded, EVS_HALF_LOADED);
+    EVS_TRY(evs_check_outputs_newest(optimizer));
     EVS_TRY(evs_settle_moved(optimizer));
     list_tensors(optimizer, list);
     EVS_HOST_ALLOC(list->tensors, list->count);

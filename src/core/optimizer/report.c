@@ -19,6 +19,13 @@ static bool is_told_by_state(const evs_group *group) {
            !(schema.tells_only_without && evs_is_option_on(group, schema.tells_only_without));
 }
 
+/* The step's coefficients are kept, but these two are read from the group. */
+void evs_note_new_group(evs_optimizer *optimizer, const evs_group *old, const evs_group *group) {
+    if (optimizer->tables && (is_told_by_state(old) != is_told_by_state(group) ||
+                              old->lr_adjustment != group->lr_adjustment))
+        optimizer->tables->has_steps = false;
+}
+
 bool evs_reads_grads(const evs_optimizer *optimizer, bool for_report) {
     bool reads = optimizer->sums == EVS_SUMS_NOT_TAKEN;
     for (int64_t i = 0; for_report && i < optimizer->num_groups; i++)
@@ -148,6 +155,7 @@ evs_status evs_optimizer_report(evs_optimizer *optimizer, evs_param_report *repo
     EVS_REQUIRE(report_size == sizeof *reports,
                 "report_size: is %zu, but this release's evs_param_report has %zu bytes",
                 report_size, sizeof *reports);
+    EVS_TRY(evs_check_outputs_newest(optimizer));
     request r = {.optimizer = optimizer};
     const evs_status status = run(&r, reports);
     free(r.items);

@@ -72,7 +72,8 @@ static evs_status lend_slot(evs_optimizer *optimizer, int64_t param, int slot, b
         EVS_TRY(evs_check_pinned(optimizer, &pinned));
     if (!output)
         record->owned &= ~(1U << slot);
-    else if (is_elementwise(slot) ? evs_same_elements(tensor, &model) : tensor->data == model.data)
+    else if (evs_count(tensor) > 0 && (is_elementwise(slot) ? evs_same_elements(tensor, &model)
+                                                            : tensor->data == model.data))
         return EVS_OK; /* in place after all */
     return evs_bind_slot(record, output ? EVS_SLOT_OUT + slot : slot, tensor);
 }

@@ -21,6 +21,7 @@ static evs_status measure(evs_optimizer *optimizer, const evs_step_options *opti
 
 static evs_status apply(evs_optimizer *optimizer, const evs_step_options *options) {
     const bool measured = optimizer->measured || options->sum_squares_given;
+    evs_drop_stale_sums(optimizer);
     optimizer->measured = false;
     EVS_TRY(evs_end_round(optimizer));
     EVS_TRY(evs_apply_phase(optimizer, options, measured ? EVS_WITH_NORM : EVS_WITHOUT_NORM));

@@ -62,6 +62,7 @@ EVS_INLINE void note_spike(const evs_prepare_task *task, evs_decision decision) 
 EVS_INLINE void record_step(const evs_prepare_task *task, evs_decision decision) {
     int64_t *skipped = (int64_t *)task->totals[EVS_TOTAL_SKIPPED_STEPS];
     int64_t *streak = (int64_t *)task->totals[EVS_TOTAL_SKIP_STREAK];
+    task->journal.head->grad_scale = decision.scale;
     if (task->judges_tensors && !task->measured) {
         *task->decision = decision;
         return;
@@ -73,7 +74,6 @@ EVS_INLINE void record_step(const evs_prepare_task *task, evs_decision decision)
     *streak = skips ? *streak + 1 : 0;
     *(double *)task->totals[EVS_TOTAL_GRAD_NORM] = decision.norm;
     task->journal.head->steps++;
-    task->journal.head->grad_scale = decision.scale;
     if (skips)
         note_skip(task, decision);
     else if (task->has_sums)

@@ -184,7 +184,7 @@ static void restore_options(const restoring *r) {
         optimizer->records[i].id = saved->records[r->sources[i]].id;
     if (optimizer->loss_scale.struct_size && saved->loss_scale.struct_size)
         optimizer->loss_scale = saved->loss_scale;
-    optimizer->tables_current = optimizer->measured = false;
+    optimizer->tables_current = optimizer->measured = optimizer->outputs_newest = false;
 }
 
 static evs_status restore(restoring *r, evs_header *header) {

@@ -30,15 +30,6 @@ bool evs_stages_grad(const evs_optimizer *optimizer, int64_t param, int64_t sum_
                optimizer->staging->ring.memory.bytes;
 }
 
-/* A step chooses its loads by the address that was staged last, which is always aligned. A reduce
- * pass then makes them on the host's. */
-static bool is_aligned(const evs_param_record *record) {
-    uintptr_t addresses = 0;
-    for (int slot = EVS_SLOT_MOMENT; slot < EVS_SLOT_OUT; slot++)
-        addresses |= is_elementwise(slot) ? (uintptr_t)record->data[slot] : 0;
-    return addresses % 16 == 0;
-}
-
 /* Muon's batches need their matrices whole. */
 bool evs_stages_state(const evs_optimizer *optimizer, int64_t param, int64_t sum_tile) {
     const evs_param_record *record = &optimizer->records[param];
@@ -46,7 +37,6 @@ bool evs_stages_state(const evs_optimizer *optimizer, int64_t param, int64_t sum
     for (const evs_slot_strides *link = record->strided; link; link = link->next)
         dense = dense && (link->slot == EVS_SLOT_WEIGHT || link->slot >= EVS_SLOT_OUT);
     return record->offload && dense && record->rule != EVS_MUON &&
-           (is_aligned(record) || !evs_count_sums(record->rule)) &&
            evs_stages_grad(optimizer, param, sum_tile);
 }
 
@@ -81,8 +71,11 @@ evs_chunk evs_cut_chunk(const evs_optimizer *optimizer, int64_t param, evs_pass 
         part->skipped = evs_slot_bytes(record, part->slot, begin);
         part->host += part->skipped;
         part->bytes = evs_slot_bytes(record, part->slot, chunk.end - begin);
-        part->offset = chunk.bytes;
-        chunk.bytes += (part->bytes + PART_ALIGNMENT - 1) / PART_ALIGNMENT * PART_ALIGNMENT;
+        /* A step chooses its loads by where the state was staged last, and a reduce pass then makes
+         * them on the host's copy. So both must be aligned alike. */
+        const size_t skew = part->slot == EVS_SLOT_GRAD ? 0 : (uintptr_t)part->host % 16;
+        part->offset = chunk.bytes + skew;
+        chunk.bytes += (skew + part->bytes + PART_ALIGNMENT - 1) / PART_ALIGNMENT * PART_ALIGNMENT;
     }
     return chunk;
 }
