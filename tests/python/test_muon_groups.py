@@ -281,3 +281,19 @@ def test_a_guess_of_the_output_layer_is_told(recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="guesses.*'1'"):
         assert len(muon_groups(backbone)[0]["params"]) == 1
+
+
+def test_with_names_the_optimizer_tells_by_name_and_trains_alike(device):
+    model = nn.Sequential(nn.Conv1d(4, 4, 3), *plain_model()).to(device)
+    twin = copy.deepcopy(model)
+    named = Muon(muon_groups(model, output_layers=[], with_names=True), skip_nonfinite=True)
+    plain = Muon(muon_groups(twin, output_layers=[]), skip_nonfinite=True)
+    train(named, plain)
+    assert_identical(snapshot(named), snapshot(plain))
+    assert all("param_names" not in group for group in plain.param_groups)
+    assert named.grad_norms() == pytest.approx(
+        {name: param.grad.norm().item() for name, param in model.named_parameters()}
+    )
+    model[2].weight.grad[0, 0] = math.nan
+    named.step()
+    assert list(named.last_skip().names) == ["2.weight"]

@@ -11,9 +11,10 @@ from evenstep.transformers import Trainer
 pytestmark = pytest.mark.filterwarnings("ignore:'pin_memory' argument")
 
 
-def trained(kind, device, *, checkpoint=None, formats=None, **arguments):
+def trained(kind, device, *, checkpoint=None, formats=None, with_names=False, **arguments):
     model = new_model().to(device)
-    optimizer = Muon(muon_groups(model, lr=0.005, eps=1e-4), lr=0.02, **formats or {})
+    groups = muon_groups(model, with_names=with_names, lr=0.005, eps=1e-4)
+    optimizer = Muon(groups, lr=0.02, **formats or {})
     given = {"optimizers": (optimizer, None)}
     trainer = new_trainer(kind, device, model=model, given=given, **arguments)
     trainer.train(checkpoint)
@@ -39,3 +40,15 @@ def test_a_resume_is_exact(device, moments):
     _, resumed = trained(Trainer, device, formats=formats, checkpoint="run/checkpoint-3")
     assert set(step_counts(resumed)) == {STEPS}
     assert_same_training(resumed, whole)
+
+
+@pytest.mark.parametrize("with_names", [False, True])
+def test_a_run_can_gain_or_lose_its_names_at_a_resume(device, with_names):
+    saving = {"save_strategy": "steps", "save_steps": 3}
+    _, whole = trained(Trainer, device, with_names=not with_names, **saving)
+    trainer, resumed = trained(
+        Trainer, device, with_names=with_names, checkpoint="run/checkpoint-3"
+    )
+    assert_same_training(resumed, whole)
+    if with_names:
+        assert set(resumed.grad_norms()) == set(dict(trainer.model.named_parameters()))

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from evenstep.torch._private import is_flattened
 from evenstep.torch._types import Group
 
+_Entry = Tensor | tuple[str, Tensor]
+
 _ADAMW_MODULES = (nn.Embedding, nn.EmbeddingBag, nn.LayerNorm, nn.RMSNorm)
 _ADAMW_MODULE_NAMES = {"wte", "wpe", "shared", "lm_head", "head", "classifier", "score"}
 
@@ -34,14 +36,19 @@ def _warn_of_guess(model: nn.Module, guessed: nn.Module) -> None:
 
 
 def muon_groups(
-    model: nn.Module, *, output_layers: Iterable[nn.Module] | None = None, **adamw_options: Any
+    model: nn.Module,
+    *,
+    output_layers: Iterable[nn.Module] | None = None,
+    with_names: bool = False,
+    **adamw_options: Any,
 ) -> list[Group]:
     """Groups for `Muon`: the hidden matrices, then the rest for AdamW, then any Conv1d kernels.
 
     AdamW gets vectors, complex parameters, those of embedding and norm modules, those whose own
     name has "embed" or "bias", and the output layers: by default what `get_output_embeddings`
     names, or else, with a warning, the last `nn.Linear`. Frozen parameters and empty groups are
-    left out.
+    left out. `with_names` lists the pairs of `named_parameters()`, so that `grad_norms`,
+    `last_skip` and `report` answer with names.
     """
     if any(map(is_flattened, model.parameters())):
         raise ValueError(
@@ -55,18 +62,19 @@ def muon_groups(
     convolutions = [m for m in model.modules() if isinstance(m, nn.Conv1d | nn.ConvTranspose1d)]
     kernels = {param for module in convolutions for param in module.parameters()}
 
-    matrices: list[Tensor] = []
-    others: list[Tensor] = []
-    flattened: list[Tensor] = []
+    matrices: list[_Entry] = []
+    others: list[_Entry] = []
+    flattened: list[_Entry] = []
     for name, param in model.named_parameters():
         if not param.requires_grad:
             continue
         is_vector = sum(size > 1 for size in param.shape) < 2
         is_table = any(word in name.rpartition(".")[2] for word in ("embed", "bias"))
+        entry = (name, param) if with_names else param
         if is_vector or is_table or param.is_complex() or param in not_muons:
-            others.append(param)
+            others.append(entry)
         else:
-            (flattened if param in kernels else matrices).append(param)
+            (flattened if param in kernels else matrices).append(entry)
     groups: list[Group] = [
         {"params": matrices},
         {"params": others, "rule": "adamw", **adamw_options},
