@@ -2,10 +2,12 @@
 # Runs the tests of $BUILD, an x86-64 build, on an emulated processor without AVX, AVX2 or FMA.
 set -eu
 cd "$(dirname "$0")/.."
-tools/setup.sh emulator
+tools/setup.sh emulator reference-blas
 tests=${BUILD:-build}/tests/evenstep_tests
 [ -x "$tests" ] || make test-c
-export QEMU_CPU=Nehalem OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1
+export QEMU_CPU=Nehalem OMP_WAIT_POLICY=passive
+# The host may have pinned OpenBLAS to kernels with AVX2. No hash passes through the BLAS.
+export EVENSTEP_BLAS=/usr/lib/x86_64-linux-gnu/blas/libblas.so.3
 
 if ! EVENSTEP_TEST_TARGETS=avx2 qemu-x86_64 "$tests" 'context/*' 2>&1 |
     grep -q 'this processor lacks avx2'; then

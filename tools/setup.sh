@@ -1,6 +1,7 @@
 #!/bin/sh
 # Makes sure that the named needs are met: compiler, blas, json, cmocka, mpi, formatter, linters,
-# python, rust, hip, clang, fuzzer, consumer (of the installed library), arm-compiler, emulator.
+# python, rust, hip, clang, fuzzer, consumer (of the installed library), arm-compiler, emulator,
+# reference-blas.
 # On Debian and Ubuntu it installs the missing packages; elsewhere it names them and fails.
 # The CUDA toolkit is never installed: without nvcc the build is for the CPU only.
 set -eu
@@ -41,6 +42,7 @@ missing_packages() {
         if has_command nvcc; then has_command g++ || echo g++; fi
         ;;
     blas) has_blas || echo libopenblas0 ;;
+    reference-blas) [ -f "/usr/lib/$(uname -m)-linux-gnu/blas/libblas.so.3" ] || echo libblas3 ;;
     json) has_header "${CC:-cc}" jansson.h || echo libjansson-dev ;;
     rust) has_command rustc || echo rustc ;;
     fuzzer) has_fuzzer || echo libclang-rt-dev ;;
