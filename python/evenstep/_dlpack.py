@@ -91,6 +91,8 @@ def _is_ordinary(array: Any) -> bool:
 
 def check_memory(array: Any, name: str) -> None:
     """PyTorch gives an address even for a tensor that has no memory there."""
+    if _is_ordinary(array):
+        return
     if not is_torch(array) or array.is_meta or "strided" not in str(array.layout):
         return
     if array.is_nested:

@@ -168,7 +168,9 @@ MOMENT_ENDINGS = ("", *CODE_ENDINGS)
 
 def stem_in(state: State, name: str) -> str | None:
     """Of the keys under which a moment has codes, if it does."""
-    return next((stem for stem in (name, name + LINEAR) if f"{stem}_codes" in state), None)
+    if f"{name}_codes" in state:
+        return name
+    return name + LINEAR if f"{name}{LINEAR}_codes" in state else None
 
 
 def state_names(hypers: list[Hyper]) -> set[str]:
