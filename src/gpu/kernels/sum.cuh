@@ -8,31 +8,32 @@
 
 static_assert(int{EVS_SUM_COLUMNS} == EVS_BLOCK_THREADS * LANES, "a block holds one row");
 
-/* Whole rows, 64 bytes of loads at a time. Advances `index` past them. */
+/* A thread's columns: whole rows with 64 bytes of loads at a time, and then the rest. Even there
+ * the type is a constant, or its branches would cost the registers that the loads need. */
 template <evs_dtype DTYPE, int ROWS>
-EVS_INLINE vreal add_plain_rows(const void *data, int64_t *index, int64_t end) {
-    const evs_operand from = make_operand(data, nullptr, DTYPE);
+EVS_INLINE vreal add_rows(evs_sum_tile tile, double scale) {
+    const evs_operand from = make_operand(tile.from.data, tile.from.layout, DTYPE);
+    int64_t index = tile.begin + threadIdx.x * LANES;
     vreal sum = vsplat(0);
-    for (; *index + (ROWS - 1) * EVS_SUM_COLUMNS + LANES <= end; *index += ROWS * EVS_SUM_COLUMNS) {
-        EVS_UNROLL
-        for (int row = 0; row < ROWS; row++)
-            sum = add_square(sum, load(from, plain_place(*index + row * EVS_SUM_COLUMNS)));
-    }
+    if (is_plain(from) && scale == 1)
+        for (; index + (ROWS - 1) * EVS_SUM_COLUMNS + LANES <= tile.end;
+             index += ROWS * EVS_SUM_COLUMNS) {
+            EVS_UNROLL
+            for (int row = 0; row < ROWS; row++)
+                sum = add_square(sum, load(from, plain_place(index + row * EVS_SUM_COLUMNS)));
+        }
+    for (; index < tile.end; index += EVS_SUM_COLUMNS)
+        sum = add_square(sum, load(from, edge_place(index, tile.end)) * scale);
     return sum;
 }
 
 /* Every thread calls it, and the first gets the tile's sum. */
 EVS_INLINE double sum_tile(evs_sum_tile tile, double scale, double *columns) {
-    const evs_operand from = tile.from;
-    int64_t index = tile.begin + threadIdx.x * LANES;
-    vreal sum = vsplat(0);
-    if (is_plain(from) && scale == 1)
-        sum = from.dtype == EVS_F32    ? add_plain_rows<EVS_F32, 4>(from.data, &index, tile.end)
-              : from.dtype == EVS_BF16 ? add_plain_rows<EVS_BF16, 8>(from.data, &index, tile.end)
-              : from.dtype == EVS_F16  ? add_plain_rows<EVS_F16, 8>(from.data, &index, tile.end)
-                                       : add_plain_rows<EVS_F64, 2>(from.data, &index, tile.end);
-    for (; index < tile.end; index += EVS_SUM_COLUMNS)
-        sum = add_square(sum, load(from, edge_place(index, tile.end)) * scale);
+    const evs_dtype dtype = tile.from.dtype;
+    const vreal sum = dtype == EVS_F32    ? add_rows<EVS_F32, 4>(tile, scale)
+                      : dtype == EVS_BF16 ? add_rows<EVS_BF16, 8>(tile, scale)
+                      : dtype == EVS_F16  ? add_rows<EVS_F16, 8>(tile, scale)
+                                          : add_rows<EVS_F64, 2>(tile, scale);
     vstore(columns + threadIdx.x * LANES, sum);
     return fold_in_first_warp(columns);
 }
