@@ -90,9 +90,12 @@ def _is_ordinary(array: Any) -> bool:
 
 
 def check_memory(array: Any, name: str) -> None:
+    if not _is_ordinary(array):
+        _check_storage(array, name)
+
+
+def _check_storage(array: Any, name: str) -> None:
     """PyTorch gives an address even for a tensor that has no memory there."""
-    if _is_ordinary(array):
-        return
     if not is_torch(array) or array.is_meta or "strided" not in str(array.layout):
         return
     if array.is_nested:
@@ -128,7 +131,7 @@ def readable(array: Any, name: str) -> object:
         return np.asarray(array) if isinstance(array, np.generic) else array
     if is_lazy_zeros(array):
         return array.new_zeros(array.shape)
-    check_memory(array, name)
+    _check_storage(array, name)
     return array.resolve_conj().resolve_neg()
 
 
@@ -140,7 +143,7 @@ def check_writable(array: Any, name: str) -> None:
         raise ValueError(f"{name}: is read-only, as every JAX array is")
     if is_torch(array) and (array.is_conj() or array.is_neg()):
         raise ValueError(f"{name}: is a conjugated or negated view, which cannot be written")
-    check_memory(array, name)
+    _check_storage(array, name)
 
 
 def mark_written(*arrays: object) -> None:

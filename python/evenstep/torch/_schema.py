@@ -168,9 +168,10 @@ MOMENT_ENDINGS = ("", *CODE_ENDINGS)
 
 def stem_in(state: State, name: str) -> str | None:
     """Of the keys under which a moment has codes, if it does."""
-    if f"{name}_codes" in state:
-        return name
-    return name + LINEAR if f"{name}{LINEAR}_codes" in state else None
+    for stem in (name, name + LINEAR):
+        if f"{stem}_codes" in state:
+            return stem
+    return None
 
 
 def state_names(hypers: list[Hyper]) -> set[str]:
