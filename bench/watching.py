@@ -1,6 +1,7 @@
-"""Times what it costs to watch a run, beside a step of clip and AdamW from Python."""
+"""Times what it costs to watch a run, beside a step with a clip from Python."""
 
 import argparse
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -8,13 +9,28 @@ from typing import Any
 
 import torch
 
+import evenstep.torch
 from evenstep.cli.bench.workloads import WORKLOADS
-from evenstep.torch import AdamW
 
 FORMATS: dict[str, tuple[torch.dtype, dict[str, Any]]] = {
     "f32": (torch.float32, {}),
     "stochastic, bf16": (torch.bfloat16, {}),
     "stochastic, int8": (torch.bfloat16, {"moments": "int8"}),
+}
+RULES: dict[str, dict[str, Any]] = {
+    "AdamW": {},
+    "RAdam": {},
+    "SGD": {"momentum": 0.9},
+    "Lion": {},
+    "AdEMAMix": {},
+    "RMSprop": {},
+    "Adagrad": {},
+    "Adafactor": {},
+    "Prodigy": {},
+    "AdamWScheduleFree": {},
+    "StableAdamW": {"lr": 1e-3},
+    "Lamb": {},
+    "Muon": {},
 }
 WARM_UP = 20  # skip_spikes judges from the 17th step on
 
@@ -33,12 +49,18 @@ def time_calls(calls: list[Callable[[], object]], device: str, rounds: int) -> l
     return [statistics.median(each) for each in zip(*times, strict=True)]
 
 
-def measure(shapes: list[tuple[int, ...]], form: str, device: str, rounds: int) -> str:
+def measure(shapes: list[tuple[int, ...]], rule: str, form: str, device: str, rounds: int) -> str:
     dtype, options = FORMATS[form]
+    shapes = [shape for shape in shapes if rule != "Muon" or len(shape) == 2]
     params = [torch.randn(shape, dtype=dtype, device=device) for shape in shapes]
     for param in params:
         param.grad = torch.randn_like(param)
-    plain, guarded = (AdamW(params, max_grad_norm=1, skip_spikes=k, **options) for k in (None, 6))
+    make = getattr(evenstep.torch, rule)
+    options = {**options, **RULES[rule], "max_grad_norm": 1}
+    plain, guarded = (make(params, skip_spikes=k, **options) for k in (None, 6))
+    if rule == "AdamWScheduleFree":
+        plain.train()
+        guarded.train()
     step, guarded_step = time_calls([plain.step, guarded.step], device, rounds)
     asked = time_calls([plain.grad_norms, plain.report, plain.checksum], device, rounds)
     shares = " | ".join(f"{ms:.3f} ({ms / step:.0%})" for ms in asked)
@@ -50,18 +72,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--workloads", nargs="+", choices=known, default=["gpt2-124M"])
+    parser.add_argument("--rules", nargs="+", choices=RULES, default=["AdamW"])
     parser.add_argument("--rounds", type=int, default=50)
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU")
-    print("| Workload | Format | Step, ms | skip_spikes | grad_norms | report | checksum |")
-    print(7 * "|---" + "|")
-    for name in arguments.workloads:
-        for form in FORMATS:
-            figures = measure(list(known[name].shapes), form, arguments.device, arguments.rounds)
-            print(f"| {name} | {form} | {figures} |", flush=True)
+    print("| Workload | Rule | Format | Step, ms | skip_spikes | grad_norms | report | checksum |")
+    print(8 * "|---" + "|")
+    for name, rule, form in itertools.product(arguments.workloads, arguments.rules, FORMATS):
+        figures = measure(list(known[name].shapes), rule, form, arguments.device, arguments.rounds)
+        print(f"| {name} | {rule} | {form} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -139,6 +139,41 @@ TEST(strides_outputs_and_offload_change_nothing) {
     }
 }
 
+/* A strided weight takes none of the dense loops. */
+static void assert_dense_as_strided(evs_group group, storage kept) {
+    const dims shape = DIMS(19, 160);
+    const scope begun = begin_scope();
+    evs_param_report reports[2];
+    for (int64_t stride = 1; stride <= 2; stride++) {
+        model *m = new_model(group);
+        add_random_param(m, new_strided(kept.dtype, shape, DIMS(160 * stride, stride)),
+                         new_tensor(kept.dtype, shape));
+        train(with_formats(m, kept.weights, kept.moments), 3);
+        reports[stride - 1] = report_of(m, 0);
+    }
+    assert_true(reports[0].update_norm > 0);
+    assert_exactly(reports[0].weight_norm, reports[1].weight_norm);
+    assert_exactly(reports[0].update_norm, reports[1].update_norm);
+    assert_int_equal(reports[0].moved, reports[1].moved);
+    assert_int_equal(reports[0].lost, reports[1].lost);
+    end_scope(begun);
+}
+
+TEST(every_dense_loop_agrees_with_the_strided_one) {
+    const storage storages[] = {ALL_F32,
+                                STOCHASTIC_BF16,
+                                {EVS_BF16, EVS_WEIGHTS_STOCHASTIC, EVS_MOMENTS_INT8},
+                                SPLIT8_INT8};
+    for (size_t i = 0; i < COUNT_OF(storages); i++) {
+        for (int variant = 0; variant < (i ? NUM_NARROW_VARIANTS : NUM_VARIANTS); variant++) {
+            name_case("%s, %s", variant_name(variant), storage_name(storages[i]));
+            assert_dense_as_strided(variant_group(variant), storages[i]);
+        }
+        name_case("Muon, %s", storage_name(storages[i]));
+        assert_dense_as_strided(lively_group(EVS_MUON), storages[i]);
+    }
+}
+
 TEST(outputs_are_read_only_while_they_are_the_newest) {
     model *m = constant_model(EVS_SGD, 1, 500);
     const evs_tensor output = add_output(m, 0, "weight", new_tensor(EVS_F32, DIMS(37)));

@@ -13,31 +13,34 @@ EVS_INLINE void report_to_columns(evs_param_view view, evs_place first, int vect
 }
 
 /* Dense data, a group at a time. These two return where they stopped. */
-EVS_INLINE int64_t report_groups(evs_param_view given, evs_variant variant, int64_t begin,
-                                 int64_t end, column_sums *columns, evs_sums *counts) {
+EVS_INLINE int64_t report_groups(evs_param_view given, evs_variant variant, bool only_adam,
+                                 real direction_size, int64_t begin, int64_t end,
+                                 column_sums *columns, evs_sums *counts) {
     local_tables room;
     const evs_param_view view =
-        plain_view(local_view(given, &room, variant, given.formula), variant);
+        plain_view(local_view(given, &room, variant, given.formula), variant, only_adam);
     evs_sums own = *counts;
     for (; begin + EVS_INT8_GROUP_SIZE <= end; begin += EVS_INT8_GROUP_SIZE) {
         prefetch_weight(view, begin);
+        if (needs_grad(view))
+            prefetch_floats(gradient(view), begin);
         EVS_EACH_MOMENT (i)
             prefetch_moment(view, i, begin);
-        report_to_columns(view, plain_place(begin), GROUP_VECTORS, 0, columns, &own);
+        report_to_columns(view, plain_place(begin), GROUP_VECTORS, direction_size, columns, &own);
     }
     *counts = own;
     return begin;
 }
 
-EVS_CALLED int64_t report_plain(evs_param_view view, int64_t begin, int64_t end,
-                                column_sums *columns, evs_sums *counts) {
-#define EVS_CASE(variant)                                                                          \
-    if (suits_loop(view, variant))                                                                 \
-        return report_groups(view, variant, begin, end, columns, counts);
+EVS_CALLED int64_t report_plain(evs_param_view view, real direction_size, int64_t begin,
+                                int64_t end, column_sums *columns, evs_sums *counts) {
+#define EVS_CASE(variant, only_adam)                                                               \
+    if (suits_loop(view, variant, only_adam))                                                      \
+        return report_groups(view, variant, only_adam, direction_size, begin, end, columns, counts);
 #if EVS_REAL_BITS == 32 && LANES > 1
-    EVS_REPORT_VARIANTS(EVS_CASE)
+    EVS_REPORT_LOOPS(EVS_CASE)
 #endif
-    EVS_CASE(EVS_VARIANT_DENSE)
+    EVS_CASE(EVS_VARIANT_DENSE, false)
 #undef EVS_CASE
     return begin;
 }
@@ -58,8 +61,9 @@ static void report_tile(const void *argument, int64_t index) {
     const int64_t end = min_i64(tile.begin + task->tiling.tile_size, view.desc->count);
     column_sums columns = {0};
     evs_sums counts = {0};
-    int64_t i =
-        view.step->plain ? report_plain(view, tile.begin, end, &columns, &counts) : tile.begin;
+    int64_t i = view.step->plain
+                    ? report_plain(view, item.direction_size, tile.begin, end, &columns, &counts)
+                    : tile.begin;
     for (; i < end; i += span_of(view.format))
         if (view.format.moments == EVS_MOMENTS_INT8)
             report_to_columns(view, edge_place(i, end), GROUP_VECTORS, item.direction_size,

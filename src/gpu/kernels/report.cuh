@@ -18,18 +18,19 @@ EVS_CALLED evs_sums report_edge(const evs_layout *layouts, evs_report_item item,
 }
 
 /* Returns where it stopped. */
-template <evs_variant VARIANT>
-EVS_INLINE int64_t report_rows(int64_t index, int64_t end, evs_sums *sums) {
-    const evs_param_view view = block_view(nullptr, VARIANT, EVS_ADAM);
-    if (!view.step->plain || !suits_loop(view, VARIANT))
+template <evs_variant VARIANT, bool ONLY_ADAM>
+EVS_INLINE int64_t report_rows(evs_report_item item, int64_t index, int64_t end, evs_sums *sums) {
+    const evs_param_view given = block_view(nullptr, VARIANT, static_cast<evs_rule>(item.family));
+    if (!given.step->plain || !suits_loop(given, VARIANT, ONLY_ADAM))
         return index;
+    const evs_param_view view = plain_view(given, VARIANT, ONLY_ADAM);
     /* A copy can stay in registers, and the counts need only one each. */
     evs_sums squares = *sums;
     real moved = 0, lost = 0;
 #pragma unroll 1
     for (; index + LANES <= end; index += EVS_SUM_COLUMNS) {
         evs_sums counts = {{0, 0, -0.0, -0.0}}; /* adding to which costs nothing */
-        report_vectors(plain_view(view, VARIANT), plain_place(index), 1, 0, &squares, &counts);
+        report_vectors(view, plain_place(index), 1, item.direction_size, &squares, &counts);
         moved += add_in_pairs<LANES>(counts.values[EVS_REPORT_MOVED].lane);
         lost += add_in_pairs<LANES>(counts.values[EVS_REPORT_LOST].lane);
     }
@@ -57,11 +58,12 @@ static __global__ void __launch_bounds__(EVS_SUM_COLUMNS / LANES, EVS_REAL_BITS 
     const int64_t end = min_i64(tile.begin + task.tiling.tile_size, block.desc.count);
     int64_t index = tile.begin + threadIdx.x * LANES;
     evs_sums sums = {{0, 0, 0, 0}};
-#define EVS_CASE(variant) index = report_rows<variant>(index, end, &sums);
+#define EVS_CASE(variant, only_adam)                                                               \
+    index = report_rows<variant, only_adam>(item, index, end, &sums);
 #if EVS_REAL_BITS == 32
-    EVS_REPORT_VARIANTS(EVS_CASE)
+    EVS_REPORT_LOOPS(EVS_CASE)
 #endif
-    EVS_CASE(EVS_VARIANT_DENSE)
+    EVS_CASE(EVS_VARIANT_DENSE, false)
 #undef EVS_CASE
     if (index < end)
         sums = report_edge(task.params.layouts, item, index, end, sums);

@@ -6,15 +6,19 @@
 #include "math/step/reduce.h"
 #include "tasks/report_task.h"
 
-/* The formats in which Adam's formula has a loop of its own. The rest of its family shares one. */
-#define EVS_REPORT_VARIANTS(X)                                                                     \
-    X(EVS_VARIANT_F32)                                                                             \
-    X(EVS_VARIANT_BF16_MASTER)                                                                     \
-    X(EVS_VARIANT_SPLIT16)                                                                         \
-    X(EVS_VARIANT_STOCHASTIC_BF16)                                                                 \
-    X(EVS_VARIANT_SPLIT8_BF16)                                                                     \
-    X(EVS_VARIANT_STOCHASTIC_INT8)                                                                 \
-    X(EVS_VARIANT_SPLIT8_INT8)
+/* X(variant, whether for Adam's formula alone): the loops that are tried before the one for any
+ * rule in any dense format. A loop for each formula would add minutes to every install. */
+#define EVS_REPORT_LOOPS(X)                                                                        \
+    X(EVS_VARIANT_F32, true)                                                                       \
+    X(EVS_VARIANT_BF16_MASTER, true)                                                               \
+    X(EVS_VARIANT_SPLIT16, true)                                                                   \
+    X(EVS_VARIANT_STOCHASTIC_BF16, true)                                                           \
+    X(EVS_VARIANT_SPLIT8_BF16, true)                                                               \
+    X(EVS_VARIANT_STOCHASTIC_INT8, true)                                                           \
+    X(EVS_VARIANT_SPLIT8_INT8, true)                                                               \
+    X(EVS_VARIANT_F32, false)                                                                      \
+    X(EVS_VARIANT_STOCHASTIC_BF16, false)                                                          \
+    X(EVS_VARIANT_STOCHASTIC_INT8, false)
 
 EVS_INLINE bool takes_param(const evs_report_task *task, int64_t param) {
     return (task->params.descs[param].format.weight == EVS_F64) == (EVS_REAL_BITS == 64);
@@ -28,8 +32,8 @@ EVS_INLINE void prepare_replay(evs_param_step *step, evs_param_desc *desc, evs_r
         desc->data[slot] = desc->data[EVS_SLOT_OUT + slot];
         desc->layouts[slot] = desc->layouts[EVS_SLOT_OUT + slot];
     }
-    step->plain = step->update && all_aligned(desc, NULL, NULL) && item.family == EVS_ADAM &&
-                  desc->moments == moment_bits(schema_of(EVS_ADAM), false);
+    /* The step's own verdict tells whether its gradient has a shift. */
+    step->plain = step->update && (step->plain || !item.grad) && all_aligned(desc, item.grad, NULL);
 }
 
 EVS_INLINE vreal one_if(vmask condition) {
@@ -46,6 +50,11 @@ EVS_INLINE vreal as_kept(evs_param_view view, vreal p) {
     return p;
 }
 
+/* Adam's family never does. Saying so takes the branch out of its loops. */
+EVS_INLINE bool needs_grad(evs_param_view view) {
+    return view.family != EVS_ADAM && view.step->grad;
+}
+
 EVS_INLINE vreal last_change(evs_param_view view, evs_place at, vreal p, real direction_size,
                              evs_moments *moments) {
     const real *c = coefficients(view);
@@ -57,7 +66,7 @@ EVS_INLINE vreal last_change(evs_param_view view, evs_place at, vreal p, real di
                 ? load(make_operand(view.desc->data[EVS_SLOT_DIRECTION], NULL, EVS_F32), at)
                 : vsplat(direction_size),
             moments);
-    const vreal g = !at.plain && view.step->grad ? load_grad(view, at) : vsplat(0);
+    const vreal g = needs_grad(view) ? load_grad(view, at) : vsplat(0);
     return rule_update(view.family, view.formula, c, p, g, moments);
 }
 
@@ -90,16 +99,25 @@ EVS_INLINE void report_vectors(evs_param_view view, evs_place first, int vectors
     }
 }
 
-/* Whether the loop for that variant can take a parameter whose `step->plain` is set. */
-EVS_INLINE bool suits_loop(evs_param_view view, evs_variant variant) {
-    return variant == EVS_VARIANT_DENSE ? !view.desc->format.strided
-                                        : view.desc->variant == variant && view.formula == EVS_ADAM;
+/* Whether that loop can take a parameter whose `step->plain` is set. */
+EVS_INLINE bool suits_loop(evs_param_view view, evs_variant variant, bool only_adam) {
+    const evs_param_desc *desc = view.desc;
+    if (variant == EVS_VARIANT_DENSE)
+        return !desc->format.strided;
+    if (only_adam &&
+        (view.formula != EVS_ADAM || desc->moments != moment_bits(adam_schema(), false)))
+        return false;
+    return variant == (desc->variant == EVS_VARIANT_F32_BARE ? EVS_VARIANT_F32 : desc->variant);
 }
 
-EVS_INLINE evs_param_view plain_view(evs_param_view view, evs_variant variant) {
-    evs_param_view plain = make_view(view.desc, NULL, view.step, NULL, variant, EVS_ADAM);
-    plain.moments = moment_bits(schema_of(EVS_ADAM), false);
-    plain.formula = variant == EVS_VARIANT_DENSE ? view.formula : EVS_ADAM;
+/* With all that the loop implies made constant. */
+EVS_INLINE evs_param_view plain_view(evs_param_view view, evs_variant variant, bool only_adam) {
+    evs_param_view plain = make_view(view.desc, view.side, view.step, NULL, variant,
+                                     only_adam ? EVS_ADAM : view.family);
+    if (only_adam) {
+        plain.moments = moment_bits(adam_schema(), false);
+        plain.formula = EVS_ADAM;
+    }
     return plain;
 }
 
