@@ -109,6 +109,16 @@ TEST(zeroed_gradients_are_not_taken_for_the_steps) {
     assert_exactly(report_of(m, 0).grad_norm, EVS_NORM_UNKNOWN);
 }
 
+TEST(a_clip_beyond_the_range_of_f32_is_replayed) {
+    evs_group group = EVS_GROUP_INIT(EVS_SGD);
+    group.lr.value = 1;
+    model *m = new_model(group);
+    add_param(m, new_filled(EVS_F32, DIMS(4096), 1), new_filled(EVS_F32, DIMS(4096), 0x1p110));
+    m->step.max_grad_norm = 2;
+    take_step(m);
+    assert_near(report_of(m, 0).update_norm, 2, 1e-6);
+}
+
 TEST(muon_is_estimated) {
     evs_group group = EVS_GROUP_INIT(EVS_MUON);
     group.lr_adjustment = EVS_LR_ADJUSTMENT_MATCH_RMS_ADAMW;
@@ -164,7 +174,7 @@ TEST(every_dense_loop_agrees_with_the_strided_one) {
                                 STOCHASTIC_BF16,
                                 {EVS_BF16, EVS_WEIGHTS_STOCHASTIC, EVS_MOMENTS_INT8},
                                 SPLIT8_INT8};
-    for (size_t i = 0; i < COUNT_OF(storages); i++) {
+    for (int i = 0; i < COUNT_OF(storages); i++) {
         for (int variant = 0; variant < (i ? NUM_NARROW_VARIANTS : NUM_VARIANTS); variant++) {
             name_case("%s, %s", variant_name(variant), storage_name(storages[i]));
             assert_dense_as_strided(variant_group(variant), storages[i]);
