@@ -175,7 +175,8 @@ TEST(every_dense_loop_agrees_with_the_strided_one) {
                                 {EVS_BF16, EVS_WEIGHTS_STOCHASTIC, EVS_MOMENTS_INT8},
                                 SPLIT8_INT8};
     for (int i = 0; i < COUNT_OF(storages); i++) {
-        for (int variant = 0; variant < (i ? NUM_NARROW_VARIANTS : NUM_VARIANTS); variant++) {
+        const int variants = i ? NUM_NARROW_VARIANTS : NUM_VARIANTS;
+        for (int variant = 0; variant < variants; variant += is_quick_run() ? 8 : 1) {
             name_case("%s, %s", variant_name(variant), storage_name(storages[i]));
             assert_dense_as_strided(variant_group(variant), storages[i]);
         }
