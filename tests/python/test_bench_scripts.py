@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -158,6 +159,15 @@ def test_the_chart_shows_the_chosen_run(tmp_path):
     refused = run_script("whole_step_chart.py", results, chart)
     assert refused.returncode == 2
     assert refused.stderr.endswith("8x1, 8x2\n")
+
+
+def test_watching_is_timed_in_every_rule_and_format():
+    script = runpy.run_path(str(BENCH / "watching.py"))
+    for rule in script["RULES"]:
+        for form in script["FORMATS"]:
+            step, *others = script["measure"]([(8, 32), (32,)], rule, form, "cpu", 1).split("|")
+            assert float(step) > 0
+            assert len(others) == 4
 
 
 @pytest.mark.parametrize("command", [["offload.py"], ["capped_trainer.py", __file__]])
