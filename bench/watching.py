@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 import evenstep.torch
+from evenstep.cli.bench.steps import in_train_mode
 from evenstep.cli.bench.workloads import WORKLOADS
 
 FORMATS: dict[str, tuple[torch.dtype, dict[str, Any]]] = {
@@ -57,10 +58,7 @@ def measure(shapes: list[tuple[int, ...]], rule: str, form: str, device: str, ro
         param.grad = torch.randn_like(param)
     make = getattr(evenstep.torch, rule)
     options = {**options, **RULES[rule], "max_grad_norm": 1}
-    plain, guarded = (make(params, skip_spikes=k, **options) for k in (None, 6))
-    if rule == "AdamWScheduleFree":
-        plain.train()
-        guarded.train()
+    plain, guarded = (in_train_mode(make(params, skip_spikes=k, **options)) for k in (None, 6))
     step, guarded_step = time_calls([plain.step, guarded.step], device, rounds)
     asked = time_calls([plain.grad_norms, plain.report, plain.checksum], device, rounds)
     shares = " | ".join(f"{ms:.3f} ({ms / step:.0%})" for ms in asked)

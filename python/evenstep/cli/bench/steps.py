@@ -51,7 +51,7 @@ def _start_scaler(scaler_class: Callable[..., Any], device: torch.device) -> Any
     return scaler
 
 
-def _ready(optimizer: Any) -> Any:
+def in_train_mode(optimizer: Any) -> Any:
     if hasattr(optimizer, "train"):
         optimizer.train()
     return optimizer
@@ -74,7 +74,7 @@ def why_no_reference(job: Job, device: str) -> str | None:
 
 def evenstep_step(job: Job, parameters: list[torch.Tensor]) -> Step:
     options = {"max_grad_norm": MAX_GRAD_NORM if job.clip else None, **job.evenstep_options}
-    optimizer = _ready(getattr(evenstep.torch, job.optimizer)(parameters, **options))
+    optimizer = in_train_mode(getattr(evenstep.torch, job.optimizer)(parameters, **options))
 
     def was_ever_skipped() -> bool:
         return bool(optimizer.skipped_steps)
@@ -108,7 +108,7 @@ def _through_masters(job: Job, parameters: list[torch.Tensor]) -> Step:
 
 
 def _plain_pytorch_step(job: Job, parameters: list[torch.Tensor]) -> Step:
-    optimizer = _ready(_reference_of(job)(parameters, **job.pytorch_options))
+    optimizer = in_train_mode(_reference_of(job)(parameters, **job.pytorch_options))
     decay: Any = job.evenstep_options.get("ema_decay")
     averages = [parameter.detach().clone() for parameter in parameters if decay]
 
